@@ -1,0 +1,1 @@
+//! The XDNA2 array's geometry, registers, binary formats and artifact verifier.

@@ -1,0 +1,1 @@
+//! A virtio-accel backend for the AMD XDNA2 NPU.

@@ -1,0 +1,1 @@
+//! MLIR in, AIE2P core ELF out.

@@ -1,0 +1,1 @@
+//! Graph in, XDNA2 artifact out.

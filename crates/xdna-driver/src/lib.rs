@@ -1,0 +1,1 @@
+//! The amdxdna ioctls, over the real node or the simulated one.

@@ -1,0 +1,1 @@
+//! TOSA in, checked graph out.

@@ -1,0 +1,1 @@
+//! A cycle-level simulator of the XDNA2 array.
