@@ -1,1 +1,3 @@
 //! A cycle-level simulator of the XDNA2 array.
+
+pub mod core;
