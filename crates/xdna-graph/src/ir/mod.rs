@@ -1,0 +1,14 @@
+//! The graph: tensors, operators and host values.
+
+mod builder;
+mod dtype;
+mod graph;
+mod infer;
+mod op;
+mod value;
+
+pub use builder::Builder;
+pub use dtype::DType;
+pub use graph::{Graph, Node, Tensor, TensorId};
+pub use op::{Conv2d, NanMode, Op, Rescale, Window};
+pub use value::Value;

@@ -1,0 +1,92 @@
+//! A tensor's contents on the host.
+
+use bytes::Bytes;
+
+use super::{DType, graph::checked_byte_len};
+use crate::error::{Result, require};
+
+/// A typed, row-major array on the host. Cloning shares the bytes.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Value {
+    dtype: DType,
+    shape: Vec<usize>,
+    bytes: Bytes,
+}
+
+impl Value {
+    /// Wraps little-endian elements, which must fill the shape exactly.
+    pub fn new(dtype: DType, shape: &[usize], bytes: impl Into<Bytes>) -> Result<Self> {
+        let bytes = bytes.into();
+        let expected = checked_byte_len(dtype, shape)?;
+        require!(
+            bytes.len() == expected,
+            Invalid,
+            "{dtype}{shape:?} takes {expected} bytes, but there are {}",
+            bytes.len()
+        );
+        Ok(Self { dtype, shape: shape.to_vec(), bytes })
+    }
+
+    /// The array whose element at each row-major index has the bits that `element` gives.
+    pub fn from_bits(dtype: DType, shape: &[usize], element: impl FnMut(usize) -> u32) -> Self {
+        let elements = (0..shape.iter().product()).map(element);
+        let bytes: Vec<u8> = match dtype.size() {
+            1 => elements.map(|bits| bits as u8).collect(),
+            2 => elements.flat_map(|bits| (bits as u16).to_le_bytes()).collect(),
+            _ => elements.flat_map(u32::to_le_bytes).collect(),
+        };
+        Self { dtype, shape: shape.to_vec(), bytes: bytes.into() }
+    }
+
+    /// The array whose element at each row-major index is what `element` gives, rounded.
+    pub fn from_fn(dtype: DType, shape: &[usize], mut element: impl FnMut(usize) -> f64) -> Self {
+        Self::from_bits(dtype, shape, |index| dtype.encode(element(index)))
+    }
+
+    /// The type of the elements.
+    pub fn dtype(&self) -> DType {
+        self.dtype
+    }
+
+    /// The dimensions, outermost first.
+    pub fn shape(&self) -> &[usize] {
+        &self.shape
+    }
+
+    /// The elements as they are bound to a program.
+    pub fn bytes(&self) -> &Bytes {
+        &self.bytes
+    }
+
+    /// The number of elements.
+    pub fn elements(&self) -> usize {
+        self.bytes.len() / self.dtype.size()
+    }
+
+    /// The bits of the element at a row-major index.
+    #[inline]
+    pub fn bits(&self, index: usize) -> u32 {
+        let bytes = &self.bytes[index * self.dtype.size()..];
+        match self.dtype.size() {
+            1 => u32::from(bytes[0]),
+            2 => u32::from(u16::from_le_bytes([bytes[0], bytes[1]])),
+            _ => u32::from_le_bytes([bytes[0], bytes[1], bytes[2], bytes[3]]),
+        }
+    }
+
+    /// The exact value of the element at a row-major index.
+    #[inline]
+    pub fn get(&self, index: usize) -> f64 {
+        self.dtype.decode(self.bits(index))
+    }
+
+    /// The exact value of every element.
+    pub fn to_f64(&self) -> Vec<f64> {
+        (0..self.elements()).map(|index| self.get(index)).collect()
+    }
+
+    /// The same array with every element rounded to another type.
+    pub fn cast(&self, to: DType) -> Self {
+        Self::from_fn(to, &self.shape, |index| self.get(index))
+    }
+}
