@@ -9,6 +9,7 @@
 //! Unless an item says otherwise, its hardware facts are documented in AMD's aie-rt (branch
 //! `release/main_aig`: `xaie2pgbl_params.h` and `xaie2pgbl_reginit.c`).
 
+pub mod artifact;
 mod bytes;
 mod channel;
 mod descriptor;
@@ -20,6 +21,7 @@ pub mod pdi;
 mod register;
 pub mod stream;
 mod switch;
+pub mod verify;
 pub mod xclbin;
 
 pub use channel::{Channel, ChannelControl, Direction, QUEUE_DEPTH, Task};

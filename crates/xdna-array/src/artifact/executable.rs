@@ -1,0 +1,176 @@
+//! A verified artifact, and the bytes that firmware gets from it.
+
+use super::loader::Additions;
+use super::{Artifact, Buffer, MAX_CODE_BYTES, Role, Stage};
+use crate::verify::{self, Violation};
+use crate::{DDR_BIAS, FIRMWARE_BIASED_ARGUMENTS, Op, pdi, stream};
+
+/// An artifact with the loader's additions, which the verifier has passed.
+#[derive(Clone, Debug)]
+pub struct Executable {
+    artifact: Artifact,
+    arguments: Vec<Argument>,
+    resident_bytes: u64,
+    working_set_bytes: u64,
+}
+
+/// A buffer that commands are given.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Argument {
+    /// Which buffer.
+    pub buffer: Buffer,
+    /// The bytes that DMA may touch: a whole number of words.
+    pub bytes: u64,
+    /// Whether DMA may write them.
+    pub writable: bool,
+}
+
+/// Where a command's set-up comes from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Setup {
+    /// From [`Executable::pdi`], which the hardware context holds.
+    Pdi,
+    /// From the head of the stream, so that any context can run it.
+    Stream,
+}
+
+impl Executable {
+    /// Adds the clearing of stale state to an artifact, and verifies the result.
+    pub fn new(mut artifact: Artifact) -> Result<Self, Violation> {
+        verify::sizes(&artifact)?;
+        let additions = Additions::of(&artifact);
+        let restores = restores(&artifact, &additions);
+        let resident_bytes = charge(&artifact, &additions, &restores);
+        for (command, ops) in
+            artifact.commands.iter_mut().zip(restores).filter(|(_, ops)| !ops.is_empty())
+        {
+            command.stages.insert(0, Stage { name: "restore".into(), ops, ..Stage::default() });
+        }
+        artifact.setup = additions.setup;
+        verify::verify(&artifact)?;
+        let (arguments, working_set_bytes) = (arguments(&artifact), artifact.working_set_bytes());
+        Ok(Self { artifact, arguments, resident_bytes, working_set_bytes })
+    }
+
+    /// The artifact as it runs, with the loader's additions.
+    pub fn artifact(&self) -> &Artifact {
+        &self.artifact
+    }
+
+    /// Moves the constants out, so that a loader need not keep two copies.
+    pub fn take_constants(&mut self) -> Vec<u8> {
+        std::mem::take(&mut self.artifact.constants)
+    }
+
+    /// [`Artifact::resident_bytes`] of the original.
+    pub fn resident_bytes(&self) -> u64 {
+        self.resident_bytes
+    }
+
+    /// [`Artifact::working_set_bytes`] of the original.
+    pub fn working_set_bytes(&self) -> u64 {
+        self.working_set_bytes
+    }
+
+    /// The slots, then the constants and the scratch unless they are empty.
+    pub fn arguments(&self) -> &[Argument] {
+        &self.arguments
+    }
+
+    /// Whether firmware can relocate the streams, which then never change. It can for five arguments.
+    pub fn firmware_relocates(&self) -> bool {
+        self.arguments.len() <= FIRMWARE_BIASED_ARGUMENTS as usize
+    }
+
+    /// The set-up as a PDI.
+    pub fn pdi(&self) -> Vec<u8> {
+        pdi::write(&self.artifact.setup).expect("a verified set-up is short, and only writes")
+    }
+
+    /// One command as a stream. Firmware relocates it, unless the arguments' `addresses` are given.
+    ///
+    /// # Panics
+    ///
+    /// If there is no such command, or `addresses` is shorter than [`Self::arguments`].
+    pub fn stream(&self, command: usize, setup: Setup, addresses: Option<&[u64]>) -> Vec<u8> {
+        let head = if setup == Setup::Stream { &self.artifact.setup[..] } else { &[] };
+        let ops = head.iter().chain(self.artifact.commands[command].ops()).map(|op| {
+            let &Op::Patch { address, argument, offset } = op else { return op.clone() };
+            let position =
+                self.arguments.binary_search_by_key(&argument, |known| known.buffer.argument());
+            let position = position.expect("a verified relocation names an argument");
+            match addresses {
+                // The rest of these two words is zero in a verified descriptor.
+                Some(addresses) => {
+                    let target = addresses[position] + offset + DDR_BIAS;
+                    Op::BlockWrite { address, words: vec![target as u32, (target >> 32) as u32] }
+                }
+                None if position < FIRMWARE_BIASED_ARGUMENTS as usize => {
+                    Op::Patch { address, argument: position as u32, offset }
+                }
+                None => Op::Patch { address, argument: position as u32, offset: offset + DDR_BIAS },
+            }
+        });
+        stream::write(&ops.collect::<Vec<_>>()).expect("a verified command is short")
+    }
+}
+
+fn arguments(artifact: &Artifact) -> Vec<Argument> {
+    let slots = (0..)
+        .zip(&artifact.slots)
+        .map(|(at, slot)| (Buffer::Slot(at), slot.span(), slot.role == Role::Output));
+    let own = [
+        (Buffer::Constants, artifact.constants.len() as u64, false),
+        (Buffer::Scratch, artifact.scratch_bytes, true),
+    ];
+    let present = slots.chain(own).filter(|&(_, bytes, _)| bytes > 0);
+    present
+        .map(|(buffer, bytes, writable)| Argument {
+            buffer,
+            bytes: bytes.next_multiple_of(4),
+            writable,
+        })
+        .collect()
+}
+
+/// The head of each command. It stops growing once the verifier is sure to refuse the size.
+fn restores(artifact: &Artifact, additions: &Additions) -> Vec<Vec<Op>> {
+    let restores = artifact.commands.iter().scan(0, |bytes, command| {
+        let ops = (*bytes <= MAX_CODE_BYTES).then(|| additions.restore(command))?;
+        *bytes += ops.iter().map(stream::size).sum::<usize>();
+        Some(ops)
+    });
+    restores.collect()
+}
+
+pub(super) fn resident_bytes(artifact: &Artifact) -> u64 {
+    let additions = Additions::of(artifact);
+    charge(artifact, &additions, &restores(artifact, &additions))
+}
+
+/// Operations stay on the host. The device heap holds a PDI and a self-contained stream of each command.
+fn charge(artifact: &Artifact, additions: &Additions, restores: &[Vec<Op>]) -> u64 {
+    /// What an operation takes in memory, beyond its size in a stream, at most.
+    const OP_BYTES: usize = 32;
+    /// The same for a stage or a slot, beyond its name.
+    const RECORD_BYTES: usize = 256;
+    const PAGE_BYTES: u64 = 4096;
+    const HEAP_GRANULE: usize = 32 << 10;
+
+    let streamed = |ops: &[Op]| ops.iter().map(stream::size).sum::<usize>();
+    let kept = |ops: &[Op]| streamed(ops) + OP_BYTES * ops.len();
+    let in_heap = |bytes: usize| (bytes + PAGE_BYTES as usize).next_multiple_of(HEAP_GRANULE);
+    let setup = streamed(&additions.setup);
+    let mut code = kept(&additions.setup) + in_heap(setup);
+    code += artifact.slots.iter().map(|slot| RECORD_BYTES + slot.name.len()).sum::<usize>();
+    for (command, restore) in artifact.commands.iter().zip(restores) {
+        let stages = command.stages.iter();
+        code += kept(restore)
+            + stages.map(|stage| RECORD_BYTES + stage.name.len() + kept(&stage.ops)).sum::<usize>();
+        code += in_heap(setup + streamed(restore) + command.ops().map(stream::size).sum::<usize>());
+    }
+    let pages = |bytes: u64| bytes.checked_next_multiple_of(PAGE_BYTES).unwrap_or(u64::MAX);
+    pages(artifact.scratch_bytes)
+        .saturating_add(pages(artifact.constants.len() as u64) + code as u64)
+}

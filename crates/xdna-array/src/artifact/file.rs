@@ -1,0 +1,174 @@
+//! The artifact's file format, as `layout.json` pins it.
+
+use std::time::Duration;
+
+use super::{
+    Artifact, Command, Element, MAX_COMMANDS, MAX_NAME_BYTES, MAX_RANK, MAX_SLOTS, Numerics, Role,
+    Slot, Stage,
+};
+use crate::bytes::{Reader, join};
+use crate::{FormatError, Op, stream};
+
+const MAGIC: &[u8; 8] = b"XDNA-ART";
+const VERSION: u32 = 1;
+/// The device generation of XDNA2, as a stream's header gives it.
+const TARGET: u32 = 4;
+const CHECKSUM: usize = 12;
+const TOTAL: usize = 16;
+
+impl Artifact {
+    /// Whether `bytes` start as an artifact does.
+    pub fn recognise(bytes: &[u8]) -> bool {
+        bytes.starts_with(MAGIC)
+    }
+
+    /// Serialises the artifact. Equal artifacts give equal bytes. It fails only on a stage past 4 GiB.
+    pub fn to_bytes(&self) -> Result<Vec<u8>, FormatError> {
+        let mut out = Writer(MAGIC.to_vec());
+        out.words([VERSION, 0, 0, 0, TARGET, self.numerics as u32]);
+        out.words([self.slots.len() as u32, self.commands.len() as u32]);
+        out.long(self.scratch_bytes);
+        out.long(self.constants.len() as u64);
+        for slot in &self.slots {
+            out.words([slot.role as u32, slot.element as u32, slot.shape.len() as u32]);
+            slot.shape.iter().for_each(|&size| out.long(size));
+            out.name(&slot.name);
+        }
+        out.0.extend(stream::write(&self.setup)?);
+        for command in &self.commands {
+            out.words([command.stages.len() as u32]);
+            for stage in &command.stages {
+                out.long(stage.estimate.as_nanos().try_into().unwrap_or(u64::MAX));
+                out.name(&stage.name);
+                out.0.extend(stream::write(&stage.ops)?);
+            }
+        }
+        let mut bytes = out.0;
+        bytes.extend(&self.constants);
+        let total = bytes.len() as u64;
+        bytes[TOTAL..TOTAL + 8].copy_from_slice(&total.to_le_bytes());
+        let checksum = crc32fast::hash(&bytes[TOTAL..]);
+        bytes[CHECKSUM..TOTAL].copy_from_slice(&checksum.to_le_bytes());
+        Ok(bytes)
+    }
+
+    /// Reads an artifact. The result is well formed; only [`super::Executable::new`] finds it safe.
+    pub fn parse(bytes: &[u8]) -> Result<Self, FormatError> {
+        let file = Reader::new("artifact", bytes);
+        let mut reader = file;
+        if reader.take(MAGIC.len())? != MAGIC {
+            return Err(file.error("the magic number is missing"));
+        }
+        let [version, checksum] = reader.array()?;
+        if version != VERSION {
+            return Err(file.error(format!(
+                "format version {version}, and this build reads version {VERSION}: compile the graph again"
+            )));
+        }
+        let total = long(&mut reader)?;
+        if total != bytes.len() as u64 {
+            let problem = if total > bytes.len() as u64 { "truncated" } else { "too long" };
+            return Err(
+                file.error(format!("{problem}: it declares {total} bytes and has {}", bytes.len()))
+            );
+        }
+        if crc32fast::hash(&bytes[TOTAL..]) != checksum {
+            return Err(file.at(CHECKSUM).error("the checksum is wrong: the file is damaged"));
+        }
+        if reader.word()? != TARGET {
+            return Err(reader.error("it was compiled for another device than XDNA2"));
+        }
+        let numerics =
+            choice(&mut reader, "numerical contract", &[Numerics::Exact, Numerics::BlockFloat])?;
+        let slots = count(&mut reader, "slots", MAX_SLOTS)?;
+        let commands = count(&mut reader, "commands", MAX_COMMANDS)?;
+        let (scratch_bytes, constant_bytes) = (long(&mut reader)?, long(&mut reader)?);
+        let slots = (0..slots).map(|_| slot(&mut reader)).collect::<Result<_, _>>()?;
+        let setup = ops(&mut reader)?;
+        let commands = (0..commands).map(|_| command(&mut reader)).collect::<Result<_, _>>()?;
+        if reader.remaining() as u64 != constant_bytes {
+            return Err(reader.error(format!(
+                "{} bytes of constants, not {constant_bytes}",
+                reader.remaining()
+            )));
+        }
+        let constants = bytes[reader.offset..].to_vec();
+        Ok(Self { numerics, slots, constants, scratch_bytes, setup, commands })
+    }
+}
+
+struct Writer(Vec<u8>);
+
+impl Writer {
+    fn words<const N: usize>(&mut self, words: [u32; N]) {
+        self.0.extend(words.map(u32::to_le_bytes).as_flattened());
+    }
+
+    fn long(&mut self, value: u64) {
+        self.0.extend(value.to_le_bytes());
+    }
+
+    fn name(&mut self, name: &str) {
+        self.words([name.len() as u32]);
+        self.0.extend(name.as_bytes());
+        self.0.resize(self.0.len().next_multiple_of(4), 0);
+    }
+}
+
+pub(super) fn long(reader: &mut Reader<'_>) -> Result<u64, FormatError> {
+    reader.array().map(|[low, high]| join(low, high))
+}
+
+pub(super) fn count(
+    reader: &mut Reader<'_>,
+    what: &str,
+    limit: usize,
+) -> Result<usize, FormatError> {
+    let start = *reader;
+    match reader.word()? as usize {
+        count if count <= limit => Ok(count),
+        count => Err(start.error(format!("{count} {what}; the limit is {limit}"))),
+    }
+}
+
+fn choice<T: Copy>(reader: &mut Reader<'_>, what: &str, choices: &[T]) -> Result<T, FormatError> {
+    let start = *reader;
+    let code = reader.word()?;
+    choices.get(code as usize).copied().ok_or_else(|| start.error(format!("unknown {what} {code}")))
+}
+
+fn name(reader: &mut Reader<'_>) -> Result<String, FormatError> {
+    let start = *reader;
+    let bytes = count(reader, "bytes in a name", MAX_NAME_BYTES)?;
+    let (text, padding) = reader.take(bytes.next_multiple_of(4))?.split_at(bytes);
+    match std::str::from_utf8(text) {
+        Ok(text) if padding.iter().all(|&byte| byte == 0) => Ok(text.to_owned()),
+        _ => Err(start.error("a name is not UTF-8 padded with zeros")),
+    }
+}
+
+fn slot(reader: &mut Reader<'_>) -> Result<Slot, FormatError> {
+    let role = choice(reader, "role", &[Role::Input, Role::Output])?;
+    let element = choice(reader, "element type", &Element::ALL)?;
+    let rank = count(reader, "dimensions", MAX_RANK)?;
+    let shape = (0..rank).map(|_| long(reader)).collect::<Result<_, _>>()?;
+    Ok(Slot { role, element, shape, name: name(reader)? })
+}
+
+fn ops(reader: &mut Reader<'_>) -> Result<Vec<Op>, FormatError> {
+    let start = *reader;
+    let bytes = stream::declared_bytes({ start }.take(stream::HEADER_BYTES)?)?;
+    stream::parse(reader.take(bytes)?)
+        .map_err(|error| start.at(start.offset + error.offset).error(error.problem))
+}
+
+fn command(reader: &mut Reader<'_>) -> Result<Command, FormatError> {
+    let stages = (0..reader.word()?).map(|_| {
+        Ok(Stage {
+            estimate: Duration::from_nanos(long(reader)?),
+            name: name(reader)?,
+            ops: ops(reader)?,
+        })
+    });
+    Ok(Command { stages: stages.collect::<Result<_, _>>()? })
+}

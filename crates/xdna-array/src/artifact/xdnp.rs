@@ -1,0 +1,178 @@
+//! The precompiled container of `virtio-accel-xdna` 0.4.1 (documented in its `artifact.rs`): an xclbin
+//! and a stream that AMD's toolchain built.
+//!
+//! Such a design expects a freshly reset array, and waits only for its outputs. The import makes
+//! both explicit. It grants nothing: the result passes the same verifier as any other artifact.
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+
+use super::file::{count, long};
+use super::loader::{quiesce, writes};
+use super::{Artifact, Command, Element, MAX_NAME_BYTES, Role, Slot, Stage};
+use crate::bytes::Reader;
+use crate::{
+    Channel, Descriptor, FormatError, Op, QUEUE_DEPTH, Register, Task, Tile, TileKind, pdi, stream,
+    xclbin,
+};
+
+const MAGIC: &[u8; 4] = b"XDNP";
+const VERSION: u32 = 2;
+const MAX_SLOTS: usize = 256;
+const TOKEN: u32 = 1 << 31;
+
+impl Artifact {
+    /// Whether `bytes` start as an XDNP container does.
+    pub fn recognise_xdnp(bytes: &[u8]) -> bool {
+        bytes.starts_with(MAGIC)
+    }
+
+    /// Imports an XDNP container. It gives only sizes, so each slot is a vector of bytes.
+    pub fn from_xdnp(bytes: &[u8]) -> Result<Self, FormatError> {
+        let mut reader = Reader::new("XDNP container", bytes);
+        if reader.take(4)? != MAGIC || reader.word()? != VERSION {
+            return Err(reader
+                .at(0)
+                .error(format!("it does not start with XDNP and version {VERSION}")));
+        }
+        let inputs = count(&mut reader, "inputs", MAX_SLOTS)?;
+        let outputs = count(&mut reader, "outputs", MAX_SLOTS - inputs)?;
+        let entry_bytes = count(&mut reader, "bytes in a name", MAX_NAME_BYTES)?;
+        let (xclbin_bytes, stream_bytes) = (long(&mut reader)?, long(&mut reader)?);
+        let mut slots = Vec::new();
+        for (role, name, count) in
+            [(Role::Input, "input", inputs), (Role::Output, "output", outputs)]
+        {
+            for index in 0..count {
+                let shape = vec![long(&mut reader)?];
+                slots.push(Slot {
+                    name: format!("{name}-{index}"),
+                    role,
+                    element: Element::Int8,
+                    shape,
+                });
+            }
+        }
+        reader.take(entry_bytes)?;
+        let configuration = pdi::parse(xclbin::parse(reader.take(xclbin_bytes as usize)?)?.pdi)?;
+        let transfers = stream::parse(reader.take(stream_bytes as usize)?)?;
+        if reader.remaining() > 0 {
+            return Err(reader.error("bytes follow the stream"));
+        }
+        let stages = [
+            ("reset", reset(&configuration)),
+            ("configuration", configuration),
+            ("transfers", with_waits(transfers)),
+        ];
+        let stages =
+            stages.map(|(name, ops)| Stage { name: name.into(), ops, ..Stage::default() }).into();
+        Ok(Self { slots, commands: vec![Command { stages }], ..Self::default() })
+    }
+}
+
+/// Returns each tile that the design configures to its state at power-on.
+fn reset(configuration: &[Op]) -> Vec<Op> {
+    let addresses = configuration.iter().filter_map(|op| writes(op).next());
+    let tiles: BTreeSet<Tile> =
+        addresses.filter_map(|(address, ..)| Some(Tile::locate(address)?.0)).collect();
+    let locks =
+        |tile: Tile| (0..tile.kind().locks()).filter_map(move |lock| Op::lock(tile, lock, 0).ok());
+    tiles.iter().copied().flat_map(quiesce).chain(tiles.iter().copied().flat_map(locks)).collect()
+}
+
+/// A shim task that no wait has covered yet.
+struct Open {
+    /// The descriptors of its chain, a bit each.
+    descriptors: u16,
+    /// Whether the design itself asked for its token.
+    own_token: bool,
+}
+
+#[derive(Default)]
+struct Waits {
+    ops: Vec<Op>,
+    open: BTreeMap<Channel, VecDeque<Open>>,
+    /// The design's own tokens that were collected before it came to wait for them.
+    collected: BTreeMap<Channel, usize>,
+    links: BTreeMap<(Tile, u8), Option<u8>>,
+}
+
+/// Gives every shim task a token, and waits for it as late as is safe.
+fn with_waits(transfers: Vec<Op>) -> Vec<Op> {
+    let mut waits = Waits::default();
+    transfers.into_iter().for_each(|op| waits.add(op));
+    let open = waits
+        .open
+        .iter()
+        .flat_map(|(&channel, tasks)| tasks.iter().map(move |_| Op::wait(channel)));
+    waits.ops.extend(open);
+    waits.ops
+}
+
+impl Waits {
+    fn add(&mut self, mut op: Op) {
+        let address = if let Op::Patch { address, .. } = op {
+            Some(address)
+        } else {
+            writes(&op).next().map(|w| w.0)
+        };
+        let target =
+            address.and_then(Register::decode).filter(|(tile, _)| tile.kind() == TileKind::Shim);
+        match (&mut op, target) {
+            (&mut Op::WaitToken { channel, columns, rows: 1 }, _)
+                if channel.tile.kind() == TileKind::Shim =>
+            {
+                let tiles = (0..columns).filter_map(|east| channel.tile.offset(east as i8, 0));
+                return tiles.for_each(|tile| self.wait_for_own_token(Channel { tile, ..channel }));
+            }
+            (Op::Write { value, .. }, Some((tile, Register::Queue(direction, index)))) => {
+                self.queue(Channel { tile, direction, index }, Task::decode(*value));
+                *value |= TOKEN;
+            }
+            (op, Some((tile, Register::Descriptor(index, word)))) => {
+                for channel in Channel::all(tile) {
+                    while self.tasks(channel).iter().any(|task| task.descriptors >> index & 1 != 0)
+                    {
+                        self.collect(channel);
+                    }
+                }
+                if let (Op::BlockWrite { words, .. }, 0) = (op, word)
+                    && words.len() == 8
+                {
+                    self.links
+                        .insert((tile, index), Descriptor::decode(TileKind::Shim, words).next);
+                }
+            }
+            _ => {}
+        }
+        self.ops.push(op);
+    }
+
+    fn tasks(&mut self, channel: Channel) -> &mut VecDeque<Open> {
+        self.open.entry(channel).or_default()
+    }
+
+    fn queue(&mut self, channel: Channel, task: Task) {
+        if self.tasks(channel).len() == QUEUE_DEPTH {
+            self.collect(channel);
+        }
+        let next = |index: &u8| self.links.get(&(channel.tile, *index)).copied().flatten();
+        let chain = std::iter::successors(Some(task.descriptor), next).take(16);
+        let descriptors = chain.fold(0, |bits, index| bits | 1u16.unbounded_shl(index.into()));
+        self.tasks(channel).push_back(Open { descriptors, own_token: task.token });
+    }
+
+    /// Waits for a channel's oldest task.
+    fn collect(&mut self, channel: Channel) {
+        self.ops.push(Op::wait(channel));
+        // With no task open the wait stays as the design wrote it, for the verifier to refuse.
+        let own_token = self.tasks(channel).pop_front().is_none_or(|task| task.own_token);
+        *self.collected.entry(channel).or_default() += usize::from(own_token);
+    }
+
+    fn wait_for_own_token(&mut self, channel: Channel) {
+        while self.collected.get(&channel).is_none_or(|&tokens| tokens == 0) {
+            self.collect(channel);
+        }
+        self.collected.entry(channel).and_modify(|tokens| *tokens -= 1);
+    }
+}
