@@ -8,7 +8,7 @@ pub(crate) struct Format {
     pub bytes: usize,
     pub fixed_mask: u128,
     pub fixed_bits: u128,
-    /// Each slot with its lowest bit, in the order of the assembly text.
+    /// Each slot with its lowest bit, highest first, which is the order of the assembly text.
     pub fields: Vec<(Slot, u32)>,
     /// A bit for each of those slots.
     pub slots: u8,

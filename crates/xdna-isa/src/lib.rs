@@ -16,6 +16,7 @@
 
 mod bundle;
 mod form;
+mod hazard;
 mod instr;
 mod op;
 mod operand;
@@ -27,6 +28,7 @@ mod timing;
 
 pub use bundle::{Bundle, pad_to_alignment};
 pub use form::{Form, MemoryUse};
+pub use hazard::{Hazard, HazardKind, Rules, check};
 pub use instr::Instr;
 pub use op::{Addressing, Attributes, Cascade, Op, Slot};
 pub use operand::{ImmRange, Operand, OperandKind, OperandSpec, RegClass};

@@ -292,7 +292,7 @@ impl Op {
 }
 
 named_enum! {
-    /// A field of a bundle, in the order of the assembly text.
+    /// A field of a bundle.
     Slot {
         /// Load unit A, and byte and half-word stores.
         LoadA,

@@ -303,6 +303,8 @@ impl Units {
     /// Units are numbered below this.
     pub const COUNT: usize = FIRST_UNIT[FILES.len()];
 
+    pub(crate) const ALL: Units = Units([u64::MAX; 4]);
+
     fn single(unit: usize) -> Units {
         let mut words = [0; 4];
         words[unit / 64] = 1 << (unit % 64);

@@ -106,6 +106,7 @@ impl Table {
             format.slots |= 1 << slot as u8;
             format.fields.push((slot, at));
         }
+        format.fields.sort_by_key(|&(_, at)| std::cmp::Reverse(at));
         self.formats.push(format);
     }
 

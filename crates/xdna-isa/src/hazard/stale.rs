@@ -1,0 +1,112 @@
+//! Decides whether a read that gets a register's old value can have meant to.
+
+use std::collections::{HashMap, HashSet};
+
+use super::flow::Node;
+use super::pipeline::{EarlyRead, REACH};
+use super::{Findings, HazardKind, Rules};
+use crate::{Timing, Units};
+
+pub(super) fn check(graph: &[Node], early_reads: &[EarlyRead], findings: &mut Findings) {
+    let mut contexts: HashMap<u32, Vec<usize>> = HashMap::new();
+    for (index, node) in graph.iter().enumerate() {
+        contexts.entry(node.site.address).or_default().push(index);
+    }
+    let written = written_before(graph, findings);
+    for read in early_reads {
+        let (from, (address, reader)) = (graph[read.node].site.address, read.reader);
+        let writers = &contexts[&from];
+        let readers = &contexts[&address];
+        // A compare mask or a counter is a by-product, which may well go unread.
+        let is_result = read.write.operand == Some(0);
+        let reason = if findings.rules >= Rules::Sequential {
+            "it gets the old value"
+        } else if readers.iter().all(|&node| !written[node].twice.intersects(read.units)) {
+            "there is no older value to get"
+        } else if is_result && !is_read(graph, writers, read, findings) {
+            "nothing reads the new value"
+        } else {
+            continue;
+        };
+        let EarlyRead { writer, write, distance, needed, .. } = read;
+        let message = format_args!(
+            "`{reader}` issues {distance} after `{writer}` at {from:#x}: {} takes {needed}, and {reason}",
+            write.reg
+        );
+        findings.add(address, HazardKind::EarlyRead, message);
+    }
+}
+
+/// The units that some path has written at least once, and at least twice.
+#[derive(Clone, Copy, Default, PartialEq)]
+struct Written {
+    once: Units,
+    twice: Units,
+}
+
+fn written_before(graph: &[Node], findings: &mut Findings) -> Vec<Written> {
+    let mut before = vec![Written::default(); graph.len()];
+    let mut changed = true;
+    while std::mem::take(&mut changed) {
+        if !findings.spend(graph.len() as u32) {
+            return vec![Written { once: Units::ALL, twice: Units::ALL }; graph.len()];
+        }
+        for (index, node) in graph.iter().enumerate() {
+            let mut after = before[index];
+            if node.escapes {
+                after = Written { once: Units::ALL, twice: Units::ALL };
+            }
+            for (_, _, units) in node.site.accesses(true) {
+                after =
+                    Written { once: after.once | units, twice: after.twice | (after.once & units) };
+            }
+            for &next in &node.next {
+                let joined = Written {
+                    once: before[next].once | after.once,
+                    twice: before[next].twice | after.twice,
+                };
+                changed |= next <= index && joined != before[next];
+                before[next] = joined;
+            }
+        }
+    }
+    before
+}
+
+/// A place on a path from a write: how long ago that was, and the age and timing of a later write that replaces it.
+type Cursor = (usize, i32, Option<(i32, Timing)>);
+
+/// Whether any path from any of `writers` can read the value that `read` missed.
+fn is_read(graph: &[Node], writers: &[usize], read: &EarlyRead, findings: &mut Findings) -> bool {
+    let write = read.write.timing;
+    let mut pending: Vec<Cursor> = writers.iter().map(|&node| (node, 0, None)).collect();
+    let mut seen = HashSet::new();
+    while let Some((index, age, mut replacement)) = pending.pop() {
+        let node = &graph[index];
+        let sees = |timing| {
+            age >= Timing::distance(write, timing)
+                && replacement.is_none_or(|(age, later)| age < Timing::distance(later, timing))
+        };
+        let mut reads =
+            node.site.accesses(false).filter(|(_, _, units)| units.intersects(read.units));
+        if reads.any(|(_, access, _)| sees(access.timing)) || node.escapes || !findings.spend(1) {
+            return true;
+        }
+        let lands_later = |timing: Timing| age + i32::from(timing.stage) > write.stage.into();
+        let mut writes = node.site.accesses(true).filter(|&(_, access, units)| {
+            (read.units - units).is_empty() && lands_later(access.timing)
+        });
+        replacement =
+            replacement.or_else(|| writes.next().map(|(_, access, _)| (0, access.timing)));
+        if replacement.is_none_or(|(age, later)| age < later.stage.into()) {
+            let older = replacement.map(|(age, timing)| (age + 1, timing));
+            pending.extend(
+                node.next
+                    .iter()
+                    .map(|&next| (next, REACH.min(age + 1), older))
+                    .filter(|&cursor| seen.insert(cursor)),
+            );
+        }
+    }
+    false
+}
