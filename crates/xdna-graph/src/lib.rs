@@ -1,14 +1,22 @@
-//! TOSA in, checked graph out.
+//! TOSA in, checked graph out: the readers, admission, the capability descriptors and the host
+//! evaluator.
 //!
-//! This crate knows nothing of the chip. It depends on no other crate of the workspace, and
-//! never links MLIR.
+//! This crate knows nothing of the chip. It may depend on the protocol's crates, but on no other
+//! crate of the workspace, and it never links MLIR.
 
+mod admit;
 mod error;
+pub mod eval;
+mod fold;
+mod format;
 mod ir;
+pub mod limits;
+pub mod npy;
 
+pub use admit::{CAPABILITIES, OPERATORS, Operator, Target};
 pub use bytes::Bytes;
 pub use error::{Error, ErrorKind, Quoted};
+pub use eval::Verdict;
 pub use ir::{
     Builder, Conv2d, DType, Graph, NanMode, Node, Op, Rescale, Tensor, TensorId, Value, Window,
 };
-pub mod limits;

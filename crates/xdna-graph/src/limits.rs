@@ -20,3 +20,5 @@ pub const MAX_OPERATORS: usize = 1 << 18;
 pub const MAX_NAME_BYTES: usize = 1024;
 /// Most RESCALE multipliers in a graph, counted once for each operator that reads them.
 pub const MAX_RESCALE_CHANNELS: usize = 1 << 24;
+/// Most bytes that MLIR text may spell as one repeated element, over all its constants.
+pub const MAX_SPLAT_BYTES: usize = 1 << 27;

@@ -105,9 +105,14 @@ impl DType {
     }
 
     /// The exponent of a float's smallest normal number.
-    pub(crate) const fn min_exponent(self) -> i32 {
+    const fn min_exponent(self) -> i32 {
         let exponent_bits = self.size() as i32 * 8 - 1 - self.fraction_bits();
         2 - (1 << (exponent_bits - 1))
+    }
+
+    /// A float's smallest normal number.
+    pub(crate) fn min_normal(self) -> f64 {
+        power_of_two(self.min_exponent())
     }
 
     /// A float's first code past the finite ones: infinity, or NaN for E4M3.

@@ -9,6 +9,8 @@ mod value;
 
 pub use builder::Builder;
 pub use dtype::DType;
+pub(crate) use dtype::{exponent_of, power_of_two};
+pub(crate) use graph::checked_byte_len;
 pub use graph::{Graph, Node, Tensor, TensorId};
 pub use op::{Conv2d, NanMode, Op, Rescale, Window};
 pub use value::Value;

@@ -24,7 +24,12 @@ impl Value {
             "{dtype}{shape:?} takes {expected} bytes, but there are {}",
             bytes.len()
         );
-        Ok(Self { dtype, shape: shape.to_vec(), bytes })
+        Ok(Self::from_checked(dtype, shape, bytes))
+    }
+
+    /// Wraps elements that are known to fill the shape.
+    pub(crate) fn from_checked(dtype: DType, shape: &[usize], bytes: Bytes) -> Self {
+        Self { dtype, shape: shape.to_vec(), bytes }
     }
 
     /// The array whose element at each row-major index has the bits that `element` gives.
@@ -35,7 +40,7 @@ impl Value {
             2 => elements.flat_map(|bits| (bits as u16).to_le_bytes()).collect(),
             _ => elements.flat_map(u32::to_le_bytes).collect(),
         };
-        Self { dtype, shape: shape.to_vec(), bytes: bytes.into() }
+        Self::from_checked(dtype, shape, bytes.into())
     }
 
     /// The array whose element at each row-major index is what `element` gives, rounded.

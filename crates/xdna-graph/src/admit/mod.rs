@@ -1,0 +1,121 @@
+//! Admission: whether a graph lies within what a target advertises.
+
+mod table;
+mod target;
+
+use std::collections::HashSet;
+
+pub use table::{OPERATORS, Operator};
+pub use target::{CAPABILITIES, Target};
+use virtio_accel_tosa::{OperatorConstraints, ValueRoles};
+
+use crate::error::{Result, refusal, require};
+use crate::format::dtype_code;
+use crate::limits::MAX_BOUNDARY_BYTES;
+use crate::{DType, Graph, NanMode, Node, Op};
+
+const USE_FULL: &str = "load the graph for the full target";
+
+impl Target {
+    /// Accepts the graph, or says what in it this target does not run.
+    pub fn admit(self, graph: &Graph) -> Result<()> {
+        for node in graph.nodes() {
+            self.admit_node(graph, node).map_err(|error| error.within(graph.describe(node)))?;
+        }
+        self.admit_roles(graph)?;
+        let boundary = graph.inputs().iter().chain(graph.outputs());
+        let bytes: usize = boundary.map(|&tensor| graph[tensor].byte_len()).sum();
+        require!(
+            bytes <= MAX_BOUNDARY_BYTES,
+            TooLarge,
+            "the inputs and outputs take {bytes} bytes, past the limit of {MAX_BOUNDARY_BYTES}; \
+             use a smaller batch"
+        );
+        Ok(())
+    }
+
+    fn admit_node(self, graph: &Graph, node: &Node) -> Result<()> {
+        let name = node.op.name();
+        let operator = Operator::named(name).ok_or_else(|| unknown_operator(name))?;
+        check_types(operator, graph, node)?;
+        let Some(advertised) = self.descriptor().operator(operator.code) else {
+            return Err(refusal!(Unsupported, "the {self} target has no {name}; {USE_FULL}"));
+        };
+        if let Op::MaxPool2d { window, nan } = node.op {
+            let demands = |constraint| advertised.constraints.contains(constraint);
+            require!(
+                !(demands(OperatorConstraints::ZERO_PADDING) && window.pad != [0; 4]
+                    || demands(OperatorConstraints::PROPAGATING_NAN) && nan == NanMode::Ignore),
+                Unsupported,
+                "the {self} target neither pads a pool nor ignores NaN; {USE_FULL}"
+            );
+        }
+        Ok(())
+    }
+
+    fn admit_roles(self, graph: &Graph) -> Result<()> {
+        let outputs: HashSet<_> = graph.outputs().iter().copied().collect();
+        for id in graph.tensor_ids() {
+            let tensor = &graph[id];
+            let (role, words) = match (&tensor.constant, graph.producer(id)) {
+                (Some(_), _) => (ValueRoles::CONSTANT, "a constant"),
+                (None, None) => (ValueRoles::INPUT, "an input"),
+                _ if outputs.contains(&id) => (ValueRoles::OUTPUT, "an output"),
+                _ => (ValueRoles::INTERMEDIATE, "an intermediate"),
+            };
+            require!(
+                self.descriptor().supports_dtype(dtype_code(tensor.dtype), role),
+                Unsupported,
+                "tensor {tensor}: the {self} target does not take {} as {words}; {USE_FULL}",
+                tensor.dtype
+            );
+        }
+        Ok(())
+    }
+}
+
+/// The refusal of an operator that is not in the table.
+pub(crate) fn unknown_operator(name: &str) -> crate::Error {
+    let names: Vec<_> = OPERATORS.iter().map(Operator::name).collect();
+    refusal!(
+        Unsupported,
+        "{name} is not supported; cut the graph there and run it elsewhere, or express it with {}",
+        names.join(", ")
+    )
+}
+
+fn check_types(operator: &Operator, graph: &Graph, node: &Node) -> Result<()> {
+    let first = &graph[node.inputs[0]];
+    if let Op::MatMul { .. } | Op::Conv2d(_) = node.op {
+        let second = &graph[node.inputs[1]];
+        require!(
+            first.dtype == second.dtype,
+            Unsupported,
+            "{first} and {second} differ in type; CAST both to one type, which keeps their storage"
+        );
+    }
+    let (from, to) = (first.dtype, graph[node.output].dtype);
+    require!(
+        operator.signatures().any(|signature| signature == (from, to)),
+        Unsupported,
+        "{from} -> {to} is not supported (operand {first}); use a CAST to reach one of: {}",
+        operator.types()
+    );
+    if let Op::Conv2d(crate::Conv2d { accumulator, .. }) | Op::AvgPool2d { accumulator, .. } =
+        node.op
+    {
+        let allowed: &[DType] = match from {
+            DType::Fp8E4M3 | DType::Fp8E5M2 => &[DType::Fp16],
+            DType::Fp16 => &[DType::Fp32, DType::Fp16],
+            DType::Bf16 | DType::Fp32 => &[DType::Fp32],
+            _ => &[DType::Int32],
+        };
+        require!(
+            allowed.contains(&accumulator),
+            Invalid,
+            "acc_type is {accumulator}, but {from} accumulates in {}",
+            allowed[0]
+        );
+    }
+    Ok(())
+}

@@ -1,0 +1,145 @@
+//! Operators that TOSA treats as dot products. FP64 holds each of their INT8 sums exactly.
+
+use super::elementwise::{rounding_shift, saturate};
+use super::{Step, windows};
+use crate::{Conv2d, Op, Value};
+
+pub(super) fn is_sum(op: &Op) -> bool {
+    matches!(op, Op::MatMul { .. } | Op::Conv2d(_) | Op::AvgPool2d { .. } | Op::ReduceSum { .. })
+}
+
+/// The number of terms in each sum, padding included.
+pub(crate) fn terms(op: &Op, operands: &[&Value]) -> usize {
+    match op {
+        Op::MatMul { .. } => operands[0].shape()[2],
+        Op::Conv2d(_) => operands[1].shape()[1..].iter().product(),
+        Op::AvgPool2d { window, .. } | Op::MaxPool2d { window, .. } => {
+            window.kernel.iter().product()
+        }
+        Op::ReduceSum { axis } | Op::ReduceMax { axis, .. } => operands[0].shape()[*axis],
+        _ => 1,
+    }
+}
+
+/// The step's sums before rounding, with the zero points taken off its operands.
+pub(super) fn precise(step: Step) -> Vec<f64> {
+    let zero_points = match *step.op {
+        Op::MatMul { a_zp, b_zp, .. } => [a_zp, b_zp, 0],
+        Op::Conv2d(conv) => [conv.input_zp, conv.weight_zp, 0],
+        Op::AvgPool2d { input_zp, .. } => [input_zp, 0, 0],
+        _ => [0; 3],
+    };
+    let centred = |(operand, zero_point): (&&Value, i32)| {
+        (0..operand.elements()).map(|index| operand.get(index) - f64::from(zero_point)).collect()
+    };
+    over(step, step.operands.iter().zip(zero_points).map(centred).collect())
+}
+
+/// The step's sums over other elements than its operands' own. An average of integers is left as
+/// a sum.
+pub(super) fn over(step: Step, operands: Vec<Vec<f64>>) -> Vec<f64> {
+    match step.op {
+        Op::MatMul { .. } => {
+            let (rows, depth, columns) =
+                (step.shape[1], terms(step.op, step.operands), step.shape[2]);
+            let mut sums = vec![0.0; step.elements()];
+            let pairs = operands[0].chunks(rows * depth).zip(operands[1].chunks(depth * columns));
+            for ((a, b), sums) in pairs.zip(sums.chunks_mut(rows * columns)) {
+                multiply_add(a, b, sums, columns);
+            }
+            sums
+        }
+        Op::Conv2d(conv) => convolve(step, conv, &operands),
+        Op::AvgPool2d { window, .. } if step.dtype.is_float() => {
+            let sums = windows::fold(step, &operands[0], |a, b| a + b).into_iter().enumerate();
+            sums.map(|(index, sum)| sum / windows::count(step, window, index) as f64).collect()
+        }
+        _ => windows::fold(step, &operands[0], |a, b| a + b),
+    }
+}
+
+/// The step's result, from its [`precise`] sums.
+pub(super) fn rounded(step: Step, sums: &[f64]) -> Value {
+    Value::from_bits(step.dtype, step.shape, |index| match step.op {
+        _ if step.dtype.is_float() => step.dtype.encode(sums[index]),
+        Op::AvgPool2d { window, output_zp, .. } => {
+            // TOSA divides by a fixed-point reciprocal: `reciprocal_scale` in its pseudocode.
+            let count = windows::count(step, window, index);
+            let bits = count.next_power_of_two().ilog2();
+            let multiplier = (((1 << 30) + 1) << bits) / count as i64;
+            let mean = rounding_shift(i64::from(sums[index] as i32) * multiplier, 30 + bits);
+            saturate(mean + i64::from(*output_zp), step.dtype) as u32
+        }
+        _ => sums[index] as i64 as u32,
+    })
+}
+
+/// `sums += a * b`, for row-major matrices of which `b` and `sums` have `columns` columns.
+fn multiply_add(a: &[f64], b: &[f64], sums: &mut [f64], columns: usize) {
+    // A block of `b` this size stays in the second-level cache while every row of `a` passes.
+    const BLOCK_DEPTH: usize = 128;
+    const BLOCK_COLUMNS: usize = 256;
+    let depth = b.len() / columns;
+    for left in (0..columns).step_by(BLOCK_COLUMNS) {
+        let width = BLOCK_COLUMNS.min(columns - left);
+        let b_row = |k: usize| &b[k * columns + left..][..width];
+        for top in (0..depth).step_by(BLOCK_DEPTH) {
+            for (a, sums) in a.chunks(depth).zip(sums.chunks_mut(columns)) {
+                let sums = &mut sums[left..][..width];
+                let (quads, rest) = a[top..depth.min(top + BLOCK_DEPTH)].as_chunks::<4>();
+                for (k, a) in (top..).step_by(4).zip(quads) {
+                    let b = [b_row(k), b_row(k + 1), b_row(k + 2), b_row(k + 3)];
+                    for (j, sum) in sums.iter_mut().enumerate() {
+                        *sum += a[0] * b[0][j] + a[1] * b[1][j] + (a[2] * b[2][j] + a[3] * b[3][j]);
+                    }
+                }
+                for (k, a) in (top + 4 * quads.len()..).zip(rest) {
+                    sums.iter_mut().zip(b_row(k)).for_each(|(sum, b)| *sum += a * b);
+                }
+            }
+        }
+    }
+}
+
+/// Gathers the windows of a few output pixels at a time, and multiplies them by the filters.
+fn convolve(step: Step, conv: &Conv2d, operands: &[Vec<f64>]) -> Vec<f64> {
+    const GATHERED_ELEMENTS: usize = 1 << 18;
+    let (input, weights, bias) = (&operands[0], &operands[1], &operands[2]);
+    let (image, kernel) = (step.operands[0].shape(), step.operands[1].shape());
+    let (height, width, channels) = (image[1], image[2], image[3]);
+    let (filters, depth) = (kernel[0], terms(step.op, step.operands));
+    let transposed: Vec<f64> = (0..depth * filters)
+        .map(|index| weights[index % filters * depth + index / filters])
+        .collect();
+    let coordinate = |axis: usize, position: usize, tap: usize| {
+        let padded = position * conv.stride[axis] + tap * conv.dilation[axis];
+        padded.checked_sub(conv.pad[2 * axis]).filter(|&inside| inside < image[1 + axis])
+    };
+
+    let mut sums: Vec<f64> = (0..step.elements()).map(|i| bias[i % filters % bias.len()]).collect();
+    let pixels_at_once = GATHERED_ELEMENTS.div_ceil(depth);
+    let mut gathered = Vec::new();
+    for (group, sums) in sums.chunks_mut(pixels_at_once * filters).enumerate() {
+        gathered.clear();
+        for pixel in (group * pixels_at_once..).take(sums.len() / filters) {
+            let (row, column) = (pixel / step.shape[2], pixel % step.shape[2]);
+            let (batch, row) = (row / step.shape[1], row % step.shape[1]);
+            for tap in 0..kernel[1] * kernel[2] {
+                match coordinate(0, row, tap / kernel[2]).zip(coordinate(
+                    1,
+                    column,
+                    tap % kernel[2],
+                )) {
+                    Some((y, x)) => {
+                        gathered.extend(
+                            &input[((batch * height + y) * width + x) * channels..][..channels],
+                        );
+                    }
+                    None => gathered.resize(gathered.len() + channels, 0.0),
+                }
+            }
+        }
+        multiply_add(&gathered, &transposed, sums, filters);
+    }
+    sums
+}

@@ -1,0 +1,131 @@
+//! Judges a device's outputs.
+
+use std::fmt;
+
+use super::bounds::{Known, propagate};
+use super::interval::Interval;
+use crate::error::Result;
+use crate::{Graph, Value};
+
+/// The judgement of one output. It displays as a sentence.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Verdict {
+    /// Whether the output is right by every rule that applies to it.
+    pub passed: bool,
+    /// The elements that lie outside what the accuracy rules allow.
+    pub wrong_elements: usize,
+    /// The L2 norm of the difference from the host's result, over the norm of that result.
+    pub relative_l2: f64,
+    reason: String,
+}
+
+impl Verdict {
+    /// The relative L2 error allowed where the bounds on single elements are wider than this.
+    ///
+    /// Worst cases compound, so after a few layers those bounds allow nearly anything. Two correct
+    /// BF16 runs of a six-layer encoder, PyTorch's and Arm's reference model's, differ by 2.9%.
+    pub const L2_TOLERANCE: f64 = 0.05;
+}
+
+impl fmt::Display for Verdict {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.reason)
+    }
+}
+
+impl Graph {
+    /// Judges each output that a device gave for these inputs.
+    ///
+    /// Every element must lie within the interval that TOSA's accuracy rules allow, carried from
+    /// the inputs through each operator. Integer results, copies and correctly rounded operators
+    /// must be exact. An output that is a dot product must also meet TOSA's limit on the variance
+    /// of its errors. Where the intervals have grown wide, [`Verdict::L2_TOLERANCE`] applies too.
+    pub fn verify(&self, inputs: &[Value], outputs: &[Value]) -> Result<Vec<Verdict>> {
+        self.check_values("output", self.outputs(), outputs)?;
+        let lift = |value: &Value| Known::exact(value.clone());
+        let known =
+            self.interpret(inputs, lift, |node, operands| propagate(self, node, operands))?;
+        Ok(known.iter().zip(outputs).map(|(known, output)| judge(known, output)).collect())
+    }
+}
+
+fn judge(known: &Known, output: &Value) -> Verdict {
+    let total = output.elements();
+    let is_wrong = |&index: &usize| {
+        let (value, expected) = (output.get(index), known.value.get(index));
+        let flipped_zero =
+            known.signed_zeros && value == 0.0 && value.to_bits() != expected.to_bits();
+        flipped_zero || !known.interval(index).contains(value)
+    };
+    let wrong_elements = (0..total).filter(is_wrong).count();
+    let relative_l2 = relative_norm(known, |index, expected| output.get(index) - expected);
+    let width = relative_norm(known, |index, _| {
+        let Interval { low, high } = known.interval(index);
+        (high - low) / 2.0
+    });
+    let l2 = format!("relative L2 error {relative_l2:.1e}");
+    let tolerance = Verdict::L2_TOLERANCE;
+
+    let (passed, reason) = if let Some(index) = (0..total).find(is_wrong) {
+        let (interval, place) = (known.interval(index), coordinates(index, output.shape()));
+        let allowed = if interval.is_point() {
+            format!("{:e}", interval.low)
+        } else {
+            format!("from {:e} to {:e}", interval.low, interval.high)
+        };
+        let first = format!("{place:?} is {:e}, and should be {allowed}", output.get(index));
+        (false, format!("{wrong_elements} of {total} elements are wrong: {first} ({l2})"))
+    } else if let Some((mean, limit)) = excess_variance(known, output) {
+        (
+            false,
+            format!("the mean square error is {mean:.3}, past TOSA's limit of {limit:.3} ({l2})"),
+        )
+    } else if known.intervals.is_none() {
+        (true, format!("all {total} elements are exact"))
+    } else if width <= tolerance {
+        (true, format!("all {total} elements are within TOSA's bounds ({l2})"))
+    } else if relative_l2 <= tolerance {
+        (
+            true,
+            format!("{l2} is within {tolerance}, and all {total} elements are within their bounds"),
+        )
+    } else {
+        (false, format!("{l2} is past the tolerance of {tolerance}"))
+    };
+    Verdict { passed, wrong_elements, relative_l2, reason }
+}
+
+/// The norm of `term` over that of the host's result, where that is finite.
+fn relative_norm(known: &Known, term: impl Fn(usize, f64) -> f64) -> f64 {
+    let (mut terms, mut norm) = (0.0, 0.0);
+    for index in 0..known.value.elements() {
+        let expected = known.value.get(index);
+        if expected.is_finite() {
+            terms += term(index, expected).powi(2);
+            norm += expected * expected;
+        }
+    }
+    match terms {
+        0.0 => 0.0,
+        _ if terms.is_nan() => f64::INFINITY,
+        _ => (terms / norm).sqrt(),
+    }
+}
+
+/// The mean square of a dot product's errors and its limit, if it is past that.
+fn excess_variance(known: &Known, output: &Value) -> Option<(f64, f64)> {
+    // TOSA applies this rule only to tests of at least MIN_DOT_PRODUCTS results.
+    const MIN_DOT_PRODUCTS: usize = 1000;
+    let variance = known.variance.as_ref().filter(|_| output.elements() >= MIN_DOT_PRODUCTS)?;
+    let references = variance.references.iter().enumerate();
+    let errors = references.map(|(index, (precise, unit))| (output.get(index) - precise) / unit);
+    let squares: f64 = errors.filter(|error| error.is_finite()).map(|error| error * error).sum();
+    let mean = squares / output.elements() as f64;
+    (mean > variance.limit).then_some((mean, variance.limit))
+}
+
+fn coordinates(index: usize, shape: &[usize]) -> Vec<usize> {
+    let strides = super::movement::strides(shape);
+    strides.iter().zip(shape).map(|(stride, extent)| index / stride % extent).collect()
+}

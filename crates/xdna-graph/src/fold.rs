@@ -1,0 +1,143 @@
+//! Constant folding that keeps weights in their narrow storage.
+
+use crate::error::Result;
+use crate::{Builder, DType, Graph, Node, Op, TensorId, Value, eval};
+
+/// Elements that folding may compute or read: this many for each constant element, and a floor.
+/// A small file can state a great deal of work, and whatever is past the budget is left to the
+/// device.
+const WORK_PER_CONSTANT_ELEMENT: usize = 16;
+const WORK_FLOOR: usize = 1 << 22;
+/// A result may have this many more elements than its operands. A broadcast is cheaper to run than
+/// to store.
+const GROWTH_ELEMENTS: usize = 1 << 12;
+
+impl Graph {
+    /// The graph with operators of constants replaced by their results.
+    ///
+    /// A widening CAST of a constant is not folded into the operand of a MATMUL or CONV2D: FP8
+    /// weights stay FP8, and a TRANSPOSE, RESHAPE or SLICE after the CAST is folded ahead of it.
+    pub fn folded(&self) -> Self {
+        // Each node was checked when this graph was built, so building it again cannot fail.
+        fold(self).unwrap_or_else(|_| self.clone())
+    }
+}
+
+/// A constant whose widening to the tensor's own type has been put off.
+#[derive(Clone)]
+struct Narrow(Value);
+
+impl Narrow {
+    fn widened(&self, dtype: DType) -> Value {
+        if self.0.dtype() == dtype { self.0.clone() } else { self.0.cast(dtype) }
+    }
+}
+
+/// What has become of a tensor of the original graph.
+#[derive(Clone, Default)]
+struct Folded {
+    constant: Option<Narrow>,
+    /// The tensor in the new graph, once something reads it there.
+    plain: Option<TensorId>,
+    /// The CAST of the narrow constant in the new graph, once a product reads it.
+    cast: Option<TensorId>,
+}
+
+struct Folder<'a> {
+    graph: &'a Graph,
+    builder: Builder,
+    tensors: Vec<Folded>,
+    budget: usize,
+}
+
+fn fold(graph: &Graph) -> Result<Graph> {
+    let constants = graph.tensors().iter().map(|tensor| tensor.constant.clone());
+    let elements: usize = constants.clone().flatten().map(|value| value.elements()).sum();
+    let mut folder = Folder {
+        graph,
+        builder: Builder::new(),
+        tensors: constants
+            .map(|c| Folded { constant: c.map(Narrow), ..Folded::default() })
+            .collect(),
+        budget: WORK_FLOOR + WORK_PER_CONSTANT_ELEMENT * elements,
+    };
+    for &id in graph.inputs() {
+        let input = folder.builder.input(&graph[id].name, graph[id].dtype, &graph[id].shape)?;
+        folder.tensors[id.index()].plain = Some(input);
+    }
+    let mut unread = graph.read_counts();
+    for node in graph.nodes() {
+        let constant = folder.constant_result(node)?;
+        let plain = if constant.is_none() { Some(folder.keep(node)?) } else { None };
+        folder.tensors[node.output.index()] = Folded { constant, plain, cast: None };
+        for input in &node.inputs {
+            unread[input.index()] -= 1;
+            if unread[input.index()] == 0 {
+                folder.tensors[input.index()].constant = None;
+            }
+        }
+    }
+    let outputs: Result<Vec<_>> =
+        graph.outputs().iter().map(|&id| folder.operand(id, false)).collect();
+    folder.builder.finish(&outputs?)
+}
+
+impl Folder<'_> {
+    /// The node's result, if it is constant and worth storing.
+    fn constant_result(&mut self, node: &Node) -> Result<Option<Narrow>> {
+        let constant = |input: &TensorId| self.tensors[input.index()].constant.as_ref();
+        let Some(operands) = node.inputs.iter().map(constant).collect::<Option<Vec<_>>>() else {
+            return Ok(None);
+        };
+        let stored: Vec<&Value> = operands.iter().map(|operand| &operand.0).collect();
+        let (read, written) = (
+            stored.iter().map(|value| value.elements()).sum::<usize>(),
+            self.graph[node.output].elements(),
+        );
+        let work = written.saturating_mul(eval::terms(&node.op, &stored)).saturating_add(read);
+        if work > self.budget || written > read + GROWTH_ELEMENTS {
+            return Ok(None);
+        }
+        self.budget -= work;
+        Ok(Some(Narrow(match node.op {
+            Op::Cast { to } if self.graph[node.inputs[0]].dtype.widens_to(to) => stored[0].clone(),
+            Op::Transpose { .. } | Op::Reshape { .. } | Op::Slice { .. } | Op::Identity => {
+                eval::apply(&node.op, &stored)?
+            }
+            _ => {
+                let widen = |(operand, &id): (&&Narrow, _)| operand.widened(self.graph[id].dtype);
+                let widened: Vec<Value> = operands.iter().zip(&node.inputs).map(widen).collect();
+                eval::apply(&node.op, &widened.iter().collect::<Vec<_>>())?
+            }
+        })))
+    }
+
+    fn keep(&mut self, node: &Node) -> Result<TensorId> {
+        let is_product = matches!(node.op, Op::MatMul { .. } | Op::Conv2d(_));
+        let operand = |(position, &id)| self.operand(id, is_product && position < 2);
+        let inputs = node.inputs.iter().enumerate().map(operand).collect::<Result<Vec<_>>>()?;
+        self.builder.named(&self.graph[node.output].name, node.op.clone(), &inputs)
+    }
+
+    /// A tensor's counterpart in the new graph. A constant is added when it is first needed.
+    fn operand(&mut self, id: TensorId, keep_narrow: bool) -> Result<TensorId> {
+        let (tensor, folded) = (&self.graph[id], &mut self.tensors[id.index()]);
+        match (&folded.constant, folded.plain, folded.cast) {
+            (Some(Narrow(value)), _, cast) if keep_narrow && value.dtype() != tensor.dtype => {
+                if let Some(cast) = cast {
+                    return Ok(cast);
+                }
+                let narrow = self.builder.constant(&tensor.name, value.clone());
+                let cast =
+                    self.builder.named(&tensor.name, Op::Cast { to: tensor.dtype }, &[narrow])?;
+                Ok(*folded.cast.insert(cast))
+            }
+            (_, Some(plain), _) => Ok(plain),
+            (Some(narrow), None, _) => {
+                let plain = self.builder.constant(&tensor.name, narrow.widened(tensor.dtype));
+                Ok(*folded.plain.insert(plain))
+            }
+            (None, None, _) => unreachable!("a tensor is kept until its last reader"),
+        }
+    }
+}

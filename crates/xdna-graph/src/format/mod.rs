@@ -1,0 +1,75 @@
+//! Graph files. Each reader gives a [`Source`], from which one importer makes the graph.
+
+mod export;
+mod flatbuffer;
+mod import;
+mod mlir;
+mod operands;
+mod recognise;
+mod source;
+
+use bytes::Bytes;
+pub(crate) use flatbuffer::dtype_code;
+use source::Source;
+
+use crate::error::{Result, refusal, require};
+use crate::limits::MAX_FILE_BYTES;
+use crate::{Graph, Target};
+
+impl Graph {
+    /// Reads a TOSA flatbuffer or TOSA-dialect MLIR text, whichever the bytes are, and admits it
+    /// for [`Target::Full`].
+    pub fn parse(bytes: impl Into<Bytes>) -> Result<Self> {
+        let bytes = bytes.into();
+        if flatbuffer::has_identifier(&bytes) || recognise::foreign(&bytes).is_some() {
+            return Self::from_tosa(bytes);
+        }
+        match str::from_utf8(&bytes) {
+            Ok(text) if !text.is_empty() && !text.contains('\0') => Self::from_mlir(text),
+            _ => Err(refusal!(
+                Invalid,
+                "these {} bytes are neither a TOSA flatbuffer nor MLIR text in UTF-8",
+                bytes.len()
+            )),
+        }
+    }
+
+    /// Reads a TOSA flatbuffer, and admits it for [`Target::Full`]. Constants share the bytes.
+    pub fn from_tosa(bytes: impl Into<Bytes>) -> Result<Self> {
+        let bytes = bytes.into();
+        check_file_size(bytes.len())?;
+        if !flatbuffer::has_identifier(&bytes) {
+            let what = recognise::foreign(&bytes)
+                .unwrap_or("this is not a TOSA flatbuffer: it lacks the identifier `TOSA`");
+            return Err(refusal!(Invalid, "{what}"));
+        }
+        admitted(&flatbuffer::read(&bytes)?)
+    }
+
+    /// Reads one function of the TOSA dialect, in MLIR's generic or custom syntax, and admits it
+    /// for [`Target::Full`].
+    pub fn from_mlir(text: &str) -> Result<Self> {
+        check_file_size(text.len())?;
+        admitted(&mlir::read(text)?)
+    }
+
+    /// The graph as a TOSA 1.0.0 flatbuffer. Repeated names get a numeric suffix.
+    pub fn to_tosa(&self) -> Vec<u8> {
+        flatbuffer::write(&export::export(self))
+    }
+}
+
+fn check_file_size(bytes: usize) -> Result<()> {
+    require!(
+        bytes <= MAX_FILE_BYTES,
+        TooLarge,
+        "the graph takes {bytes} bytes, past the limit of {MAX_FILE_BYTES}; split the model"
+    );
+    Ok(())
+}
+
+fn admitted(source: &Source) -> Result<Graph> {
+    let graph = import::import(source)?;
+    Target::Full.admit(&graph)?;
+    Ok(graph.pruned())
+}
