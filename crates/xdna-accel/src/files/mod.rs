@@ -1,0 +1,26 @@
+//! Users' files: reads that are bounded, and writes that happen whole or not at all.
+
+mod outputs;
+
+use std::fs::File;
+use std::io::Read;
+use std::path::Path;
+
+use anyhow::{Context, Result, ensure};
+pub(crate) use outputs::Outputs;
+
+/// The contents of a file or pipe of at most `limit` bytes. Errors name the file.
+pub(crate) fn read(path: &Path, limit: usize) -> Result<Vec<u8>> {
+    let read = || {
+        let file = File::open(path)?;
+        let too_large = || format!("the file is larger than the limit of {limit} bytes");
+        let length = file.metadata()?.len();
+        ensure!(length <= limit as u64, too_large());
+        let mut bytes = Vec::new();
+        bytes.try_reserve_exact(length as usize)?;
+        file.take(limit as u64 + 1).read_to_end(&mut bytes)?;
+        ensure!(bytes.len() <= limit, too_large());
+        Ok(bytes)
+    };
+    read().with_context(|| path.display().to_string())
+}

@@ -1,0 +1,35 @@
+//! The `xdna-accel` command.
+//!
+//! It may depend on any crate of the workspace, and none depends on it. Each command is a module
+//! of `commands`, with its arguments and a `run` function.
+
+mod commands;
+mod files;
+mod terminal;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+
+/// Compile and run TOSA graphs on the AMD XDNA2 NPU or its simulator
+#[derive(Parser)]
+#[command(name = "xdna-accel", version, after_help = AFTER_HELP)]
+struct Cli {
+    #[command(subcommand)]
+    command: commands::Command,
+}
+
+const AFTER_HELP: &str = "Exit status: 0 done, 1 refused or failed, 2 wrong usage.
+Set XDNA_ACCEL_LOG to error, warn, info or debug to choose how much is said.";
+
+fn main() -> ExitCode {
+    let cli = Cli::parse();
+    terminal::start_logging();
+    match cli.command.run() {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            log::error!("{error:#}");
+            ExitCode::FAILURE
+        }
+    }
+}
