@@ -1,0 +1,78 @@
+//! A running `xdna-accel serve`, and what it holds.
+
+use std::fs::{self, File};
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, ExitStatus};
+
+use rustix::process::{Pid, Signal, kill_process};
+use tempfile::TempDir;
+
+use crate::eventually;
+
+/// A device process on the simulator, with a socket of its own. It is killed on drop.
+pub struct Serve {
+    child: Child,
+    folder: TempDir,
+    /// Where it listens.
+    pub socket: PathBuf,
+}
+
+impl Serve {
+    /// Starts `program serve` with these further arguments, and waits until it listens.
+    pub fn start(program: impl AsRef<Path>, arguments: &[&str]) -> Self {
+        let folder = tempfile::tempdir().unwrap();
+        let socket = folder.path().join("socket");
+        let child = Command::new(program.as_ref())
+            .args(["serve", "--device", "sim", "--socket"])
+            .arg(&socket)
+            .args(arguments)
+            .stderr(File::create(folder.path().join("log")).unwrap())
+            .spawn()
+            .unwrap();
+        let mut serve = Self { child, folder, socket };
+        eventually("the device listens", || {
+            assert!(serve.child.try_wait().unwrap().is_none(), "it exited: {}", serve.log());
+            serve.log().contains("listening")
+        });
+        serve
+    }
+
+    /// What it has logged so far.
+    pub fn log(&self) -> String {
+        fs::read_to_string(self.folder.path().join("log")).unwrap()
+    }
+
+    /// Sends SIGTERM, and waits for the exit.
+    pub fn terminate(&mut self) -> ExitStatus {
+        kill_process(Pid::from_child(&self.child), Signal::TERM).unwrap();
+        eventually("the device exits", || self.child.try_wait().unwrap().is_some());
+        self.child.wait().unwrap()
+    }
+
+    fn proc(&self, name: &str) -> PathBuf {
+        format!("/proc/{}/{name}", self.child.id()).into()
+    }
+
+    /// A field of its `/proc` status that is given in kB, in bytes.
+    pub fn memory(&self, field: &str) -> u64 {
+        let status = fs::read_to_string(self.proc("status")).unwrap();
+        let line = status.lines().find(|line| line.split(':').next() == Some(field)).unwrap();
+        line.split_whitespace().nth(1).unwrap().parse::<u64>().unwrap() << 10
+    }
+
+    /// How many file descriptors and how many mappings of guest memory it has.
+    pub fn handles(&self) -> (usize, usize) {
+        let maps = fs::read_to_string(self.proc("maps")).unwrap();
+        (fs::read_dir(self.proc("fd")).unwrap().count(), maps.matches("test-guest").count())
+    }
+}
+
+impl Drop for Serve {
+    fn drop(&mut self) {
+        let _ = self.child.kill();
+        let _ = self.child.wait();
+        if std::thread::panicking() {
+            eprintln!("the device's log:\n{}", self.log());
+        }
+    }
+}
