@@ -1,4 +1,6 @@
-//! What stops a core for good.
+//! What the chip would get wrong in silence, by name.
+
+use xdna_isa::Reg;
 
 /// A fault of one core. The caller adds which core it was.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -14,10 +16,93 @@ pub struct Fault {
 }
 
 /// The named faults.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum FaultKind {
     /// The bytes are no instruction.
     #[error("unknown instruction")]
     UnknownInstruction,
+    /// Control left the program's bytes.
+    #[error("ran past the end of the program")]
+    PastTheEnd,
+    /// The program's jumps lead to more states of the pipeline than the simulator keeps.
+    #[error("the program has more than {0} states of the pipeline")]
+    TooManyStates(usize),
+    /// The instruction exists, and the simulator has no model of it.
+    #[error("unsupported instruction: {0} are not simulated")]
+    Unsupported(&'static str),
+    /// A mode word or control register holds a value with no published meaning.
+    #[error("unknown {0} mode {1:#x}")]
+    UnknownMode(&'static str, u32),
+    /// A register was read before any write to it had landed.
+    #[error("{0} is read too early: nothing has been written to it, or the write is still in flight")]
+    UnwrittenRegister(Reg),
+    /// Two instructions need one port of a register file or unit in the same cycle.
+    #[error("port conflict on {port} with the bundle at {other:#06x}")]
+    PortConflict {
+        /// The port's name.
+        port: &'static str,
+        /// The address of the other instruction's bundle.
+        other: u32,
+    },
+    /// Two results land in one register in the same cycle.
+    #[error("two writes to {0} land in the same cycle")]
+    WriteConflict(Reg),
+    /// A branch target is not a multiple of 16.
+    #[error("unaligned branch target {0:#x}: it must be a multiple of 16")]
+    UnalignedBranch(u32),
+    /// A branch issued in the delay slots of another.
+    #[error("branch in a delay slot")]
+    BranchInDelaySlot,
+    /// A hardware loop breaks a rule, and would run its body once.
+    #[error("hardware loop rule broken: {0}")]
+    LoopRule(&'static str),
+    /// An address is not a multiple of the size of the access.
+    #[error("unaligned access of {bytes} bytes at {address:#x}")]
+    UnalignedAccess {
+        /// The data address.
+        address: u32,
+        /// The size of the access.
+        bytes: u32,
+    },
+    /// An address is in no data memory that the core reaches.
+    #[error("access at {0:#x} is outside the data memories of this core")]
+    OutOfMap(u32),
+    /// The stack pointer, or an access through it, left the stack.
+    #[error("stack overrun at {0:#x}")]
+    StackOverrun(u32),
+    /// A lock id is 64 or more.
+    #[error("unknown lock {0}")]
+    UnknownLock(u32),
+    /// Lock requests are closer than four bundles.
+    #[error("lock spacing: requests must be at least 4 bundles apart")]
+    LockSpacing,
+    /// A load FIFO lacks the bytes of a pop, or a store FIFO the room for a push.
+    #[error("FIFO {0}")]
+    Fifo(&'static str),
+    /// The program raised the error event.
+    #[error("the program raised the error event")]
+    ErrorEvent,
+    /// The program raised the warning event.
+    #[error("the program raised the warning event")]
+    WarningEvent,
+    /// A memory access is so near a lock request that it may fall on the wrong side of it.
+    #[error("lock spacing: a memory access is too near a lock request")]
+    AccessNearLock,
+    /// A hardware loop has fewer than three bundles, which strix-halo-maxx advises against.
+    #[error("hardware loop rule broken: its body is shorter than 3 bundles")]
+    ShortLoop,
+    /// A mode register is used with the value that reset, or an earlier program, left in it.
+    #[error("{0} is used without being set")]
+    UnsetMode(Reg),
+    /// The instruction's exact result is not public.
+    #[error("the exact result of `{0}` is not public, and is approximated")]
+    Approximated(&'static str),
+}
+
+impl FaultKind {
+    /// Whether working programs do this too. It is then a warning, unless the core is strict.
+    pub(super) fn is_tolerable(self) -> bool {
+        matches!(self, Self::WarningEvent | Self::AccessNearLock | Self::ShortLoop | Self::UnsetMode(_) | Self::Approximated(_))
+    }
 }

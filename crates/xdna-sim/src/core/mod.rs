@@ -3,38 +3,44 @@
 //! A [`Core`] has its own clock, and [`Core::run`] lets it run ahead of the array until it needs
 //! something from outside. It shares no mutable state with other cores, so cores can run on any
 //! number of threads with the same results and cycle counts.
+//!
+//! The pipeline is exposed: each operand is read at its stage and each result lands at its latency,
+//! so a reader that comes early gets the old value. [`Bench`] runs one core without an array.
 
+mod bench;
 mod counters;
 mod fault;
+mod kernels;
+mod lower;
+mod machine;
 mod memory;
+mod plan;
+mod program;
+mod registers;
+mod run;
+mod simd;
+mod step;
+#[cfg(test)]
+mod tests;
 
 use std::ops::Range;
 use std::sync::Arc;
 
+pub use bench::Bench;
 pub use counters::{Counters, Mark, Stall};
 pub use fault::{Fault, FaultKind};
+use machine::{Machine, STORAGE_BYTES, Surroundings};
 pub use memory::{BANK_BYTES, BANKS, DATA_BYTES, DataMemory, Memories, Side};
+pub use program::Program;
+use run::Progress;
+pub use xdna_isa::PROGRAM_BYTES;
+use xdna_isa::Reg;
 
-/// Bytes of program memory (documented: aie-rt `xaie2pgbl_reginit.c`).
-pub const PROGRAM_BYTES: usize = 0x4000;
+/// Cycles that a free lock costs (measured: strix-halo-maxx `MACHINE.md`).
+const LOCK_CYCLES: u64 = 1;
 
-/// The contents of program memory, decoded on demand. Share one among the cores that hold the
-/// same bytes, and keep it between runs: decoding is done once for all of them.
-pub struct Program {
-    bytes: Vec<u8>,
-}
-
-impl Program {
-    /// Takes the bytes from address 0. Running past their end is a fault.
-    pub fn new(bytes: &[u8]) -> Arc<Self> {
-        Arc::new(Self { bytes: bytes.to_vec() })
-    }
-
-    /// The bytes that it was made from.
-    pub fn bytes(&self) -> &[u8] {
-        &self.bytes
-    }
-}
+/// Vector moves are quickest between whole cache lines.
+const CACHE_LINE: usize = 64;
 
 /// Behaviours of the floating-point unit that nobody has established on this chip.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -95,33 +101,94 @@ pub enum Request {
     },
 }
 
+impl Request {
+    /// A bundle can make one request of each of these kinds.
+    fn grant_bit(self) -> u8 {
+        match self {
+            Request::Acquire { .. } | Request::Release { .. } => 1,
+            Request::StreamRead => 2,
+            Request::StreamWrite { .. } => 4,
+        }
+    }
+}
+
 /// One core: registers, pipeline, clock and counters.
 pub struct Core {
     program: Arc<Program>,
-    clock: u64,
-    counters: Counters,
+    /// Registers and latches, from `first_byte` on.
+    storage: Vec<u8>,
+    first_byte: usize,
+    surroundings: Surroundings,
+    progress: Progress,
+    request: Option<Request>,
+    id: u32,
+    garbage: fastrand::Rng,
 }
 
 impl Core {
     /// A core with no program, whose registers hold garbage drawn from `seed`.
-    pub fn new(_seed: u64, _float: FloatModel) -> Self {
-        Self { program: Program::new(&[]), clock: 0, counters: Counters::default() }
+    pub fn new(seed: u64, float: FloatModel) -> Self {
+        let storage = vec![0; STORAGE_BYTES + CACHE_LINE];
+        Self {
+            program: Program::new(&[]),
+            first_byte: storage.as_ptr().addr().wrapping_neg() % CACHE_LINE,
+            storage,
+            surroundings: Surroundings { float, ..Surroundings::default() },
+            progress: Progress::default(),
+            request: None,
+            id: 0,
+            garbage: fastrand::Rng::with_seed(seed),
+        }
     }
 
     /// Leaves reset at cycle `clock`: an empty pipeline, address 0, and unwritten registers.
     pub fn start(&mut self, program: Arc<Program>, clock: u64) {
         self.program = program;
-        self.clock = clock;
+        (self.request, self.surroundings.branch, self.surroundings.granted) = (None, None, 0);
+        let progress = &mut self.progress;
+        (progress.step, progress.clock, progress.written, progress.loop_setup) = (None, clock, 0, None);
+        progress.warned.clear();
+        let registers = &mut self.storage[self.first_byte..][..4 * usize::from(registers::LATCHES)];
+        self.garbage.fill(registers);
+        let words = registers.as_chunks_mut().0;
+        for (word, bytes) in (0..).zip(words.iter_mut()) {
+            *bytes = (u32::from_le_bytes(*bytes) & registers::kept_bits(word)).to_le_bytes();
+        }
+        for (word, value) in registers::reset_values() {
+            words[usize::from(word)] = value.to_le_bytes();
+        }
+        self.set_register(Reg::CORE_ID, &self.id.to_le_bytes());
+    }
+
+    /// Says where the core is, for its `core_id` register, from the next [`Core::start`] on.
+    pub fn set_position(&mut self, column: u8, row: u8) {
+        self.id = u32::from(column) << 16 | u32::from(row);
+    }
+
+    /// Makes a fault of each warning: an approximated instruction, a mode register that was never set,
+    /// an access near a lock request, or a very short hardware loop. Vendor-built programs do all these.
+    pub fn set_strict(&mut self, strict: bool) {
+        self.progress.strict = strict;
     }
 
     /// Confines the stack pointer to `range` of the core's addresses, where that is known.
-    pub fn set_stack(&mut self, _range: Option<Range<u32>>) {}
+    pub fn set_stack(&mut self, range: Option<Range<u32>>) {
+        self.surroundings.stack = range;
+    }
 
     /// Runs until the clock reaches `bound` or the core needs something. Where the bounds fall
     /// changes neither results nor cycle counts. The clock can pass the bound by a few cycles.
-    pub fn run(&mut self, memories: Memories<'_>, _bound: u64) -> Result<Stop, Fault> {
-        let _ = (memories.own, memories.neighbours);
-        Err(Fault { kind: FaultKind::UnknownInstruction, address: 0, disassembly: String::new() })
+    pub fn run(&mut self, memories: Memories<'_>, bound: u64) -> Result<Stop, Fault> {
+        if let Some(request) = self.request {
+            return Ok(Stop::Request(request));
+        }
+        let storage = self.storage[self.first_byte..].first_chunk_mut().expect("storage has room to be aligned");
+        let mut machine = Machine { storage, memories, surroundings: &mut self.surroundings, bank_loads: 0, trap: None };
+        let stop = run::run(&mut machine, &self.program, &mut self.progress, bound)?;
+        if let Stop::Request(request) = stop {
+            self.request = Some(request);
+        }
+        Ok(stop)
     }
 
     /// Completes the pending request at `cycle`. Time past the core's clock counts as a lock or
@@ -131,43 +198,68 @@ impl Core {
     }
 
     /// As [`Core::grant`], with the word and the end-of-packet flag of a stream read.
-    pub fn grant_word(&mut self, cycle: u64, _word: u32, _last: bool) {
-        self.clock = self.clock.max(cycle);
+    pub fn grant_word(&mut self, cycle: u64, word: u32, last: bool) {
+        let Some(request) = self.request.take() else { return };
+        self.surroundings.granted |= request.grant_bit();
+        let waited = cycle.saturating_sub(self.progress.clock);
+        match request {
+            Request::Acquire { .. } | Request::Release { .. } => self.stall(Stall::Lock, waited + LOCK_CYCLES),
+            Request::StreamRead | Request::StreamWrite { .. } => self.stall(Stall::Stream, waited),
+        }
+        if request == Request::StreamRead {
+            self.surroundings.received = (word, last);
+        }
     }
 
     /// Holds the core for `cycles`. The array charges the banks that DMA took this way, from the
     /// growth of [`Counters::bank_accesses`], once its own clock has caught up with the core's.
     pub fn stall(&mut self, cause: Stall, cycles: u64) {
-        self.clock += cycles;
+        self.progress.clock += cycles;
+        let counters = &mut self.progress.counters;
         *match cause {
-            Stall::Lock => &mut self.counters.lock_stalls,
-            Stall::Bank => &mut self.counters.bank_stalls,
-            Stall::Stream => &mut self.counters.stream_stalls,
+            Stall::Lock => &mut counters.lock_stalls,
+            Stall::Bank => &mut counters.bank_stalls,
+            Stall::Stream => &mut counters.stream_stalls,
         } += cycles;
     }
 
     /// The core's own clock, in array cycles.
     pub fn clock(&self) -> u64 {
-        self.clock
+        self.progress.clock
     }
 
     /// The program address of the bundle that issues next, or of the one that waits.
     pub fn address(&self) -> u32 {
-        0
+        self.progress.step.map_or(0, |id| self.program.step(id).address)
+    }
+
+    /// The contents of a register, lowest byte first. Writes in flight are not in it yet.
+    pub fn register(&self, reg: Reg) -> Vec<u8> {
+        let storage = &self.storage[self.first_byte..];
+        registers::spans(reg).into_iter().flat_map(|span| &storage[span.bytes()]).copied().collect()
+    }
+
+    /// Writes a register, lowest byte first, with zeros after the end of `bytes`.
+    pub fn set_register(&mut self, reg: Reg, bytes: &[u8]) {
+        let mut bytes = bytes.iter().copied();
+        for span in registers::spans(reg) {
+            self.storage[self.first_byte..][span.bytes()].fill_with(|| bytes.next().unwrap_or(0));
+            self.progress.written |= span.tracking_bits();
+        }
     }
 
     /// Where the cycles went.
     pub fn counters(&self) -> &Counters {
-        &self.counters
+        &self.progress.counters
     }
 
-    /// Takes the `event` marks since the last call.
+    /// Takes the `event` marks since the last call. At most 2^20 are kept.
     pub fn take_marks(&mut self) -> Vec<Mark> {
-        Vec::new()
+        std::mem::take(&mut self.progress.marks)
     }
 
-    /// Takes the warnings since the last call: one for each approximated instruction.
+    /// Takes the warnings since the last call. Each kind is given once after each start.
     pub fn take_warnings(&mut self) -> Vec<String> {
-        Vec::new()
+        self.progress.warnings.drain(..).map(|warning| warning.to_string()).collect()
     }
 }

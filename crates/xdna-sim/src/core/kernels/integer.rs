@@ -1,0 +1,192 @@
+//! The integer multiplier and accumulator. Lanes wrap.
+
+use super::each;
+use super::mode::{
+    Mode, NEGATE_FIRST, NEGATE_PRODUCT, NEGATE_SECOND, SECOND, SHIFT_FIRST, SIGNED_X, SIGNED_Y, WIDE_X, WIDE_Y,
+};
+use crate::core::machine::{Call, Machine};
+
+/// Which elements of `x` and `y` meet in a lane.
+#[derive(Clone, Copy)]
+enum Pattern {
+    /// Row-major matrices: `x` has `terms` columns, and `y` and the result have `columns`.
+    Matrix { terms: usize, columns: usize },
+    /// Lane by lane. Each further term comes from the next as many lanes.
+    Elementwise { terms: usize },
+    /// `y` holds the taps of each channel, and slides over `x`.
+    Convolution { terms: usize, channels: usize },
+    /// As `Elementwise`, on pairs of real and imaginary parts. The mode word negates products.
+    Complex { terms: usize },
+}
+
+/// The bits of `x` and `y`, and the pattern, of each dense mode (llvm-aie `aie2p_vmult.h` at 07ff079b).
+fn shape(mode: Mode) -> Option<(usize, usize, Pattern)> {
+    use Pattern::{Complex, Convolution, Elementwise, Matrix};
+    Some(match mode.shape() {
+        (0, 0, 0) => (8, 4, Matrix { terms: 16, columns: 16 }),
+        (0, 1, 0) => (8, 8, Matrix { terms: 8, columns: 8 }),
+        (0, 1, 1) => (8, 8, Elementwise { terms: 2 }),
+        (0, 1, 2) => (8, 8, Convolution { terms: 8, channels: 8 }),
+        (0, 1, 4) => (8, 8, Convolution { terms: 8, channels: 1 }),
+        (0, 2, 0) => (16, 8, Matrix { terms: 4, columns: 8 }),
+        (0, 3, 0) => (16, 16, Matrix { terms: 2, columns: 8 }),
+        (0, 3, 1) => (16, 16, Elementwise { terms: 1 }),
+        (1, 0, 0) => (32, 16, Matrix { terms: 2, columns: 8 }),
+        (1, 0, 1) => (32, 16, Complex { terms: 1 }),
+        (1, 2, 0) => (16, 8, Matrix { terms: 8, columns: 8 }),
+        (1, 3, 0) => (16, 16, Matrix { terms: 4, columns: 8 }),
+        (1, 3, 2) => (16, 16, Elementwise { terms: 2 }),
+        (1, 3, 3) => (16, 16, Convolution { terms: 4, channels: 1 }),
+        (1, 3, 4) => (16, 16, Complex { terms: 2 }),
+        (1, 3, 6) => (16, 16, Convolution { terms: 4, channels: 8 }),
+        _ => return None,
+    })
+}
+
+/// Input 0 or 1 as 1024 bits; a 512-bit register has zeros above it.
+#[inline(always)]
+fn operand<T: bytemuck::Pod>(m: &Machine, call: &Call, mode: Mode, input: usize) -> T {
+    let [low, high]: [[u8; 64]; 2] = m.input(call, input);
+    bytemuck::cast([low, if mode.form_has([WIDE_X, WIDE_Y][input]) { high } else { [0; 64] }])
+}
+
+/// All that is left of a sign-extended element of `bits`, if the mode does not say that it is signed.
+#[inline(always)]
+fn kept(mode: Mode, input: usize, bits: usize) -> i64 {
+    if mode.has([SIGNED_X, SIGNED_Y][input]) { -1 } else { (1 << bits) - 1 }
+}
+
+/// The product of two 8 by 8 matrices of extended bytes.
+#[inline(always)]
+pub(super) fn byte_products(x: [i32; 64], y: [i32; 64]) -> [i32; 64] {
+    // Single precision holds these sums exactly, and multiplies faster than 32-bit integers do.
+    let (x, y): ([f32; 64], [f32; 64]) = (each(|i| x[i] as f32), each(|i| y[i] as f32));
+    let mut sums = [[0; 8]; 8];
+    for (row, sums) in sums.iter_mut().enumerate() {
+        let mut sum = [ROUNDER; 8];
+        for term in 0..8 {
+            sum = each(|column| sum[column] + x[8 * row + term] * y[8 * term + column]);
+        }
+        *sums = each(|column| sum[column].to_bits() as i32 - ROUNDER.to_bits() as i32);
+    }
+    bytemuck::cast(sums)
+}
+
+/// A sum that starts from this keeps an integer of up to 22 bits in its own low bits.
+const ROUNDER: f32 = (3 << 22) as f32;
+
+/// Any mode, a term at a time.
+fn general_products(m: &Machine, call: &Call, mode: Mode, shape: (usize, usize, Pattern), lanes: usize) -> [i64; 64] {
+    let elements = |input: usize, bits: usize| -> [i64; 256] {
+        let words: [i32; 32] = operand(m, call, mode, input);
+        let element = |at: usize| i64::from(words[at / 32 % 32] << (32 - bits - at % 32) >> (32 - bits));
+        let kept = kept(mode, input, bits);
+        each(|i| element(i * bits) & kept)
+    };
+    let (x, y) = (elements(0, shape.0), elements(1, shape.1));
+    let sum = |terms: usize, pair: &dyn Fn(usize) -> (usize, usize)| -> i64 {
+        (0..terms).map(pair).map(|(i, j)| x[i] * y[j]).sum()
+    };
+    let lane = |lane: usize| match shape.2 {
+        Pattern::Matrix { terms, columns } => sum(terms, &|t| (lane / columns * terms + t, t * columns + lane % columns)),
+        Pattern::Elementwise { terms } => sum(terms, &|t| (t * lanes + lane, t * lanes + lane)),
+        Pattern::Convolution { terms, channels } => {
+            sum(terms, &|t| (t * channels + lane, t * channels + lane % channels))
+        }
+        Pattern::Complex { terms } => {
+            let product = |(t, part): (usize, usize)| {
+                let (pair, imaginary) = (t * lanes + (lane & !1), lane % 2);
+                let negated = mode.negated_terms() >> (4 * imaginary + 2 * t + part) & 1 != 0;
+                x[pair + part] * y[pair + (part ^ imaginary)] * if negated { -1 } else { 1 }
+            };
+            (0..terms).flat_map(|t| [(t, 0), (t, 1)]).map(product).sum()
+        }
+    };
+    each(|i| if i < lanes { lane(i) } else { 0 })
+}
+
+/// Defines a function that adds the accumulators to the products, as the mode says.
+macro_rules! accumulator {
+    ($name:ident, $lane:ty, $lanes:literal) => {
+        #[inline(always)]
+        fn $name(m: &mut Machine, call: &Call, mode: Mode, products: [$lane; $lanes]) {
+            let signed = |value: $lane, bit: u32| {
+                let negate = -<$lane>::from(mode.has(bit));
+                (value ^ negate).wrapping_sub(negate)
+            };
+            let mut sums: [$lane; $lanes] = each(|i| signed(products[i], NEGATE_PRODUCT));
+            if mode.adds_first() {
+                let (first, by): ([$lane; $lanes], _) = (m.input(call, 2), if mode.has(SHIFT_FIRST) { 16 } else { 0 });
+                sums = each(|i| sums[i].wrapping_add(signed(first[i] << by, NEGATE_FIRST)));
+            }
+            if mode.form_has(SECOND) {
+                let second: [$lane; $lanes] = m.input(call, 3);
+                sums = each(|i| sums[i].wrapping_add(signed(second[i], NEGATE_SECOND)));
+            }
+            m.output(call, 0, sums);
+        }
+    };
+}
+accumulator!(accumulate_32, i32, 64);
+accumulator!(accumulate_64, i64, 32);
+
+/// Every multiply. The modes that kernels use most have their own vector code.
+#[inline(always)]
+pub(in crate::core) fn multiply(m: &mut Machine, call: &Call) {
+    let mode = Mode::read(m, call);
+    let bytes = |input: usize| -> [i32; 128] {
+        let (lanes, kept): ([i8; 128], _) = (operand(m, call, mode, input), kept(mode, input, 8) as i32);
+        each(|i| i32::from(lanes[i]) & kept)
+    };
+    let halves = |input: usize| -> [i32; 64] {
+        let (lanes, kept): ([i16; 64], _) = (operand(m, call, mode, input), kept(mode, input, 16) as i32);
+        each(|i| i32::from(lanes[i]) & kept)
+    };
+    let products = match mode.shape() {
+        (0, 1, 0) => {
+            let matrix = |input: usize| -> [i32; 64] {
+                let (lanes, kept): ([i8; 64], _) = (m.input(call, input), kept(mode, input, 8) as i32);
+                each(|i| i32::from(lanes[i]) & kept)
+            };
+            byte_products(matrix(0), matrix(1))
+        }
+        (0, 1, 1) => {
+            let (x, y) = (bytes(0), bytes(1));
+            each(|i| x[i] * y[i] + x[64 + i] * y[64 + i])
+        }
+        (0, 3, 1) => {
+            let (x, y) = (halves(0), halves(1));
+            each(|i| x[i].wrapping_mul(y[i]))
+        }
+        (1, 3, 2) => {
+            let (x, y) = (halves(0), halves(1));
+            let product = |i: usize| i64::from(x[i]) * i64::from(y[i]);
+            return accumulate_64(m, call, mode, each(|i| product(i) + product(32 + i)));
+        }
+        _ => return multiply_slowly(m, call, mode),
+    };
+    accumulate_32(m, call, mode, products);
+}
+
+#[inline(never)]
+fn multiply_slowly(m: &mut Machine, call: &Call, mode: Mode) {
+    let Some(shape) = shape(mode) else { return mode.refuse(m, call) };
+    if mode.shape().0 == 0 {
+        let products = general_products(m, call, mode, shape, 64);
+        accumulate_32(m, call, mode, each(|i| products[i] as i32));
+    } else {
+        let products = general_products(m, call, mode, shape, 32);
+        accumulate_64(m, call, mode, each(|i| products[i]));
+    }
+}
+
+/// The sum or negation of accumulators.
+#[inline(always)]
+pub(in crate::core) fn add(m: &mut Machine, call: &Call) {
+    let mode = Mode::read(m, call);
+    match mode.shape().0 {
+        0 => accumulate_32(m, call, mode, [0; 64]),
+        1 => accumulate_64(m, call, mode, [0; 32]),
+        _ => mode.refuse(m, call),
+    }
+}
