@@ -6,7 +6,9 @@ use std::sync::Arc;
 use xdna_isa::Reg;
 
 use super::machine::FIRST_ADDRESS;
-use super::{Core, DATA_BYTES, DataMemory, Fault, FloatModel, Memories, Program, Request, Side, Stop};
+use super::{
+    Core, DATA_BYTES, DataMemory, Fault, FloatModel, Memories, Program, Request, Side, Stop,
+};
 
 const LOCKS: usize = 64;
 
@@ -50,7 +52,13 @@ impl Bench {
         core.start(program, 0);
         let mut memories = vec![[0; DATA_BYTES]; Side::ALL.len()];
         fastrand::Rng::with_seed(!seed).fill(memories.as_flattened_mut());
-        Self { core, locks: [0; LOCKS], stream_in: VecDeque::new(), stream_out: Vec::new(), memories }
+        Self {
+            core,
+            locks: [0; LOCKS],
+            stream_in: VecDeque::new(),
+            stream_out: Vec::new(),
+            memories,
+        }
     }
 
     /// The bytes at an address.
@@ -66,7 +74,9 @@ impl Bench {
     /// # Panics
     /// As [`Bench::memory`].
     pub fn set_memory(&mut self, address: u32, bytes: &[u8]) {
-        self.memories.as_flattened_mut()[address.wrapping_sub(FIRST_ADDRESS) as usize..][..bytes.len()].copy_from_slice(bytes);
+        self.memories.as_flattened_mut()[address.wrapping_sub(FIRST_ADDRESS) as usize..]
+            [..bytes.len()]
+            .copy_from_slice(bytes);
     }
 
     /// Runs for at most about `cycles` more. It returns [`Stop::Done`], [`Stop::Bound`], or a request
@@ -74,8 +84,13 @@ impl Bench {
     pub fn run(&mut self, cycles: u64) -> Result<Stop, Fault> {
         let bound = self.core.clock().saturating_add(cycles);
         loop {
-            let [south, west, north, own] = &mut self.memories[..] else { unreachable!("there is a memory for each side") };
-            match self.core.run(Memories::all(own, [Some(south), Some(west), Some(north)]), bound)? {
+            let [south, west, north, own] = &mut self.memories[..] else {
+                unreachable!("there is a memory for each side")
+            };
+            match self
+                .core
+                .run(Memories::all(own, [Some(south), Some(west), Some(north)]), bound)?
+            {
                 Stop::Request(request) if self.meet(request) => {}
                 stop => return Ok(stop),
             }
@@ -84,14 +99,28 @@ impl Bench {
 
     /// As [`Bench::run`], giving `log` a line for each bundle: the cycle, the address, the text, and the
     /// registers of `watched` as the bundle finds them.
-    pub fn trace(&mut self, cycles: u64, watched: &[Reg], mut log: impl FnMut(String)) -> Result<Stop, Fault> {
+    pub fn trace(
+        &mut self,
+        cycles: u64,
+        watched: &[Reg],
+        mut log: impl FnMut(String),
+    ) -> Result<Stop, Fault> {
         let bound = self.core.clock().saturating_add(cycles);
         while self.core.clock() < bound {
             let address = self.core.address();
-            let mut line = format!("{:8} {address:#06x}  {}", self.core.clock(), self.core.program.text(address));
+            let mut line = format!(
+                "{:8} {address:#06x}  {}",
+                self.core.clock(),
+                self.core.program.text(address)
+            );
             for &reg in watched {
                 let bytes = self.core.register(reg);
-                let words: Vec<_> = bytes.as_chunks().0.iter().map(|&word| format!("{:08x}", u32::from_le_bytes(word))).collect();
+                let words: Vec<_> = bytes
+                    .as_chunks()
+                    .0
+                    .iter()
+                    .map(|&word| format!("{:08x}", u32::from_le_bytes(word)))
+                    .collect();
                 line += &format!("  | {reg} = {}", words.join(" "));
             }
             log(line);
@@ -104,7 +133,8 @@ impl Bench {
     }
 
     fn meet(&mut self, request: Request) -> bool {
-        let id = |side: Side, lock: u8| side as usize * (LOCKS / Side::ALL.len()) + usize::from(lock);
+        let id =
+            |side: Side, lock: u8| side as usize * (LOCKS / Side::ALL.len()) + usize::from(lock);
         let mut word = 0;
         match request {
             Request::Acquire { side, lock, value } => {

@@ -35,7 +35,9 @@ pub enum FaultKind {
     #[error("unknown {0} mode {1:#x}")]
     UnknownMode(&'static str, u32),
     /// A register was read before any write to it had landed.
-    #[error("{0} is read too early: nothing has been written to it, or the write is still in flight")]
+    #[error(
+        "{0} is read too early: nothing has been written to it, or the write is still in flight"
+    )]
     UnwrittenRegister(Reg),
     /// Two instructions need one port of a register file or unit in the same cycle.
     #[error("port conflict on {port} with the bundle at {other:#06x}")]
@@ -68,9 +70,6 @@ pub enum FaultKind {
     /// An address is in no data memory that the core reaches.
     #[error("access at {0:#x} is outside the data memories of this core")]
     OutOfMap(u32),
-    /// The stack pointer, or an access through it, left the stack.
-    #[error("stack overrun at {0:#x}")]
-    StackOverrun(u32),
     /// A lock id is 64 or more.
     #[error("unknown lock {0}")]
     UnknownLock(u32),
@@ -100,9 +99,23 @@ pub enum FaultKind {
     Approximated(&'static str),
 }
 
+/// What a core that is not strict does about a fault.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Response {
+    Stop,
+    Warn,
+    /// Vendor-built programs do this all the time, and work.
+    Allow,
+}
+
 impl FaultKind {
-    /// Whether working programs do this too. It is then a warning, unless the core is strict.
-    pub(super) fn is_tolerable(self) -> bool {
-        matches!(self, Self::WarningEvent | Self::AccessNearLock | Self::ShortLoop | Self::UnsetMode(_) | Self::Approximated(_))
+    pub(super) fn response(self) -> Response {
+        match self {
+            Self::WarningEvent | Self::Approximated(_) | Self::UnsetMode(Reg::CR_RND) => {
+                Response::Warn
+            }
+            Self::AccessNearLock | Self::ShortLoop | Self::UnsetMode(_) => Response::Allow,
+            _ => Response::Stop,
+        }
     }
 }

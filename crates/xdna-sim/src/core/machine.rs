@@ -3,15 +3,14 @@
 //! Kernels know nothing of the pipeline. They write only latches, memory and [`Surroundings`], and
 //! repeating one changes nothing, so a cycle that traps can be run again from its start.
 
-use std::ops::Range;
-
 use bytemuck::Pod;
 
 use super::registers::{ADDRESS_MASK, Word};
 use super::simd::Kernel;
 use super::{BANK_BYTES, BANKS, DATA_BYTES, FaultKind, FloatModel, Memories, Request, Side};
 
-const _: () = assert!(cfg!(target_endian = "little"), "lanes are read from storage in the host's byte order");
+const _: () =
+    assert!(cfg!(target_endian = "little"), "lanes are read from storage in the host's byte order");
 
 /// Room for the widest operand at every [`Word`], so that no access needs a bounds check.
 pub(super) const STORAGE_BYTES: usize = 4 * (Word::MAX as usize + 1) + 256;
@@ -45,7 +44,6 @@ pub(super) enum Trap {
 #[derive(Clone, Debug, Default)]
 pub(super) struct Surroundings {
     pub float: FloatModel,
-    pub stack: Option<Range<u32>>,
     /// The target of the branch whose delay slots are running, if it is taken.
     pub branch: Option<u32>,
     /// The kinds of request that the array has granted to the present cycle.
@@ -167,7 +165,12 @@ impl Machine<'_> {
 
     /// As [`Machine::memory`], for a store. A cycle that will be run again must not store yet.
     #[inline]
-    pub fn memory_to_write(&mut self, call: &Call, address: u32, length: usize) -> Option<&mut [u8]> {
+    pub fn memory_to_write(
+        &mut self,
+        call: &Call,
+        address: u32,
+        length: usize,
+    ) -> Option<&mut [u8]> {
         if self.trap.is_some() { None } else { self.memory(call, address, length) }
     }
 

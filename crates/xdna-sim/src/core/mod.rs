@@ -146,7 +146,9 @@ impl Core {
         self.program = program;
         (self.request, self.surroundings.branch, self.surroundings.granted) = (None, None, 0);
         let progress = &mut self.progress;
-        (progress.step, progress.clock, progress.written, progress.loop_setup) = (None, clock, 0, None);
+        (progress.step, progress.clock, progress.written, progress.loop_setup) =
+            (None, clock, 0, None);
+        progress.stack = None;
         progress.warned.clear();
         let registers = &mut self.storage[self.first_byte..][..4 * usize::from(registers::LATCHES)];
         self.garbage.fill(registers);
@@ -165,15 +167,17 @@ impl Core {
         self.id = u32::from(column) << 16 | u32::from(row);
     }
 
-    /// Makes a fault of each warning: an approximated instruction, a mode register that was never set,
-    /// an access near a lock request, or a very short hardware loop. Vendor-built programs do all these.
+    /// Makes a fault of what is otherwise a warning (an approximated instruction, rounding in a mode that
+    /// was never set), and of what vendor-built programs do freely: any other mode that was never set,
+    /// a memory access near a lock request, and a hardware loop of under three bundles.
     pub fn set_strict(&mut self, strict: bool) {
         self.progress.strict = strict;
     }
 
-    /// Confines the stack pointer to `range` of the core's addresses, where that is known.
-    pub fn set_stack(&mut self, range: Option<Range<u32>>) {
-        self.surroundings.stack = range;
+    /// From the lowest to the highest value that `sp` has held since the core started. The stack grows
+    /// upwards, so these are the addresses that it has used.
+    pub fn stack(&self) -> Range<u32> {
+        self.progress.stack.map_or(0..0, |(low, high)| low..high)
     }
 
     /// Runs until the clock reaches `bound` or the core needs something. Where the bounds fall
@@ -182,8 +186,16 @@ impl Core {
         if let Some(request) = self.request {
             return Ok(Stop::Request(request));
         }
-        let storage = self.storage[self.first_byte..].first_chunk_mut().expect("storage has room to be aligned");
-        let mut machine = Machine { storage, memories, surroundings: &mut self.surroundings, bank_loads: 0, trap: None };
+        let storage = self.storage[self.first_byte..]
+            .first_chunk_mut()
+            .expect("storage has room to be aligned");
+        let mut machine = Machine {
+            storage,
+            memories,
+            surroundings: &mut self.surroundings,
+            bank_loads: 0,
+            trap: None,
+        };
         let stop = run::run(&mut machine, &self.program, &mut self.progress, bound)?;
         if let Stop::Request(request) = stop {
             self.request = Some(request);
@@ -203,7 +215,9 @@ impl Core {
         self.surroundings.granted |= request.grant_bit();
         let waited = cycle.saturating_sub(self.progress.clock);
         match request {
-            Request::Acquire { .. } | Request::Release { .. } => self.stall(Stall::Lock, waited + LOCK_CYCLES),
+            Request::Acquire { .. } | Request::Release { .. } => {
+                self.stall(Stall::Lock, waited + LOCK_CYCLES)
+            }
             Request::StreamRead | Request::StreamWrite { .. } => self.stall(Stall::Stream, waited),
         }
         if request == Request::StreamRead {

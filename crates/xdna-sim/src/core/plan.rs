@@ -21,7 +21,10 @@ pub(super) enum Value {
     /// An index into [`Plan::reads`].
     Read(usize),
     /// What a task leaves in its frame by the end of `stage`.
-    Latch { word: Word, stage: u8 },
+    Latch {
+        word: Word,
+        stage: u8,
+    },
 }
 
 impl Value {
@@ -117,7 +120,10 @@ impl Plan {
         }
         let start = SMALL_WORDS + self.large_words;
         self.large_words += words.next_multiple_of(LINE);
-        assert!(SMALL_WORDS + self.large_words <= FRAME_WORDS, "a frame holds the latches of any bundle");
+        assert!(
+            SMALL_WORDS + self.large_words <= FRAME_WORDS,
+            "a frame holds the latches of any bundle"
+        );
         start
     }
 
@@ -138,8 +144,14 @@ impl Plan {
 
     /// The last stage in which the bundle does anything or holds a port.
     pub fn last_stage(&self) -> u8 {
-        let port = |ports: &Ports| ports.masks().iter().rposition(|&mask| mask != 0).map_or(1, |at| at as u8 + 1);
-        let stages = self.tasks.iter().map(|task| task.stage).chain(self.writes.iter().map(|write| write.stage));
+        let port = |ports: &Ports| {
+            ports.masks().iter().rposition(|&mask| mask != 0).map_or(1, |at| at as u8 + 1)
+        };
+        let stages = self
+            .tasks
+            .iter()
+            .map(|task| task.stage)
+            .chain(self.writes.iter().map(|write| write.stage));
         stages.chain(self.ports.iter().map(port)).max().unwrap_or(1)
     }
 }
@@ -156,7 +168,9 @@ mod tests {
     fn a_frame_holds_the_latches_of_any_bundle() {
         let plan = |form| lower::bundle(&Bundle::new([sample(form)]).unwrap(), 0);
         let most = |words: fn(Plan) -> Word| -> Word {
-            let in_slot = |slot| Form::all().filter(|form| form.slot() == slot).map(|form| words(plan(form))).max();
+            let in_slot = |slot| {
+                Form::all().filter(|form| form.slot() == slot).map(|form| words(plan(form))).max()
+            };
             Slot::ALL.into_iter().filter_map(in_slot).sum()
         };
         assert!(most(|plan| plan.small_words) <= SMALL_WORDS);

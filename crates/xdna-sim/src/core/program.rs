@@ -20,7 +20,8 @@ const HOME_FRAMES: u8 = 12;
 /// A bundle of a short loop can be in flight several times. It has this many frames of its own, and then takes spare ones.
 const OWN_FRAMES: u8 = 4;
 const FRAMES: u8 = HOME_FRAMES * (OWN_FRAMES + 1);
-const _: () = assert!(LATCHES as usize + FRAMES as usize * FRAME_WORDS as usize <= Word::MAX as usize);
+const _: () =
+    assert!(LATCHES as usize + FRAMES as usize * FRAME_WORDS as usize <= Word::MAX as usize);
 
 /// The number of a [`Step`] of a program.
 pub(super) type StepId = u32;
@@ -53,10 +54,13 @@ impl Program {
 
     pub(super) fn for_level(bytes: &[u8], level: Level) -> Arc<Self> {
         let bytes = bytes[..bytes.len().min(PROGRAM_BYTES)].to_vec();
-        let next = |&start: &u32| bytes.get(start as usize).map(|&first| start + Bundle::length(first) as u32);
+        let next = |&start: &u32| {
+            bytes.get(start as usize).map(|&first| start + Bundle::length(first) as u32)
+        };
         let starts = std::iter::successors(Some(0), next).collect();
         let steps = boxcar::vec![Step::new(&[], &[], level)];
-        let index = Index { states: HashMap::from([(Vec::new(), Self::EMPTY)]), ..Index::default() };
+        let index =
+            Index { states: HashMap::from([(Vec::new(), Self::EMPTY)]), ..Index::default() };
         Arc::new(Self { bytes, starts, level, steps, index: Mutex::new(index) })
     }
 
@@ -70,11 +74,18 @@ impl Program {
         let index = self.index.lock().unwrap_or_else(PoisonError::into_inner);
         let mut addresses: Vec<u32> = index.plans.keys().map(|&address| address.into()).collect();
         addresses.sort_unstable();
-        addresses.into_iter().filter_map(|address| Some((address, self.decode(address).ok()?))).collect()
+        addresses
+            .into_iter()
+            .filter_map(|address| Some((address, self.decode(address).ok()?)))
+            .collect()
     }
 
     fn decode(&self, address: u32) -> Result<Bundle, FaultKind> {
-        let bytes = self.bytes.get(address as usize..).filter(|bytes| !bytes.is_empty()).ok_or(FaultKind::PastTheEnd)?;
+        let bytes = self
+            .bytes
+            .get(address as usize..)
+            .filter(|bytes| !bytes.is_empty())
+            .ok_or(FaultKind::PastTheEnd)?;
         Bundle::decode(bytes).map_err(|_| FaultKind::UnknownInstruction)
     }
 
@@ -121,17 +132,28 @@ impl Program {
     #[cold]
     pub(super) fn advance(&self, from: &Step, issue: Option<u32>) -> Result<StepId, FaultKind> {
         let mut index = self.index.lock().unwrap_or_else(PoisonError::into_inner);
-        let alive = from.rare.state.iter().filter(|flight| flight.stage < lifetime(&index.plans[&flight.address]));
-        let mut state: Vec<_> = alive.map(|&flight| InFlight { stage: flight.stage + 1, ..flight }).collect();
+        let alive = from
+            .rare
+            .state
+            .iter()
+            .filter(|flight| flight.stage < lifetime(&index.plans[&flight.address]));
+        let mut state: Vec<_> =
+            alive.map(|&flight| InFlight { stage: flight.stage + 1, ..flight }).collect();
         if let Some(address) = issue {
             if address as usize >= self.bytes.len() {
                 return Err(FaultKind::PastTheEnd);
             }
             index.plans.entry(address as u16).or_insert_with(|| self.plan(address));
             let home = (self.ordinal(address) % usize::from(HOME_FRAMES)) as u8;
-            let mut frames = (0..OWN_FRAMES).map(|copy| home + HOME_FRAMES * copy).chain(HOME_FRAMES * OWN_FRAMES..FRAMES);
+            let mut frames = (0..OWN_FRAMES)
+                .map(|copy| home + HOME_FRAMES * copy)
+                .chain(HOME_FRAMES * OWN_FRAMES..FRAMES);
             let frame = frames.find(|&frame| state.iter().all(|flight| flight.frame != frame));
-            state.push(InFlight { address: address as u16, stage: 1, frame: frame.unwrap_or(home) });
+            state.push(InFlight {
+                address: address as u16,
+                stage: 1,
+                frame: frame.unwrap_or(home),
+            });
         }
         if let Some(&id) = index.states.get(&state) {
             return Ok(id);
@@ -146,8 +168,12 @@ impl Program {
     }
 
     fn plan(&self, address: u32) -> Plan {
-        let after = |address: u32| address + self.bytes.get(address as usize).map_or(0, |&first| Bundle::length(first) as u32);
+        let after = |address: u32| {
+            address
+                + self.bytes.get(address as usize).map_or(0, |&first| Bundle::length(first) as u32)
+        };
         let return_address = (0..=DELAY_SLOTS).fold(address, |address, _| after(address));
-        self.decode(address).map_or_else(Plan::faulty, |bundle| lower::bundle(&bundle, return_address))
+        self.decode(address)
+            .map_or_else(Plan::faulty, |bundle| lower::bundle(&bundle, return_address))
     }
 }

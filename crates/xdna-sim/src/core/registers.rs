@@ -25,6 +25,7 @@ const STATUSES: Word = CONTROLS + 25;
 /// The first word after the registers. Values in flight are kept from here on.
 pub(super) const LATCHES: Word = (STATUSES + 15).next_multiple_of(LINE);
 
+pub(super) const SP: Word = SPECIALS + Reg::SP.index() as Word;
 pub(super) const LC: Word = SPECIALS + Reg::LC.index() as Word;
 pub(super) const LS: Word = SPECIALS + Reg::LS.index() as Word;
 pub(super) const LE: Word = SPECIALS + Reg::LE.index() as Word;
@@ -137,7 +138,8 @@ pub(super) fn tracking_bit(word: Word) -> u128 {
 /// The registers that do not leave reset as garbage: modes are zero (measured for rounding:
 /// virtio-accel's `bfp16ebs8` probes), no loop is armed, and each `...sign1` is one.
 pub(super) fn reset_values() -> impl Iterator<Item = (Word, u32)> {
-    let signs = [Reg::VADD_SIGN1, Reg::UPS_SIGN1, Reg::SRS_SIGN1, Reg::PACK_SIGN1, Reg::UNPACK_SIGN1];
+    let signs =
+        [Reg::VADD_SIGN1, Reg::UPS_SIGN1, Reg::SRS_SIGN1, Reg::PACK_SIGN1, Reg::UNPACK_SIGN1];
     let zeros = (ZERO..VECTORS).chain(CONTROLS..LATCHES).chain([LC]).map(|word| (word, 0));
     zeros.chain(signs.map(|sign| (word(sign), 1))).chain([(LE, ADDRESS_MASK)])
 }

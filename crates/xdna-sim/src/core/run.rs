@@ -2,9 +2,10 @@
 
 use xdna_isa::{BRANCH_ALIGNMENT, RegFile};
 
+use super::fault::Response;
 use super::machine::{Machine, Trap};
 use super::program::{Program, StepId};
-use super::registers::{ADDRESS_MASK, LC, LE, LS};
+use super::registers::{ADDRESS_MASK, LC, LE, LS, SP};
 use super::simd::vectorised;
 use super::step::Step;
 use super::{BANKS, Counters, Fault, FaultKind, Mark, Side, Stop};
@@ -28,6 +29,8 @@ pub(super) struct Progress {
     pub written: u128,
     /// The address that last set up the hardware loop, until the loop has been checked.
     pub loop_setup: Option<u32>,
+    /// The lowest and highest value of `sp`.
+    pub stack: Option<(u32, u32)>,
     pub strict: bool,
     pub marks: Vec<Mark>,
     pub warnings: Vec<Fault>,
@@ -36,20 +39,25 @@ pub(super) struct Progress {
 }
 
 /// One call of [`Core::run`](super::Core::run).
-struct Run<'a> {
+pub(super) struct Run<'a> {
     program: &'a Program,
     progress: &'a mut Progress,
     bound: u64,
     outcome: Result<Stop, Fault>,
 }
 
-pub(super) fn run(machine: &mut Machine, program: &Program, progress: &mut Progress, bound: u64) -> Result<Stop, Fault> {
+pub(super) fn run(
+    machine: &mut Machine,
+    program: &Program,
+    progress: &mut Progress,
+    bound: u64,
+) -> Result<Stop, Fault> {
     #[inline(always)]
     fn enter(machine: &mut Machine, run: &mut Run) {
         run.outcome = run.cycles(machine);
     }
     let mut run = Run { program, progress, bound, outcome: Ok(Stop::Bound) };
-    vectorised!(Variants, &mut Run, enter, enter).run(program.level, machine, &mut run);
+    vectorised!(Loops, &mut Run, enter, enter).run(program.level, machine, &mut run);
     run.outcome
 }
 
@@ -59,12 +67,17 @@ impl Run<'_> {
         let program = self.program;
         let mut id = match self.progress.step {
             Some(id) => id,
-            None => program.follow(program.step(Program::EMPTY), 0).map_err(|kind| program.fault(kind, 0))?,
+            None => program
+                .follow(program.step(Program::EMPTY), 0)
+                .map_err(|kind| program.fault(kind, 0))?,
         };
         loop {
             self.progress.step = Some(id);
             let step = program.step(id);
-            if step.is_rare || step.needs & !self.progress.written != 0 || self.progress.clock >= self.bound {
+            if step.is_rare
+                || step.needs & !self.progress.written != 0
+                || self.progress.clock >= self.bound
+            {
                 if id == Program::EMPTY {
                     return Ok(Stop::Done);
                 }
@@ -133,12 +146,12 @@ impl Run<'_> {
         Ok(next)
     }
 
-    /// Faults, or warns once if working programs do the same.
+    /// Faults, unless working programs do the same.
     fn object(&mut self, kind: FaultKind, address: u32) -> Result<(), Fault> {
-        if self.progress.strict || !kind.is_tolerable() {
+        if self.progress.strict || kind.response() == Response::Stop {
             return Err(self.program.fault(kind, address));
         }
-        if !self.progress.warned.contains(&kind) {
+        if kind.response() == Response::Warn && !self.progress.warned.contains(&kind) {
             self.progress.warned.push(kind);
             self.progress.warnings.push(self.program.fault(kind, address));
         }
@@ -153,7 +166,14 @@ impl Run<'_> {
         for &(bit, reg, address) in &step.rare.checks {
             if self.progress.written & bit == 0 {
                 let is_mode = reg.file() == RegFile::Control;
-                self.object(if is_mode { FaultKind::UnsetMode(reg) } else { FaultKind::UnwrittenRegister(reg) }, address.into())?;
+                self.object(
+                    if is_mode {
+                        FaultKind::UnsetMode(reg)
+                    } else {
+                        FaultKind::UnwrittenRegister(reg)
+                    },
+                    address.into(),
+                )?;
                 self.progress.written |= bit;
             }
         }
@@ -165,13 +185,25 @@ impl Run<'_> {
     fn finish_rare(&mut self, m: &mut Machine, step: &Step) -> Result<bool, Fault> {
         let progress = &mut *self.progress;
         if let Some(event) = step.rare.event.filter(|_| progress.marks.len() < MOST_MARKS) {
-            progress.marks.push(Mark { event, cycle: progress.clock, bundles: progress.counters.bundles });
+            progress.marks.push(Mark {
+                event,
+                cycle: progress.clock,
+                bundles: progress.counters.bundles,
+            });
+        }
+        if step.rare.sets_stack {
+            let sp: u32 = m.read(SP);
+            progress.stack =
+                Some(progress.stack.map_or((sp, sp), |(low, high)| (low.min(sp), high.max(sp))));
         }
         if step.rare.sets_loop {
             progress.loop_setup = Some(step.address);
             let end: u32 = m.read(LE);
             if end != ADDRESS_MASK && !end.is_multiple_of(BRANCH_ALIGNMENT) {
-                self.object(FaultKind::LoopRule("its last bundle is not at a multiple of 16"), step.address)?;
+                self.object(
+                    FaultKind::LoopRule("its last bundle is not at a multiple of 16"),
+                    step.address,
+                )?;
             }
         }
         if step.rare.halts && !step.rare.drains {
@@ -182,7 +214,8 @@ impl Run<'_> {
 
     #[cold]
     fn check_loop(&mut self, last: &Step, setup: u32, start: u32) -> Result<(), Fault> {
-        let bundles = (self.program.ordinal(last.address) + 1).saturating_sub(self.program.ordinal(start));
+        let bundles =
+            (self.program.ordinal(last.address) + 1).saturating_sub(self.program.ordinal(start));
         let kind = if !start.is_multiple_of(BRANCH_ALIGNMENT) {
             FaultKind::LoopRule("its start is not a multiple of 16")
         } else if last.following - last.address != 16 {

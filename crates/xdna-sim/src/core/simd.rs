@@ -5,6 +5,7 @@
 #![allow(unsafe_code)]
 
 use super::machine::{Call, Machine};
+use super::run::Run;
 
 /// A family of host vector instructions that this processor is known to have.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -17,7 +18,8 @@ impl Level {
         let best = {
             use std::arch::is_x86_feature_detected as has;
             let avx2 = has!("avx2") && has!("fma") && has!("bmi2");
-            let avx512 = has!("avx512f") && has!("avx512bw") && has!("avx512dq") && has!("avx512vl");
+            let avx512 =
+                has!("avx512f") && has!("avx512bw") && has!("avx512dq") && has!("avx512vl");
             usize::from(avx2) + usize::from(avx2 && avx512 && has!("avx512vbmi"))
         };
         #[cfg(not(target_arch = "x86_64"))]
@@ -30,8 +32,8 @@ impl Level {
     }
 }
 
-/// One function for each [`Level`].
-pub(super) struct Variants<A>([unsafe fn(&mut Machine<'_>, A); 3]);
+/// The variants of the loop over cycles, one for each [`Level`].
+pub(super) struct Loops([unsafe fn(&mut Machine<'_>, &mut Run<'_>); 3]);
 
 /// The variants of a function that executes one instruction.
 #[derive(Clone, Copy)]
@@ -41,22 +43,22 @@ pub(super) struct Kernels([unsafe fn(&mut Machine<'_>, &Call); 3]);
 #[derive(Clone, Copy)]
 pub(super) struct Kernel(unsafe fn(&mut Machine<'_>, &Call));
 
-impl<A> Variants<A> {
+impl Loops {
     /// # Safety
     /// Each function needs no more of the processor than the [`Level`] of its index.
-    pub const unsafe fn new(functions: [unsafe fn(&mut Machine<'_>, A); 3]) -> Self {
+    pub const unsafe fn new(functions: [unsafe fn(&mut Machine<'_>, &mut Run<'_>); 3]) -> Self {
         Self(functions)
     }
 
-    pub fn run(&self, level: Level, machine: &mut Machine<'_>, argument: A) {
+    pub fn run(&self, level: Level, machine: &mut Machine<'_>, run: &mut Run<'_>) {
         // SAFETY: a `Level` exists only if the processor has it.
-        unsafe { self.0[level.0](machine, argument) }
+        unsafe { self.0[level.0](machine, run) }
     }
 }
 
 impl Kernels {
     /// # Safety
-    /// As for [`Variants::new`].
+    /// As for [`Loops::new`].
     pub const unsafe fn new(functions: [unsafe fn(&mut Machine<'_>, &Call); 3]) -> Self {
         Self(functions)
     }

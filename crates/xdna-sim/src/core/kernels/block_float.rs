@@ -33,7 +33,8 @@ fn quantise(m: &mut Machine, call: &Call, values: [i32; 64], exponents: [u32; 64
             return m.output::<[u8; 8]>(call, 1, each(|i| shared[8 * i].min(255) as u8));
         }
         // A mantissa that rounds up to 128 moves its block to the next exponent.
-        for (shared, mantissas) in shared.chunks_exact_mut(block).zip(mantissas.chunks_exact(block)) {
+        for (shared, mantissas) in shared.chunks_exact_mut(block).zip(mantissas.chunks_exact(block))
+        {
             shared.fill(shared[0] + u32::from(mantissas.contains(&128)));
         }
     }
@@ -45,7 +46,13 @@ pub(in crate::core) fn from_accumulator(m: &mut Machine, call: &Call) {
     let lanes: [i32; 64] = m.input(call, 0);
     let exponents: [u32; 64] = each(|i| lanes[i] as u32 >> 23 & 0xFF);
     let magnitude = |i: usize| if exponents[i] == 0 { 0 } else { lanes[i] & 0x7F_FFFF | 1 << 23 };
-    quantise(m, call, each(|i| if lanes[i] < 0 { -magnitude(i) } else { magnitude(i) }), exponents, 17);
+    quantise(
+        m,
+        call,
+        each(|i| if lanes[i] < 0 { -magnitude(i) } else { magnitude(i) }),
+        exponents,
+        17,
+    );
 }
 
 /// `mantissas, crrnd, exponents -> mantissas, exponents`: from blocks of 8 to the variant's.
@@ -73,7 +80,8 @@ pub(in crate::core) fn multiply(m: &mut Machine, call: &Call) {
     let products = |half: usize| {
         byte_products(each(|i| x[i / 8][i % 8].into()), each(|i| y[8 * half + i % 8][i / 8].into()))
     };
-    let exponent = |row: usize, column: usize| u32::from(x_exponents[row]) + u32::from(y_exponents[column]);
+    let exponent =
+        |row: usize, column: usize| u32::from(x_exponents[row]) + u32::from(y_exponents[column]);
     let (sums, exponents): ([i32; 64], [u32; 64]) = match mode.shape() {
         (2, 1, 0) => (products(0), each(|i| exponent(i / 8, i % 8))),
         (2, 1, 1) if mode.form_has(WIDE_Y) => {

@@ -27,7 +27,14 @@ pub(in crate::core) fn lock<const ACQUIRE: bool>(m: &mut Machine, call: &Call) {
         return m.fault(call, FaultKind::UnknownLock(id));
     };
     let (lock, value) = ((id % LOCKS_IN_A_TILE) as u8, m.input(call, 1));
-    m.granted(call, if ACQUIRE { Request::Acquire { side, lock, value } } else { Request::Release { side, lock, value } });
+    m.granted(
+        call,
+        if ACQUIRE {
+            Request::Acquire { side, lock, value }
+        } else {
+            Request::Release { side, lock, value }
+        },
+    );
 }
 
 /// `-> word, status`. The status has the end-of-packet flag in bit 0 and success in bit 1.
@@ -62,5 +69,9 @@ pub(in crate::core) fn packet_header(m: &mut Machine, call: &Call) {
 /// `address, reply id -> header`; the immediate holds the count and operation fields in place
 /// (documented: mlir-aie `AIETargetNPU.cpp`).
 pub(in crate::core) fn control_packet_header(m: &mut Machine, call: &Call) {
-    m.output(call, 0, with_parity((m.scalar(call, 1) & 0x1F) << 24 | call.immediate | m.scalar(call, 0)));
+    m.output(
+        call,
+        0,
+        with_parity((m.scalar(call, 1) & 0x1F) << 24 | call.immediate | m.scalar(call, 0)),
+    );
 }

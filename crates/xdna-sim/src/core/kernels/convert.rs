@@ -29,7 +29,8 @@ fn extend<const N: usize>(m: &Machine, call: &Call, bytes: u32, signed: bool) ->
 /// 64. The variant is the factor.
 #[inline(always)]
 pub(in crate::core) fn upshift<const N: usize, const HALF: usize>(m: &mut Machine, call: &Call) {
-    let (shift, signed, saturation) = (m.scalar(call, 1), m.scalar(call, 2) != 0, m.scalar(call, 4));
+    let (shift, signed, saturation) =
+        (m.scalar(call, 1), m.scalar(call, 2) != 0, m.scalar(call, 4));
     // Only a value that does not come back from the shift has overflowed.
     macro_rules! shifted {
         ($value:expr, $lane:ty) => {{
@@ -62,7 +63,10 @@ fn truncate<const N: usize>(m: &mut Machine, call: &Call, lanes: [i32; N], bytes
 
 /// `accumulator, shift, sign, crsrsmode, crsat, crrnd -> d`, with the parameters of [`upshift`].
 #[inline(always)]
-pub(in crate::core) fn shift_round<const N: usize, const HALF: usize>(m: &mut Machine, call: &Call) {
+pub(in crate::core) fn shift_round<const N: usize, const HALF: usize>(
+    m: &mut Machine,
+    call: &Call,
+) {
     let Some(mode) = Mode::read(m, call, 5) else { return };
     let (shift, wide) = (m.scalar(call, 1), m.scalar(call, 3) != 0);
     let bytes = if wide { 8 } else { 4 } / call.variant;
@@ -81,11 +85,21 @@ pub(in crate::core) fn shift_round<const N: usize, const HALF: usize>(m: &mut Ma
 }
 
 #[cold]
-fn shift_left<const N: usize>(m: &mut Machine, call: &Call, wide: bool, bytes: u32, (low, high): (i64, i64)) {
+fn shift_left<const N: usize>(
+    m: &mut Machine,
+    call: &Call,
+    wide: bool,
+    bytes: u32,
+    (low, high): (i64, i64),
+) {
     let words: [i32; N] = m.input(call, 0);
-    let lane = |i: usize| if wide { cast([words[2 * i % N], words[(2 * i + 1) % N]]) } else { i64::from(words[i]) };
+    let lane = |i: usize| {
+        if wide { cast([words[2 * i % N], words[(2 * i + 1) % N]]) } else { i64::from(words[i]) }
+    };
     let by = 64 - m.scalar(call, 1);
-    let shifted = |value: i64| if high == i64::MAX { value << by } else { value.saturating_mul(1 << by).clamp(low, high) };
+    let shifted = |value: i64| {
+        if high == i64::MAX { value << by } else { value.saturating_mul(1 << by).clamp(low, high) }
+    };
     truncate::<N>(m, call, each(|i| shifted(lane(i)) as i32), bytes);
 }
 
@@ -163,5 +177,9 @@ pub(in crate::core) fn floor(m: &mut Machine, call: &Call) {
 /// `accumulator -> d`: `tanh` if the variant is 1, else `exp2`. The chip's results are cruder, and not public.
 pub(in crate::core) fn non_linear(m: &mut Machine, call: &Call) {
     let function = if call.variant == 1 { f32::tanh } else { f32::exp2 };
-    m.output(call, 0, m.input::<[f32; 16]>(call, 0).map(|lane| (function(lane).to_bits() >> 16) as u16));
+    m.output(
+        call,
+        0,
+        m.input::<[f32; 16]>(call, 0).map(|lane| (function(lane).to_bits() >> 16) as u16),
+    );
 }

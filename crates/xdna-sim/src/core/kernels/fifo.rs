@@ -64,8 +64,10 @@ pub(in crate::core) fn pop(m: &mut Machine, call: &Call) {
     let mut bytes = [0; 2 * CAPACITY];
     bytes[..CAPACITY].copy_from_slice(m.bytes(call.inputs[0], CAPACITY));
     let line = [fetch.line, [0; LINE]];
-    bytes[fetch.held as usize..][..LINE].copy_from_slice(&line.as_flattened()[fetch.skipped as usize..][..LINE]);
-    m.bytes_mut(call.outputs[0], CAPACITY).copy_from_slice(&bytes[call.variant as usize..][..CAPACITY]);
+    bytes[fetch.held as usize..][..LINE]
+        .copy_from_slice(&line.as_flattened()[fetch.skipped as usize..][..LINE]);
+    m.bytes_mut(call.outputs[0], CAPACITY)
+        .copy_from_slice(&bytes[call.variant as usize..][..CAPACITY]);
     m.bytes_mut(call.outputs[1], CAPACITY).copy_from_slice(&bytes[..CAPACITY]);
 }
 
@@ -73,10 +75,12 @@ pub(in crate::core) fn pop(m: &mut Machine, call: &Call) {
 pub(in crate::core) fn pop_window(m: &mut Machine, call: &Call) {
     let start = m.scalar(call, 0).wrapping_sub(m.scalar(call, 1));
     let skipped = start % LINE as u32;
-    let lines = [0, LINE as u32].map(|line| m.prefetch(call, (start - skipped).wrapping_add(line)).unwrap_or([0; LINE]));
+    let lines = [0, LINE as u32]
+        .map(|line| m.prefetch(call, (start - skipped).wrapping_add(line)).unwrap_or([0; LINE]));
     m.output(call, 0, start.wrapping_add(LINE as u32));
     m.output(call, 1, 0u32);
-    m.bytes_mut(call.outputs[2], LINE).copy_from_slice(&lines.as_flattened()[skipped as usize..][..LINE]);
+    m.bytes_mut(call.outputs[2], LINE)
+        .copy_from_slice(&lines.as_flattened()[skipped as usize..][..LINE]);
 }
 
 /// How many bytes go to memory: a push fills the pointer's line, and a flush writes all that is left.
@@ -108,7 +112,9 @@ pub(in crate::core) fn push(m: &mut Machine, call: &Call) {
     while done < written {
         let address = pointer as usize + done;
         let length = (LINE - address % LINE).min(written - done);
-        let Some(line) = m.memory_to_write(call, (address - address % LINE) as u32, LINE) else { return };
+        let Some(line) = m.memory_to_write(call, (address - address % LINE) as u32, LINE) else {
+            return;
+        };
         line[address % LINE..][..length].copy_from_slice(&bytes[done..][..length]);
         done += length;
     }

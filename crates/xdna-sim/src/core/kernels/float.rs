@@ -105,20 +105,32 @@ fn sign(mode: Mode, bit: u32) -> u32 {
 /// An accumulator operand, negated as the mode says. One that is absent is -0, which changes no sum.
 #[inline(always)]
 fn accumulator<const N: usize>(m: &Machine, call: &Call, mode: Mode, second: bool) -> [u32; N] {
-    let (present, input, negate) =
-        if second { (mode.form_has(SECOND), 3, NEGATE_SECOND) } else { (mode.adds_first(), 2, NEGATE_FIRST) };
+    let (present, input, negate) = if second {
+        (mode.form_has(SECOND), 3, NEGATE_SECOND)
+    } else {
+        (mode.adds_first(), 2, NEGATE_FIRST)
+    };
     let (lanes, sign): ([u32; N], _) = (m.input(call, input), sign(mode, negate));
     if present { each(|i| lanes[i] ^ sign) } else { [SIGN; N] }
 }
 
 /// Adds the accumulators to a term for each lane.
 #[inline(always)]
-pub(super) fn accumulate<const N: usize>(m: &mut Machine, call: &Call, mode: Mode, term: impl Fn(usize) -> Addend) {
+pub(super) fn accumulate<const N: usize>(
+    m: &mut Machine,
+    call: &Call,
+    mode: Mode,
+    term: impl Fn(usize) -> Addend,
+) {
     let model = m.surroundings.float;
-    let (first, second) = (accumulator::<N>(m, call, mode, false), accumulator::<N>(m, call, mode, true));
+    let (first, second) =
+        (accumulator::<N>(m, call, mode, false), accumulator::<N>(m, call, mode, true));
     let mut sums = [0; N];
     for i in 0..N {
-        sums[i] = sum([term(i), Addend::from_bits(first[i], model), Addend::from_bits(second[i], model)], model);
+        sums[i] = sum(
+            [term(i), Addend::from_bits(first[i], model), Addend::from_bits(second[i], model)],
+            model,
+        );
     }
     m.output(call, 0, sums);
 }
@@ -140,7 +152,11 @@ pub(in crate::core) fn multiply<const N: usize>(m: &mut Machine, call: &Call) {
     let x: [u16; N] = each(|i| x[i] ^ negation);
     let widen = |lane: u16| u32::from(lane) << 16;
     let first = accumulator::<N>(m, call, mode, false);
-    if moderate!(x, u16, 50) & moderate!(y, u16, 50) & moderate!(first, u32, 102) & !mode.form_has(SECOND) {
+    if moderate!(x, u16, 50)
+        & moderate!(y, u16, 50)
+        & moderate!(first, u32, 102)
+        & !mode.form_has(SECOND)
+    {
         let (zero, mut sums) = (zero(m), [0; N]);
         for i in 0..N {
             let (x, y) = (f32::from_bits(widen(x[i])), f32::from_bits(widen(y[i])));
@@ -169,7 +185,8 @@ pub(in crate::core) fn add(m: &mut Machine, call: &Call) {
     if mode.shape().0 != 2 {
         return mode.refuse(m, call);
     }
-    let (first, second) = (accumulator::<64>(m, call, mode, false), accumulator::<64>(m, call, mode, true));
+    let (first, second) =
+        (accumulator::<64>(m, call, mode, false), accumulator::<64>(m, call, mode, true));
     if moderate!(first, u32, 102) & moderate!(second, u32, 102) {
         let (zero, mut sums) = (zero(m), [0; 64]);
         for i in 0..64 {

@@ -2,7 +2,8 @@
 
 use super::each;
 use super::mode::{
-    Mode, NEGATE_FIRST, NEGATE_PRODUCT, NEGATE_SECOND, SECOND, SHIFT_FIRST, SIGNED_X, SIGNED_Y, WIDE_X, WIDE_Y,
+    Mode, NEGATE_FIRST, NEGATE_PRODUCT, NEGATE_SECOND, SECOND, SHIFT_FIRST, SIGNED_X, SIGNED_Y,
+    WIDE_X, WIDE_Y,
 };
 use crate::core::machine::{Call, Machine};
 
@@ -76,10 +77,17 @@ pub(super) fn byte_products(x: [i32; 64], y: [i32; 64]) -> [i32; 64] {
 const ROUNDER: f32 = (3 << 22) as f32;
 
 /// Any mode, a term at a time.
-fn general_products(m: &Machine, call: &Call, mode: Mode, shape: (usize, usize, Pattern), lanes: usize) -> [i64; 64] {
+fn general_products(
+    m: &Machine,
+    call: &Call,
+    mode: Mode,
+    shape: (usize, usize, Pattern),
+    lanes: usize,
+) -> [i64; 64] {
     let elements = |input: usize, bits: usize| -> [i64; 256] {
         let words: [i32; 32] = operand(m, call, mode, input);
-        let element = |at: usize| i64::from(words[at / 32 % 32] << (32 - bits - at % 32) >> (32 - bits));
+        let element =
+            |at: usize| i64::from(words[at / 32 % 32] << (32 - bits - at % 32) >> (32 - bits));
         let kept = kept(mode, input, bits);
         each(|i| element(i * bits) & kept)
     };
@@ -88,7 +96,9 @@ fn general_products(m: &Machine, call: &Call, mode: Mode, shape: (usize, usize, 
         (0..terms).map(pair).map(|(i, j)| x[i] * y[j]).sum()
     };
     let lane = |lane: usize| match shape.2 {
-        Pattern::Matrix { terms, columns } => sum(terms, &|t| (lane / columns * terms + t, t * columns + lane % columns)),
+        Pattern::Matrix { terms, columns } => {
+            sum(terms, &|t| (lane / columns * terms + t, t * columns + lane % columns))
+        }
         Pattern::Elementwise { terms } => sum(terms, &|t| (t * lanes + lane, t * lanes + lane)),
         Pattern::Convolution { terms, channels } => {
             sum(terms, &|t| (t * channels + lane, t * channels + lane % channels))
@@ -116,7 +126,8 @@ macro_rules! accumulator {
             };
             let mut sums: [$lane; $lanes] = each(|i| signed(products[i], NEGATE_PRODUCT));
             if mode.adds_first() {
-                let (first, by): ([$lane; $lanes], _) = (m.input(call, 2), if mode.has(SHIFT_FIRST) { 16 } else { 0 });
+                let (first, by): ([$lane; $lanes], _) =
+                    (m.input(call, 2), if mode.has(SHIFT_FIRST) { 16 } else { 0 });
                 sums = each(|i| sums[i].wrapping_add(signed(first[i] << by, NEGATE_FIRST)));
             }
             if mode.form_has(SECOND) {
@@ -135,17 +146,20 @@ accumulator!(accumulate_64, i64, 32);
 pub(in crate::core) fn multiply(m: &mut Machine, call: &Call) {
     let mode = Mode::read(m, call);
     let bytes = |input: usize| -> [i32; 128] {
-        let (lanes, kept): ([i8; 128], _) = (operand(m, call, mode, input), kept(mode, input, 8) as i32);
+        let (lanes, kept): ([i8; 128], _) =
+            (operand(m, call, mode, input), kept(mode, input, 8) as i32);
         each(|i| i32::from(lanes[i]) & kept)
     };
     let halves = |input: usize| -> [i32; 64] {
-        let (lanes, kept): ([i16; 64], _) = (operand(m, call, mode, input), kept(mode, input, 16) as i32);
+        let (lanes, kept): ([i16; 64], _) =
+            (operand(m, call, mode, input), kept(mode, input, 16) as i32);
         each(|i| i32::from(lanes[i]) & kept)
     };
     let products = match mode.shape() {
         (0, 1, 0) => {
             let matrix = |input: usize| -> [i32; 64] {
-                let (lanes, kept): ([i8; 64], _) = (m.input(call, input), kept(mode, input, 8) as i32);
+                let (lanes, kept): ([i8; 64], _) =
+                    (m.input(call, input), kept(mode, input, 8) as i32);
                 each(|i| i32::from(lanes[i]) & kept)
             };
             byte_products(matrix(0), matrix(1))

@@ -88,13 +88,21 @@ const ALWAYS_SIGNED: u32 = 1 << 5;
 #[inline(always)]
 fn bitwise(m: &mut Machine, call: &Call) {
     let (a, b): ([u32; 16], [u32; 16]) = (m.input(call, 0), m.input(call, 1));
-    m.output::<[u32; 16]>(call, 0, if call.variant == 0 { each(|i| a[i] & b[i]) } else { each(|i| a[i] | b[i]) });
+    m.output::<[u32; 16]>(
+        call,
+        0,
+        if call.variant == 0 { each(|i| a[i] & b[i]) } else { each(|i| a[i] | b[i]) },
+    );
 }
 
 #[inline(always)]
 fn add_or_subtract<T: Lane, const N: usize>(m: &mut Machine, call: &Call) {
     let (a, b): ([T; N], [T; N]) = (m.input(call, 0), m.input(call, 1));
-    m.output::<[T; N]>(call, 0, if call.variant == 0 { each(|i| a[i].plus(b[i])) } else { each(|i| a[i].minus(b[i])) });
+    m.output::<[T; N]>(
+        call,
+        0,
+        if call.variant == 0 { each(|i| a[i].plus(b[i])) } else { each(|i| a[i].minus(b[i])) },
+    );
 }
 
 /// Takes `set` where the mask has a one, and `clear` elsewhere.
@@ -113,7 +121,11 @@ fn select<T: Lane, const N: usize>(m: &mut Machine, call: &Call) {
 #[inline(always)]
 fn add_and_subtract<T: Lane, const N: usize>(m: &mut Machine, call: &Call) {
     let (a, b): ([T; N], [T; N]) = (m.input(call, 0), m.input(call, 1));
-    m.output(call, 0, blend::<T, N>(m.input(call, 2), each(|i| a[i].plus(b[i])), each(|i| a[i].minus(b[i]))));
+    m.output(
+        call,
+        0,
+        blend::<T, N>(m.input(call, 2), each(|i| a[i].plus(b[i])), each(|i| a[i].minus(b[i]))),
+    );
 }
 
 /// Packs bytes that are 0 or 1 into a mask.
@@ -157,7 +169,8 @@ fn compare_bf16(m: &mut Machine, call: &Call) {
     let key = |bits: i16| bits ^ (bits >> 15 & 0x7FFF);
     let is_number = |bits: i16| bits & 0x7FFF <= 0x7F80;
     let wanted = call.variant & TEST == LESS;
-    let flags: [u8; 32] = each(|i| (is_number(a[i]) & is_number(b[i]) & ((key(a[i]) < key(b[i])) == wanted)).into());
+    let flags: [u8; 32] =
+        each(|i| (is_number(a[i]) & is_number(b[i]) & ((key(a[i]) < key(b[i])) == wanted)).into());
     m.output::<[i16; 32]>(call, 0, each(|i| if flags[i] != 0 { b[i] } else { a[i] }));
     m.output(call, 1, mask(&flags));
 }

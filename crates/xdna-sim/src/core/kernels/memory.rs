@@ -1,8 +1,6 @@
 //! Loads, stores and address arithmetic. An address is `pointer + offset + immediate`.
 
-use crate::core::FaultKind;
 use crate::core::machine::{Call, Machine};
-use crate::core::registers::ADDRESS_MASK;
 
 #[inline(always)]
 fn address(m: &Machine, call: &Call) -> u32 {
@@ -34,14 +32,6 @@ pub(in crate::core) fn store<const BYTES: usize>(m: &mut Machine, call: &Call) {
     let value: [u8; BYTES] = m.input(call, 2);
     if let Some(bytes) = m.memory_to_write(call, address(m, call), BYTES) {
         bytes.copy_from_slice(&value);
-    }
-}
-
-/// `sp, offset ->`. Checks that as many bytes as the variant says lie in the stack, if it is known.
-pub(in crate::core) fn check_stack(m: &mut Machine, call: &Call) {
-    let address = address(m, call) & ADDRESS_MASK;
-    if m.surroundings.stack.as_ref().is_some_and(|stack| address < stack.start || address + call.variant > stack.end) {
-        m.fault(call, FaultKind::StackOverrun(address));
     }
 }
 

@@ -12,7 +12,8 @@ const fn transposition(bits: usize, rows: usize, columns: usize, half: usize) ->
     while byte < 64 {
         let element = (64 * half + byte) / size;
         let within = element % (rows * columns);
-        sources[byte] = ((element - within + within % rows * columns + within / rows) * size + byte % size) as u8;
+        sources[byte] = ((element - within + within % rows * columns + within / rows) * size
+            + byte % size) as u8;
         byte += 1;
     }
     sources
@@ -47,10 +48,15 @@ static SHUFFLES: [[u8; 64]; 56] = {
 };
 
 /// The shuffles of exponents, by bits 8 to 11 of the mode: `(bits, rows, columns)`, each low then high.
-const EXPONENT_SHUFFLES: [(usize, usize, usize); 6] = [(64, 1, 2), (32, 2, 2), (16, 4, 2), (8, 8, 2), (16, 2, 4), (8, 2, 8)];
+const EXPONENT_SHUFFLES: [(usize, usize, usize); 6] =
+    [(64, 1, 2), (32, 2, 2), (16, 4, 2), (8, 8, 2), (16, 2, 4), (8, 2, 8)];
 
 #[inline(always)]
-fn shuffle_by(m: &mut Machine, call: &Call, permute: impl Fn([u8; 64], [u8; 64], &[u8; 64]) -> [u8; 64]) {
+fn shuffle_by(
+    m: &mut Machine,
+    call: &Call,
+    permute: impl Fn([u8; 64], [u8; 64], &[u8; 64]) -> [u8; 64],
+) {
     let mode = m.scalar(call, 2) % 64;
     let Some(sources) = SHUFFLES.get(mode as usize) else {
         return m.fault(call, FaultKind::UnknownMode("shuffle", mode));
@@ -83,7 +89,9 @@ pub(in crate::core) fn broadcast(bytes: u8) -> Kernels {
     #[inline(always)]
     fn repeat<T: bytemuck::Pod, const N: usize>(m: &mut Machine, call: &Call) {
         let lane = m.scalar_or_immediate(call, 1) as usize % N;
-        let value: T = bytemuck::pod_read_unaligned(&m.bytes(call.inputs[0], 64)[lane * size_of::<T>()..][..size_of::<T>()]);
+        let value: T = bytemuck::pod_read_unaligned(
+            &m.bytes(call.inputs[0], 64)[lane * size_of::<T>()..][..size_of::<T>()],
+        );
         m.output(call, 0, [value; N]);
     }
     match bytes {
@@ -112,7 +120,8 @@ pub(in crate::core) fn extract(m: &mut Machine, call: &Call) {
 /// `a, lane, scalar -> d`.
 pub(in crate::core) fn insert(m: &mut Machine, call: &Call) {
     let mut vector: [u8; 64] = m.input(call, 0);
-    vector[lane_bytes(call, m.scalar(call, 1))].copy_from_slice(m.bytes(call.inputs[2], call.variant as usize));
+    vector[lane_bytes(call, m.scalar(call, 1))]
+        .copy_from_slice(m.bytes(call.inputs[2], call.variant as usize));
     m.output(call, 0, vector);
 }
 
@@ -143,7 +152,8 @@ pub(in crate::core) fn shift(m: &mut Machine, call: &Call) {
 
 /// `a, step, b, bytes -> d`. As [`shift`], but a step of 1 to 4 moves `a` down by 4 to 32 bytes instead (AIE2).
 pub(in crate::core) fn shift_align(m: &mut Machine, call: &Call) {
-    let (a, step, count) = (m.input(call, 0), m.scalar(call, 1) % 8, m.scalar(call, 3) as usize % 128);
+    let (a, step, count) =
+        (m.input(call, 0), m.scalar(call, 1) % 8, m.scalar(call, 3) as usize % 128);
     let mut vector = window(a, m.input(call, 2), count);
     if (1..=4).contains(&step) && count < 64 {
         vector[..64 - count].copy_from_slice(&window(a, [0; 64], 2 << step)[..64 - count]);

@@ -56,7 +56,8 @@ macro_rules! apply {
         #[inline(always)]
         pub fn $name(&self, value: $signed) -> $signed {
             let floor = value >> self.shift;
-            let bias = if value < 0 { self.if_negative as $signed } else { self.if_positive as $signed };
+            let bias =
+                if value < 0 { self.if_negative as $signed } else { self.if_positive as $signed };
             let bias = bias + if floor & 1 != 0 { self.if_odd as $signed } else { 0 };
             let discarded = (value ^ floor << self.shift) as $unsigned;
             floor + ((discarded + bias as $unsigned) >> self.shift) as $signed

@@ -10,7 +10,8 @@ pub(in crate::core) fn simple(op: Op, attributes: &Attributes) -> Option<Kernels
     macro_rules! kernel {
         (|$a:pat_param, $b:pat_param, $c:pat_param| $result:expr) => {
             Kernels::portable(|m, call| {
-                let ($a, $b, $c) = (m.scalar(call, 0), m.scalar_or_immediate(call, 1), m.scalar(call, 2));
+                let ($a, $b, $c) =
+                    (m.scalar(call, 0), m.scalar_or_immediate(call, 1), m.scalar(call, 2));
                 m.output::<u32>(call, 0, $result);
             })
         };
@@ -20,7 +21,9 @@ pub(in crate::core) fn simple(op: Op, attributes: &Attributes) -> Option<Kernels
         (Op::Or, _) => kernel!(|a, b, _| a | b),
         (Op::Xor, _) => kernel!(|a, b, _| a ^ b),
         (Op::Shift, false) => kernel!(|a, b, _| shift(a, b, u32::wrapping_shr)),
-        (Op::Shift, true) => kernel!(|a, b, _| shift(a, b, |a, by| (a as i32).wrapping_shr(by) as u32)),
+        (Op::Shift, true) => {
+            kernel!(|a, b, _| shift(a, b, |a, by| (a as i32).wrapping_shr(by) as u32))
+        }
         (Op::Mul, _) => kernel!(|a, b, _| a.wrapping_mul(b)),
         (Op::MulAdd, _) => kernel!(|sum, a, b| sum.wrapping_add(a.wrapping_mul(b))),
         (Op::MulSub, _) => kernel!(|sum, a, b| sum.wrapping_sub(a.wrapping_mul(b))),
@@ -39,8 +42,12 @@ pub(in crate::core) fn simple(op: Op, attributes: &Attributes) -> Option<Kernels
         (Op::Extend, true) => kernel!(|a, _, _| a as i16 as u32),
         (Op::SelectZero, _) => kernel!(|a, b, test| if test == 0 { a } else { b }),
         (Op::SelectNonZero, _) => kernel!(|a, b, test| if test != 0 { a } else { b }),
-        (Op::FloatToFixed, _) => kernel!(|a, by, _| (float(a) * scale(by)).round_ties_even() as i32 as u32),
-        (Op::FixedToFloat, _) => kernel!(|a, by, _| ((f64::from(a as i32) / scale(by)) as f32).to_bits()),
+        (Op::FloatToFixed, _) => {
+            kernel!(|a, by, _| (float(a) * scale(by)).round_ties_even() as i32 as u32)
+        }
+        (Op::FixedToFloat, _) => {
+            kernel!(|a, by, _| ((f64::from(a as i32) / scale(by)) as f32).to_bits())
+        }
         _ => return None,
     })
 }
@@ -60,7 +67,10 @@ pub(super) fn scale(shift: u32) -> f64 {
 }
 
 /// `a, b, carry -> d, carry`. A subtraction leaves the carry set if it did not borrow.
-pub(in crate::core) fn add_with_carry<const SUBTRACT: bool, const CHAINED: bool>(m: &mut Machine, call: &Call) {
+pub(in crate::core) fn add_with_carry<const SUBTRACT: bool, const CHAINED: bool>(
+    m: &mut Machine,
+    call: &Call,
+) {
     let b = m.scalar_or_immediate(call, 1);
     let carry = if CHAINED { m.scalar(call, 2) & 1 != 0 } else { SUBTRACT };
     let (sum, carry) = m.scalar(call, 0).carrying_add(if SUBTRACT { !b } else { b }, carry);

@@ -20,7 +20,12 @@ impl Lowering<'_> {
     pub(super) fn memory(&mut self) -> Option<()> {
         let op = self.instr.op();
         if let Some(used) = self.instr.form().memory() {
-            let stages = || used.load.into_iter().chain(used.store).chain(self.plan.traits.memory.into_iter().flat_map(<[u8; 2]>::from));
+            let stages = || {
+                used.load
+                    .into_iter()
+                    .chain(used.store)
+                    .chain(self.plan.traits.memory.into_iter().flat_map(<[u8; 2]>::from))
+            };
             self.plan.traits.memory = stages().min().zip(stages().max());
             if used.store.is_some() {
                 self.turn = Turn::Store;
@@ -38,7 +43,11 @@ impl Lowering<'_> {
                     Op::LoadWiden => self.widen(loaded),
                     Op::LoadUpshift => self.upshift(loaded, 1),
                     Op::LoadUnpack => self.unpack(loaded, 1),
-                    _ => self.zero_extend(loaded, Word::from(self.attributes.bytes).div_ceil(4), self.words(0)),
+                    _ => self.zero_extend(
+                        loaded,
+                        Word::from(self.attributes.bytes).div_ceil(4),
+                        self.words(0),
+                    ),
                 };
                 self.write(0, result);
             }
@@ -63,9 +72,14 @@ impl Lowering<'_> {
                 self.approximate();
                 let inputs = [self.read(1), self.read(3)];
                 let results = self.run(Run::portable(fifo::pop_window), &inputs, [1, 1, LINE]);
-                [1, 3, 0].into_iter().zip(results).for_each(|(operand, value)| self.write(operand, value));
+                [1, 3, 0]
+                    .into_iter()
+                    .zip(results)
+                    .for_each(|(operand, value)| self.write(operand, value));
             }
-            Op::FifoPush | Op::FifoPushConvert | Op::FifoFlush | Op::FifoFlushConvert => self.push(),
+            Op::FifoPush | Op::FifoPushConvert | Op::FifoFlush | Op::FifoFlushConvert => {
+                self.push()
+            }
             _ => return None,
         }
         Some(())
@@ -77,11 +91,8 @@ impl Lowering<'_> {
             Some(Addressing::Post2d) => (Run::portable(memory::step_2d), &[0, 1, 2, 3]),
             Some(Addressing::Post3d) => (Run::portable(memory::step_3d), &[0, 1, 2, 3, 5, 6, 7]),
             _ => {
-                let (terms, immediate) = ([from, self.read(step)], self.immediate(step));
-                if self.instr.reg(pointer) == Some(Reg::SP) {
-                    self.check_stack(terms, immediate, 0);
-                }
-                return self.write_sum(pointer, terms, immediate);
+                let terms = [from, self.read(step)];
+                return self.write_sum(pointer, terms, self.immediate(step));
             }
         };
         let mut inputs = vec![from];
@@ -104,11 +115,7 @@ impl Lowering<'_> {
             self.step(last - 1, pointer, last);
             return ([pointer, Value::Zero], 0);
         }
-        let (terms, immediate) = ([pointer, self.read(last)], self.immediate(last));
-        if self.instr.reg(last - 1) == Some(Reg::SP) {
-            self.check_stack(terms, immediate, self.attributes.bytes);
-        }
-        (terms, immediate)
+        ([pointer, self.read(last)], self.immediate(last))
     }
 
     fn load(&mut self) -> Value {
@@ -126,7 +133,11 @@ impl Lowering<'_> {
     }
 
     fn store_stage(&self) -> u8 {
-        self.instr.form().memory().and_then(|used| used.store).map_or(1, |stage| stage - STAGES_EARLY)
+        self.instr
+            .form()
+            .memory()
+            .and_then(|used| used.store)
+            .map_or(1, |stage| stage - STAGES_EARLY)
     }
 
     fn store(&mut self, value: Value) {
@@ -139,7 +150,11 @@ impl Lowering<'_> {
             _ => vectorised!(memory::store::<64>),
         };
         let ([pointer, offset], immediate) = self.address();
-        self.run(Run::new(kernels).immediate(immediate).not_before(self.store_stage()), &[pointer, offset, value], []);
+        self.run(
+            Run::new(kernels).immediate(immediate).not_before(self.store_stage()),
+            &[pointer, offset, value],
+            [],
+        );
     }
 
     /// A value of `words`, with zeros after it to fill a register of `wanted` words.
@@ -148,28 +163,43 @@ impl Lowering<'_> {
             return value;
         }
         let word = self.plan.allocate(wanted);
-        self.run_into(Run::portable(memory::copy).variant(wanted - words), &[Value::Zero], &[word + words]);
-        Value::Latch { word, stage: self.run_into(Run::portable(memory::copy).variant(words), &[value], &[word]) }
+        self.run_into(
+            Run::portable(memory::copy).variant(wanted - words),
+            &[Value::Zero],
+            &[word + words],
+        );
+        Value::Latch {
+            word,
+            stage: self.run_into(Run::portable(memory::copy).variant(words), &[value], &[word]),
+        }
     }
 
     fn pop(&mut self) {
-        let (first, bytes) = if self.instr.op() == Op::FifoPop { (1, self.attributes.bytes) } else { (0, 0) };
+        let (first, bytes) =
+            if self.instr.op() == Op::FifoPop { (1, self.attributes.bytes) } else { (0, 0) };
         if bytes > 72 {
             return self.unsupported("sparse vectors");
         }
-        let run = Run::portable(fifo::fetch).variant(bytes).immediate(self.attributes.addressing.is_some().into());
+        let run = Run::portable(fifo::fetch)
+            .variant(bytes)
+            .immediate(self.attributes.addressing.is_some().into());
         let inputs = [self.read(first), self.read(first + 2)];
         let [pointer, position, fetch] = self.run(run, &inputs, [1, 1, fifo::FETCH_WORDS]);
         self.step(first, pointer, first + 3);
         self.write(first + 2, position);
         let inputs = [self.read(first + 1), fetch];
-        let [kept, popped] = self.run(Run::new(vectorised!(fifo::pop)).variant(bytes), &inputs, [2 * LINE; 2]);
+        let [kept, popped] =
+            self.run(Run::new(vectorised!(fifo::pop)).variant(bytes), &inputs, [2 * LINE; 2]);
         self.write(first + 1, kept);
         match bytes {
             0 => {}
             64 => self.write(0, popped),
             BLOCKS_OF_16 => {
-                let [exponents] = self.run(Run::portable(block_float::double_exponents), &[popped.after(LINE)], [2]);
+                let [exponents] = self.run(
+                    Run::portable(block_float::double_exponents),
+                    &[popped.after(LINE)],
+                    [2],
+                );
                 self.write_pieces(0, &[popped, exponents]);
             }
             _ => self.write_pieces(0, &[popped, popped.after(LINE)]),
@@ -186,11 +216,16 @@ impl Lowering<'_> {
             [exponents] = self.run(Run::portable(block_float::halve_exponents), &[exponents], [2]);
         }
         let state = [self.read(first), self.read(first + 2)];
-        let [pointer, position] = self.run(Run::portable(fifo::advance).variant(bytes), &state, [1, 1]);
+        let [pointer, position] =
+            self.run(Run::portable(fifo::advance).variant(bytes), &state, [1, 1]);
         self.step(first, pointer, first + 3);
         self.write(first + 2, position);
         let inputs = [state[0], state[1], self.read(first + 1), vector, exponents];
-        let [kept] = self.run(Run::portable(fifo::push).variant(bytes).not_before(self.store_stage()), &inputs, [2 * LINE]);
+        let [kept] = self.run(
+            Run::portable(fifo::push).variant(bytes).not_before(self.store_stage()),
+            &inputs,
+            [2 * LINE],
+        );
         self.write(first + 1, kept);
     }
 }

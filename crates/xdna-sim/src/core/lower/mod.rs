@@ -20,8 +20,12 @@ pub(super) fn bundle(bundle: &Bundle, return_address: u32) -> Plan {
     for instr in bundle.instrs() {
         plan.ports.push(instr.ports());
         let attributes = instr.form().attributes();
-        let mut lowering = Lowering { plan: &mut plan, instr, attributes, turn: Turn::Ordinary, checked: true };
-        let done = lowering.scalar(return_address).or_else(|| lowering.memory()).or_else(|| lowering.vector());
+        let mut lowering =
+            Lowering { plan: &mut plan, instr, attributes, turn: Turn::Ordinary, checked: true };
+        let done = lowering
+            .scalar(return_address)
+            .or_else(|| lowering.memory())
+            .or_else(|| lowering.vector());
         if done.is_none() {
             plan.faults.push(FaultKind::UnknownInstruction);
         }
@@ -80,7 +84,15 @@ impl Lowering<'_> {
         let (stage, bypass) = (access.timing.stage, access.timing.bypass);
         // An accumulator that a kernel reads last is never copied, which keeps frames small.
         let latch = if span.words == 64 && stage == 4 { 0 } else { self.plan.allocate(span.words) };
-        self.plan.reads.push(Read { reg: access.reg, span, stage, bypass, checked: self.checked, last_use: stage, latch });
+        self.plan.reads.push(Read {
+            reg: access.reg,
+            span,
+            stage,
+            bypass,
+            checked: self.checked,
+            last_use: stage,
+            latch,
+        });
         Value::Read(self.plan.reads.len() - 1)
     }
 
@@ -121,18 +133,32 @@ impl Lowering<'_> {
     }
 
     /// Runs a kernel once its inputs are known, and gives its outputs, of the stated counts of words.
-    fn run<const N: usize>(&mut self, run: Run, inputs: &[Value], output_words: [Word; N]) -> [Value; N] {
+    fn run<const N: usize>(
+        &mut self,
+        run: Run,
+        inputs: &[Value],
+        output_words: [Word; N],
+    ) -> [Value; N] {
         let outputs = output_words.map(|words| self.plan.allocate(words));
         let stage = self.run_into(run, inputs, &outputs);
         outputs.map(|word| Value::Latch { word, stage })
     }
 
     fn run_into(&mut self, run: Run, inputs: &[Value], outputs: &[Word]) -> u8 {
-        let stage = inputs.iter().map(|&input| self.plan.stage_of(input)).fold(run.earliest, u8::max);
+        let stage =
+            inputs.iter().map(|&input| self.plan.stage_of(input)).fold(run.earliest, u8::max);
         inputs.iter().for_each(|&input| self.plan.keep_until(input, stage));
         let Run { kernels, immediate, variant, .. } = run;
         let (inputs, outputs) = (inputs.to_vec(), outputs.to_vec());
-        self.plan.tasks.push(Task { kernels, stage, turn: self.turn, inputs, outputs, immediate, variant });
+        self.plan.tasks.push(Task {
+            kernels,
+            stage,
+            turn: self.turn,
+            inputs,
+            outputs,
+            immediate,
+            variant,
+        });
         stage
     }
 
@@ -142,7 +168,13 @@ impl Lowering<'_> {
         self.write(0, result);
     }
 
-    fn write_access(&mut self, access: Option<Access>, piece: usize, terms: [Value; 2], immediate: u32) {
+    fn write_access(
+        &mut self,
+        access: Option<Access>,
+        piece: usize,
+        terms: [Value; 2],
+        immediate: u32,
+    ) {
         let Some(Access { reg, timing, .. }) = access else { return };
         let (span, stage) = (registers::spans(reg)[piece], timing.stage);
         terms.iter().for_each(|&term| self.plan.keep_until(term, stage));

@@ -4,7 +4,7 @@ use xdna_isa::{Op, Reg};
 
 use super::{Lowering, Run};
 use crate::core::FaultKind;
-use crate::core::kernels::{control, memory, scalar};
+use crate::core::kernels::{control, scalar};
 use crate::core::plan::{Turn, Value};
 use crate::core::registers::spans;
 
@@ -25,7 +25,8 @@ impl Lowering<'_> {
             Op::Abs => self.with_carry(Run::portable(scalar::absolute)),
             Op::DivStep => {
                 let inputs = [self.read(1), self.read(2), self.read(3)];
-                let [remainder, quotient] = self.run(Run::portable(scalar::division_step), &inputs, [1, 1]);
+                let [remainder, quotient] =
+                    self.run(Run::portable(scalar::division_step), &inputs, [1, 1]);
                 self.write(0, remainder);
                 self.write(1, quotient);
             }
@@ -39,7 +40,9 @@ impl Lowering<'_> {
             Op::Event => self.plan.traits.event = Some(self.immediate(0) as u8),
             Op::EventWarning => self.plan.faults.push(FaultKind::WarningEvent),
             Op::EventError => self.plan.faults.push(FaultKind::ErrorEvent),
-            Op::StreamRead | Op::StreamWrite | Op::PacketHeader | Op::ControlPacketHeader => self.stream(),
+            Op::StreamRead | Op::StreamWrite | Op::PacketHeader | Op::ControlPacketHeader => {
+                self.stream()
+            }
             _ if op.is_branch() => self.branch(return_address),
             _ => {
                 let kernels = scalar::simple(op, self.attributes)?;
@@ -67,9 +70,15 @@ impl Lowering<'_> {
             Op::Sqrt => scalar::ROOT,
             _ => scalar::INVERT | scalar::ROOT,
         };
-        let variant = function | (scalar::FIXED_IN * u32::from(fixed_in)) | (scalar::FIXED_OUT * u32::from(fixed_out));
+        let variant = function
+            | (scalar::FIXED_IN * u32::from(fixed_in))
+            | (scalar::FIXED_OUT * u32::from(fixed_out));
         let argument = 1 + usize::from(fixed_out);
-        let inputs = [self.read(argument), self.read(argument + 1), if fixed_out { self.read(1) } else { Value::Zero }];
+        let inputs = [
+            self.read(argument),
+            self.read(argument + 1),
+            if fixed_out { self.read(1) } else { Value::Zero },
+        ];
         self.compute(Run::portable(scalar::non_linear).variant(variant), &inputs, 1);
     }
 
@@ -79,7 +88,8 @@ impl Lowering<'_> {
         let target = self.instr.operands().len() - 1;
         let test = if target == 0 { Value::Zero } else { self.read(target - 1) };
         let if_zero = !matches!(op, Op::JumpNonZero | Op::JumpNonZeroDecrement);
-        let run = Run::portable(if if_zero { control::branch::<true> } else { control::branch::<false> });
+        let run =
+            Run::portable(if if_zero { control::branch::<true> } else { control::branch::<false> });
         let inputs = [test, self.read(target)];
         self.run(run.immediate(self.immediate(target)), &inputs, []);
         self.write_implicit(Reg::LR, Value::Zero, return_address);
@@ -92,9 +102,14 @@ impl Lowering<'_> {
         self.turn = Turn::Request;
         let acquires = self.instr.op() == Op::Acquire;
         (self.plan.traits.acquires, self.plan.traits.releases) = (acquires, !acquires);
-        let run = Run::portable(if acquires { control::lock::<true> } else { control::lock::<false> });
+        let run =
+            Run::portable(if acquires { control::lock::<true> } else { control::lock::<false> });
         let inputs = [self.read(0), self.read(1), self.read(2)];
-        self.run(run.immediate(self.immediate(0)).variant(self.instr.operands().len() == 2), &inputs, []);
+        self.run(
+            run.immediate(self.immediate(0)).variant(self.instr.operands().len() == 2),
+            &inputs,
+            [],
+        );
     }
 
     fn stream(&mut self) {
@@ -111,25 +126,41 @@ impl Lowering<'_> {
             }
             Op::PacketHeader => {
                 let core = self.instr.accesses().next().map_or(Value::Zero, |access| {
-                    self.read_span(xdna_isa::Access { reg: Reg::CORE_ID, ..access }, spans(Reg::CORE_ID)[0])
+                    self.read_span(
+                        xdna_isa::Access { reg: Reg::CORE_ID, ..access },
+                        spans(Reg::CORE_ID)[0],
+                    )
                 });
                 let inputs = [self.read(0), core];
-                (self.run(Run::portable(control::packet_header).immediate(self.immediate(1)), &inputs, [1])[0], 2)
+                (
+                    self.run(
+                        Run::portable(control::packet_header).immediate(self.immediate(1)),
+                        &inputs,
+                        [1],
+                    )[0],
+                    2,
+                )
             }
             Op::ControlPacketHeader => {
                 let fields = self.immediate(2) << 22 | self.immediate(1) << 20;
                 let inputs = [self.read(0), self.read(3)];
-                (self.run(Run::portable(control::control_packet_header).immediate(fields), &inputs, [1])[0], 4)
+                (
+                    self.run(
+                        Run::portable(control::control_packet_header).immediate(fields),
+                        &inputs,
+                        [1],
+                    )[0],
+                    4,
+                )
             }
             _ => (self.read(0), 1),
         };
         let inputs = [word, self.read(operands)];
-        let [status] = self.run(Run::portable(control::stream_write).variant(self.attributes.last), &inputs, [1]);
+        let [status] = self.run(
+            Run::portable(control::stream_write).variant(self.attributes.last),
+            &inputs,
+            [1],
+        );
         self.write_implicit(Reg::SR_MS0, status, 0);
-    }
-
-    /// Checks that `bytes` at the sum of `sp` and an offset lie in the stack.
-    pub(super) fn check_stack(&mut self, address: [Value; 2], immediate: u32, bytes: u8) {
-        self.run(Run::portable(memory::check_stack).immediate(immediate).variant(bytes), &address, []);
     }
 }

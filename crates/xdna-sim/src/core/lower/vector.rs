@@ -38,12 +38,20 @@ impl Lowering<'_> {
             }
             Op::VFloor => {
                 let inputs = [self.read(1), self.read(self.instr.operands().len() - 1)];
-                self.compute(Run::new(vectorised!(convert::floor)).immediate(self.immediate(2)), &inputs, LINE);
+                self.compute(
+                    Run::new(vectorised!(convert::floor)).immediate(self.immediate(2)),
+                    &inputs,
+                    LINE,
+                );
             }
             Op::VExp2 | Op::VTanh => {
                 self.approximate();
                 let source = self.read(1);
-                self.compute(Run::portable(convert::non_linear).variant(op == Op::VTanh), &[source], LINE / 2);
+                self.compute(
+                    Run::portable(convert::non_linear).variant(op == Op::VTanh),
+                    &[source],
+                    LINE / 2,
+                );
             }
             _ => return self.lanes().or_else(|| self.accumulate()).or_else(|| self.permute()),
         }
@@ -124,7 +132,9 @@ impl Lowering<'_> {
     }
 
     fn accumulate(&mut self) -> Option<()> {
-        use mode::{FIRST, NEGATE_FIRST, NEGATE_PRODUCT, NEGATE_SECOND, PRODUCT, SECOND, WIDE_X, WIDE_Y};
+        use mode::{
+            FIRST, NEGATE_FIRST, NEGATE_PRODUCT, NEGATE_SECOND, PRODUCT, SECOND, WIDE_X, WIDE_Y,
+        };
         let (mut variant, negation) = match self.instr.op() {
             Op::AccMul => (PRODUCT, 0),
             Op::AccNegMul => (PRODUCT, NEGATE_PRODUCT),
@@ -172,13 +182,21 @@ impl Lowering<'_> {
     /// To the accumulator of operand 0.
     pub(super) fn widen(&mut self, source: Value) -> Value {
         let words = self.words(0);
-        let kernels = if words == LINE { vectorised!(convert::widen::<16>) } else { vectorised!(convert::widen::<32>) };
+        let kernels = if words == LINE {
+            vectorised!(convert::widen::<16>)
+        } else {
+            vectorised!(convert::widen::<32>)
+        };
         self.run(Run::new(kernels), &[source], [words])[0]
     }
 
     pub(super) fn narrow(&mut self, source: Value, accumulator: usize) -> Value {
         let half = self.words(accumulator) == LINE;
-        let kernels = if half { vectorised!(convert::narrow::<16>) } else { vectorised!(convert::narrow::<32>) };
+        let kernels = if half {
+            vectorised!(convert::narrow::<16>)
+        } else {
+            vectorised!(convert::narrow::<32>)
+        };
         let inputs = [source, self.implicit(Reg::CR_RND)];
         self.run(Run::new(kernels), &inputs, [LINE])[0]
     }
@@ -208,7 +226,8 @@ impl Lowering<'_> {
     }
 
     pub(super) fn pack(&mut self, source: Value, sign: usize) -> Value {
-        let inputs = [source, self.read(sign), self.implicit(Reg::CR_PACK_SIZE), self.implicit(Reg::CR_SAT)];
+        let inputs =
+            [source, self.read(sign), self.implicit(Reg::CR_PACK_SIZE), self.implicit(Reg::CR_SAT)];
         self.run(Run::new(vectorised!(convert::pack)), &inputs, [LINE])[0]
     }
 
