@@ -1,1 +1,200 @@
-// The script interpreter.
+// The script interpreter's frames, and the pipes through which a core's data comes and goes.
+//
+// A pipe is named by the address of its state, which is six words: the current slot, what toggles
+// that, the bytes in a message, the position in the message, and the locks to take and to give.
+// The fixed addresses are those of `core_memory.rs`.
+
+// Where the script starts, as the interpreter's (instruction, frame) pair.
+func.func private @script_start() -> (i32, i32) {
+  %c0 = arith.constant 0 : index
+  %script = arith.constant 0x7c400 : i32
+  %frames = arith.constant 0x7c340 : i32
+  %one = arith.constant 1 : i32
+  %nowhere = arith.constant 0 : i32
+  %words = "aie.buffer"(%script) : (i32) -> memref<?xi32>
+  %entry = memref.load %words[%c0] : memref<?xi32>
+  %first = arith.addi %script, %entry : i32
+  func.call @write_frame(%frames, %one, %first, %nowhere) : (i32, i32, i32, i32) -> ()
+  return %first, %frames : i32, i32
+}
+
+// A frame holds the runs left, the body's start, and the instruction to go on with afterwards.
+func.func private @write_frame(%frame: i32, %runs: i32, %body: i32, %after: i32) {
+  %c0 = arith.constant 0 : index
+  %c1 = arith.constant 1 : index
+  %c2 = arith.constant 2 : index
+  %words = "aie.buffer"(%frame) : (i32) -> memref<?xi32>
+  memref.store %runs, %words[%c0] : memref<?xi32>
+  memref.store %body, %words[%c1] : memref<?xi32>
+  memref.store %after, %words[%c2] : memref<?xi32>
+  return
+}
+
+// Splits the instruction at %at into its opcode, its first word and the next instruction.
+func.func private @script_fetch(%at: i32) -> (index, i32, i32) {
+  %c0 = arith.constant 0 : index
+  %byte = arith.constant 255 : i32
+  %eight = arith.constant 8 : i32
+  %words = "aie.buffer"(%at) : (i32) -> memref<?xi32>
+  %word = memref.load %words[%c0] : memref<?xi32>
+  %code = arith.andi %word, %byte : i32
+  %opcode = arith.index_cast %code : i32 to index
+  %high = arith.shrui %word, %eight : i32
+  %bytes = arith.andi %high, %byte : i32
+  %next = arith.addi %at, %bytes : i32
+  return %opcode, %word, %next : index, i32, i32
+}
+
+func.func private @script_arguments(%at: i32) -> memref<?xi32> {
+  %four = arith.constant 4 : i32
+  %address = arith.addi %at, %four : i32
+  %args = "aie.buffer"(%address) : (i32) -> memref<?xi32>
+  return %args : memref<?xi32>
+}
+
+func.func private @script_enter(%at: i32, %word: i32, %next: i32, %frame: i32) -> (i32, i32) {
+  %c1 = arith.constant 1 : index
+  %script = arith.constant 0x7c400 : i32
+  %sixteen = arith.constant 16 : i32
+  %frame_bytes = arith.constant 12 : i32
+  %words = "aie.buffer"(%at) : (i32) -> memref<?xi32>
+  %runs = memref.load %words[%c1] : memref<?xi32>
+  %offset = arith.shrui %word, %sixteen : i32
+  %body = arith.addi %script, %offset : i32
+  %inner = arith.addi %frame, %frame_bytes : i32
+  func.call @write_frame(%inner, %runs, %body, %next) : (i32, i32, i32, i32) -> ()
+  return %body, %inner : i32, i32
+}
+
+// Goes round the body again, or leaves it. Leaving the outermost one gives instruction 0.
+func.func private @script_end(%frame: i32) -> (i32, i32) {
+  %c0 = arith.constant 0 : index
+  %c1 = arith.constant 1 : index
+  %c2 = arith.constant 2 : index
+  %zero = arith.constant 0 : i32
+  %one = arith.constant 1 : i32
+  %frame_bytes = arith.constant 12 : i32
+  %words = "aie.buffer"(%frame) : (i32) -> memref<?xi32>
+  %runs = memref.load %words[%c0] : memref<?xi32>
+  %body = memref.load %words[%c1] : memref<?xi32>
+  %after = memref.load %words[%c2] : memref<?xi32>
+  %left = arith.subi %runs, %one : i32
+  memref.store %left, %words[%c0] : memref<?xi32>
+  %done = arith.cmpi eq, %left, %zero : i32
+  %outer = arith.subi %frame, %frame_bytes : i32
+  %next = arith.select %done, %after, %body : i32
+  %next_frame = arith.select %done, %outer, %frame : i32
+  return %next, %next_frame : i32, i32
+}
+
+// Waits for the pipe's current slot, and returns its address.
+func.func private @open_message(%pipe: i32) -> i32 {
+  %c0 = arith.constant 0 : index
+  %c4 = arith.constant 4 : index
+  %take_one = arith.constant -1 : i32
+  %state = "aie.buffer"(%pipe) : (i32) -> memref<?xi32>
+  %slot = memref.load %state[%c0] : memref<?xi32>
+  %lock = memref.load %state[%c4] : memref<?xi32>
+  "aie.acquire"(%lock, %take_one) : (i32, i32) -> ()
+  return %slot : i32
+}
+
+// Hands the current slot to the DMA, and turns to the other.
+func.func private @close_message(%pipe: i32) {
+  %c0 = arith.constant 0 : index
+  %c1 = arith.constant 1 : index
+  %c5 = arith.constant 5 : index
+  %one = arith.constant 1 : i32
+  %state = "aie.buffer"(%pipe) : (i32) -> memref<?xi32>
+  %slot = memref.load %state[%c0] : memref<?xi32>
+  %toggle = memref.load %state[%c1] : memref<?xi32>
+  %lock = memref.load %state[%c5] : memref<?xi32>
+  %other = arith.xori %slot, %toggle : i32
+  memref.store %other, %state[%c0] : memref<?xi32>
+  "aie.release"(%lock, %one) : (i32, i32) -> ()
+  return
+}
+
+// Copies a multiple of 64 bytes between aligned addresses.
+func.func private @copy_bytes(%from: i32, %to: i32, %bytes: i32) attributes {no_inline} {
+  %c0 = arith.constant 0 : index
+  %c64 = arith.constant 64 : index
+  %c512 = arith.constant 512 : index
+  %bulk_mask = arith.constant -512 : index
+  %source = "aie.buffer"(%from) : (i32) -> memref<?xi8>
+  %target = "aie.buffer"(%to) : (i32) -> memref<?xi8>
+  %end = arith.index_cast %bytes : i32 to index
+  %bulk = arith.andi %end, %bulk_mask : index
+  scf.for %i = %c0 to %bulk step %c512 {
+    scf.for %j = %c0 to %c512 step %c64 {
+      %at = arith.addi %i, %j : index
+      %v = vector.load %source[%at] : memref<?xi8>, vector<64xi8>
+      vector.store %v, %target[%at] : memref<?xi8>, vector<64xi8>
+    } {unroll}
+  } {no_pipeline}
+  scf.for %i = %bulk to %end step %c64 {
+    %v = vector.load %source[%i] : memref<?xi8>, vector<64xi8>
+    vector.store %v, %target[%i] : memref<?xi8>, vector<64xi8>
+  } {no_pipeline}
+  return
+}
+
+// Passes a multiple of 64 bytes of a pipe, seen as a stream: into %address from an input pipe, or
+// from %address into the out pipe. With an address of 0 the bytes are passed over.
+func.func private @pass_bytes(%pipe: i32, %address: i32, %bytes: i32) attributes {no_inline} {
+  %c0 = arith.constant 0 : index
+  %c2 = arith.constant 2 : index
+  %c3 = arith.constant 3 : index
+  %zero = arith.constant 0 : i32
+  %out_pipe = arith.constant 0x7c3e0 : i32
+  %done:2 = scf.while (%at = %address, %left = %bytes) : (i32, i32) -> (i32, i32) {
+    %more = arith.cmpi ne, %left, %zero : i32
+    scf.condition(%more) %at, %left : i32, i32
+  } do {
+  ^bb0(%at: i32, %left: i32):
+    %state = "aie.buffer"(%pipe) : (i32) -> memref<?xi32>
+    %slot = memref.load %state[%c0] : memref<?xi32>
+    %size = memref.load %state[%c2] : memref<?xi32>
+    %position = memref.load %state[%c3] : memref<?xi32>
+    %between = arith.cmpi eq, %position, %zero : i32
+    scf.if %between {
+      %same = func.call @open_message(%pipe) : (i32) -> i32
+    }
+    %room = arith.subi %size, %position : i32
+    %count = arith.minui %room, %left : i32
+    %advanced = arith.addi %position, %count : i32
+    %full = arith.cmpi eq, %advanced, %size : i32
+    %next_position = arith.select %full, %zero, %advanced : i32
+    memref.store %next_position, %state[%c3] : memref<?xi32>
+    %wanted = arith.cmpi ne, %at, %zero : i32
+    %next_at = scf.if %wanted -> i32 {
+      %ring = arith.addi %slot, %position : i32
+      %sending = arith.cmpi eq, %pipe, %out_pipe : i32
+      %from = arith.select %sending, %at, %ring : i32
+      %to = arith.select %sending, %ring, %at : i32
+      func.call @copy_bytes(%from, %to, %count) : (i32, i32, i32) -> ()
+      %after = arith.addi %at, %count : i32
+      scf.yield %after : i32
+    } else {
+      scf.yield %zero : i32
+    }
+    scf.if %full {
+      func.call @close_message(%pipe) : (i32) -> ()
+    }
+    %next_left = arith.subi %left, %count : i32
+    scf.yield %next_at, %next_left : i32, i32
+  }
+  return
+}
+
+// Arguments: those of @pass_bytes.
+func.func private @pass(%args: memref<?xi32>) {
+  %c0 = arith.constant 0 : index
+  %c1 = arith.constant 1 : index
+  %c2 = arith.constant 2 : index
+  %pipe = memref.load %args[%c0] : memref<?xi32>
+  %address = memref.load %args[%c1] : memref<?xi32>
+  %bytes = memref.load %args[%c2] : memref<?xi32>
+  func.call @pass_bytes(%pipe, %address, %bytes) : (i32, i32, i32) -> ()
+  return
+}

@@ -1,0 +1,288 @@
+// Floating-point products: a core's tile of up to 128 x 64 FP32 sums, 64 steps of the sum at a time.
+//
+// For each step of 64, the column pipe brings 64 rows of B, and the row pipe the tile's rows of A, a
+// few at a time. Every sum adds its products one by one in ascending order, whatever the tiling.
+// The sums lie in blocks of 4 rows. Consecutive blocks are in different banks, so that loading one
+// overlaps with storing the other.
+
+func.func private @block_of_sums(%block: i32) -> i32 {
+  %sums = arith.constant 0x70000 : i32
+  %one = arith.constant 1 : i32
+  %bank_shift = arith.constant 14 : i32
+  %block_shift = arith.constant 10 : i32
+  %bank = arith.andi %block, %one : i32
+  %place = arith.shrui %block, %one : i32
+  %bank_offset = arith.shli %bank, %bank_shift : i32
+  %offset = arith.shli %place, %block_shift : i32
+  %in_bank = arith.addi %sums, %offset : i32
+  %address = arith.addi %in_bank, %bank_offset : i32
+  return %address : i32
+}
+
+// Zeroes the sums of a multiple of 8 rows, and has the next reading of sums start at the first.
+func.func private @clear_sums(%rows: i32) attributes {no_inline} {
+  %c0 = arith.constant 0 : index
+  %c64 = arith.constant 64 : index
+  %row_bytes_in_bank = arith.constant 128 : i32
+  %even_address = arith.constant 0x70000 : i32
+  %odd_address = arith.constant 0x74000 : i32
+  %cursor_address = arith.constant 0x7c3f8 : i32
+  %first = arith.constant 0 : i32
+  %zeros = arith.constant dense<0> : vector<64xi8>
+  %even = "aie.buffer"(%even_address) : (i32) -> memref<?xi8>
+  %odd = "aie.buffer"(%odd_address) : (i32) -> memref<?xi8>
+  %cursor = "aie.buffer"(%cursor_address) : (i32) -> memref<?xi32>
+  memref.store %first, %cursor[%c0] : memref<?xi32>
+  %bytes = arith.muli %rows, %row_bytes_in_bank : i32
+  %end = arith.index_cast %bytes : i32 to index
+  scf.for %i = %c0 to %end step %c64 {
+    vector.store %zeros, %even[%i] : memref<?xi8>, vector<64xi8>
+    vector.store %zeros, %odd[%i] : memref<?xi8>, vector<64xi8>
+  } {unroll = 4, min_trips = 16}
+  return
+}
+
+// Returns the number of the next unread part of the sums, and counts %parts more as read.
+func.func private @advance_in_sums(%parts: i32) -> i32 {
+  %c0 = arith.constant 0 : index
+  %cursor_address = arith.constant 0x7c3f8 : i32
+  %cursor = "aie.buffer"(%cursor_address) : (i32) -> memref<?xi32>
+  %first = memref.load %cursor[%c0] : memref<?xi32>
+  %next = arith.addi %first, %parts : i32
+  memref.store %next, %cursor[%c0] : memref<?xi32>
+  return %first : i32
+}
+
+// Reads the next sums as dense rows.
+// Arguments: the address to copy to, or 0 for the out pipe; the number of rows.
+func.func private @read_float_sums(%args: memref<?xi32>) {
+  %c0 = arith.constant 0 : index
+  %c1 = arith.constant 1 : index
+  %zero = arith.constant 0 : i32
+  %one = arith.constant 1 : i32
+  %two = arith.constant 2 : i32
+  %block_bytes = arith.constant 1024 : i32
+  %out_pipe = arith.constant 0x7c3e0 : i32
+  %target = memref.load %args[%c0] : memref<?xi32>
+  %rows = memref.load %args[%c1] : memref<?xi32>
+  %blocks = arith.shrui %rows, %two : i32
+  %first = func.call @advance_in_sums(%blocks) : (i32) -> i32
+  %sending = arith.cmpi eq, %target, %zero : i32
+  scf.for %i = %zero to %blocks step %one : i32 {
+    %block = arith.addi %first, %i : i32
+    %from = func.call @block_of_sums(%block) : (i32) -> i32
+    scf.if %sending {
+      func.call @pass_bytes(%out_pipe, %from, %block_bytes) : (i32, i32, i32) -> ()
+    } else {
+      %offset = arith.muli %i, %block_bytes : i32
+      %to = arith.addi %target, %offset : i32
+      func.call @copy_bytes(%from, %to, %block_bytes) : (i32, i32, i32) -> ()
+    }
+  } {min_trips = 1}
+  return
+}
+
+// 32 sums of each of two rows, as one accumulator.
+func.func private @load_sums(%sums: memref<?xf32>, %at: index) -> vector<64xf32> {
+  %c64 = arith.constant 64 : index
+  %below = arith.addi %at, %c64 : index
+  %upper = vector.load %sums[%at] : memref<?xf32>, vector<32xf32>
+  %lower = vector.load %sums[%below] : memref<?xf32>, vector<32xf32>
+  %both = "aie.concat"(%upper, %lower) : (vector<32xf32>, vector<32xf32>) -> vector<64xf32>
+  return %both : vector<64xf32>
+}
+
+func.func private @store_sums(%both: vector<64xf32>, %sums: memref<?xf32>, %at: index) {
+  %c64 = arith.constant 64 : index
+  %below = arith.addi %at, %c64 : index
+  %upper = "aie.part"(%both) {index = 0} : (vector<64xf32>) -> vector<32xf32>
+  %lower = "aie.part"(%both) {index = 1} : (vector<64xf32>) -> vector<32xf32>
+  vector.store %upper, %sums[%at] : memref<?xf32>, vector<32xf32>
+  vector.store %lower, %sums[%below] : memref<?xf32>, vector<32xf32>
+  return
+}
+
+// One lane of each of two rows of A, each across half of an operand.
+func.func private @spread_lanes(%upper: vector<32xbf16>, %lower: vector<32xbf16>, %k: index) -> vector<64xbf16> {
+  %a = vector.extract %upper[%k] : bf16 from vector<32xbf16>
+  %b = vector.extract %lower[%k] : bf16 from vector<32xbf16>
+  %as = vector.broadcast %a : bf16 to vector<32xbf16>
+  %bs = vector.broadcast %b : bf16 to vector<32xbf16>
+  %both = "aie.concat"(%as, %bs) : (vector<32xbf16>, vector<32xbf16>) -> vector<64xbf16>
+  return %both : vector<64xbf16>
+}
+
+// 32 columns of B in both halves of an operand. The move slot is full, so they are loaded twice.
+func.func private @load_twice(%b: memref<?xbf16>, %again: memref<?xbf16>, %at: index) -> vector<64xbf16> {
+  %first = vector.load %b[%at] : memref<?xbf16>, vector<32xbf16>
+  %second = vector.load %again[%at] : memref<?xbf16>, vector<32xbf16>
+  %both = "aie.concat"(%first, %second) : (vector<32xbf16>, vector<32xbf16>) -> vector<64xbf16>
+  return %both : vector<64xbf16>
+}
+
+// Adds A[%rows][64] x B[64][64] to the sums from row %first_row on. Both are multiples of 8.
+// Each step of the sum is 4 broadcasts, 4 loads and 4 multiplies of 64 lanes.
+func.func private @multiply_bf16(%a_address: i32, %b_address: i32, %first_row: i32, %rows: i32) attributes {no_inline} {
+  %c0 = arith.constant 0 : index
+  %c1 = arith.constant 1 : index
+  %c32 = arith.constant 32 : index
+  %c64 = arith.constant 64 : index
+  %c128 = arith.constant 128 : index
+  %c160 = arith.constant 160 : index
+  %c192 = arith.constant 192 : index
+  %zero = arith.constant 0 : i32
+  %two = arith.constant 2 : i32
+  %four = arith.constant 4 : i32
+  %row_bytes = arith.constant 128 : i32
+  %mode = arith.constant 60 : i32
+  %b = "aie.buffer"(%b_address) {bank = 2} : (i32) -> memref<?xbf16>
+  %b_again = "aie.buffer"(%b_address) {bank = 2} : (i32) -> memref<?xbf16>
+  scf.for %row = %zero to %rows step %four : i32 {
+    %tile_row = arith.addi %first_row, %row : i32
+    %block = arith.shrui %tile_row, %two : i32
+    %sums_address = func.call @block_of_sums(%block) : (i32) -> i32
+    %sums = "aie.buffer"(%sums_address) {bank = 0} : (i32) -> memref<?xf32>
+    %a_offset = arith.muli %row, %row_bytes : i32
+    %a_block = arith.addi %a_address, %a_offset : i32
+    %a = "aie.buffer"(%a_block) {bank = 3} : (i32) -> memref<?xbf16>
+    %in0 = func.call @load_sums(%sums, %c0) : (memref<?xf32>, index) -> vector<64xf32>
+    %in1 = func.call @load_sums(%sums, %c32) : (memref<?xf32>, index) -> vector<64xf32>
+    %in2 = func.call @load_sums(%sums, %c128) : (memref<?xf32>, index) -> vector<64xf32>
+    %in3 = func.call @load_sums(%sums, %c160) : (memref<?xf32>, index) -> vector<64xf32>
+    %out:4 = scf.for %half = %c0 to %c64 step %c32 iter_args(%h0 = %in0, %h1 = %in1, %h2 = %in2, %h3 = %in3)
+        -> (vector<64xf32>, vector<64xf32>, vector<64xf32>, vector<64xf32>) {
+      %at1 = arith.addi %half, %c64 : index
+      %at2 = arith.addi %half, %c128 : index
+      %at3 = arith.addi %half, %c192 : index
+      %a0 = vector.load %a[%half] : memref<?xbf16>, vector<32xbf16>
+      %a1 = vector.load %a[%at1] : memref<?xbf16>, vector<32xbf16>
+      %a2 = vector.load %a[%at2] : memref<?xbf16>, vector<32xbf16>
+      %a3 = vector.load %a[%at3] : memref<?xbf16>, vector<32xbf16>
+      %after:4 = scf.for %lane = %c0 to %c32 step %c1 iter_args(%s0 = %h0, %s1 = %h1, %s2 = %h2, %s3 = %h3)
+          -> (vector<64xf32>, vector<64xf32>, vector<64xf32>, vector<64xf32>) {
+        %k = arith.addi %half, %lane : index
+        %left_at = arith.muli %k, %c64 : index
+        %right_at = arith.addi %left_at, %c32 : index
+        %left = func.call @load_twice(%b, %b_again, %left_at) : (memref<?xbf16>, memref<?xbf16>, index) -> vector<64xbf16>
+        %right = func.call @load_twice(%b, %b_again, %right_at) : (memref<?xbf16>, memref<?xbf16>, index) -> vector<64xbf16>
+        %upper = func.call @spread_lanes(%a0, %a1, %lane) : (vector<32xbf16>, vector<32xbf16>, index) -> vector<64xbf16>
+        %lower = func.call @spread_lanes(%a2, %a3, %lane) : (vector<32xbf16>, vector<32xbf16>, index) -> vector<64xbf16>
+        %t0 = "aie.mac"(%s0, %upper, %left, %mode) : (vector<64xf32>, vector<64xbf16>, vector<64xbf16>, i32) -> vector<64xf32>
+        %t1 = "aie.mac"(%s1, %upper, %right, %mode) : (vector<64xf32>, vector<64xbf16>, vector<64xbf16>, i32) -> vector<64xf32>
+        %t2 = "aie.mac"(%s2, %lower, %left, %mode) : (vector<64xf32>, vector<64xbf16>, vector<64xbf16>, i32) -> vector<64xf32>
+        %t3 = "aie.mac"(%s3, %lower, %right, %mode) : (vector<64xf32>, vector<64xbf16>, vector<64xbf16>, i32) -> vector<64xf32>
+        scf.yield %t0, %t1, %t2, %t3 : vector<64xf32>, vector<64xf32>, vector<64xf32>, vector<64xf32>
+      } {unroll = 2}
+      scf.yield %after#0, %after#1, %after#2, %after#3 : vector<64xf32>, vector<64xf32>, vector<64xf32>, vector<64xf32>
+    }
+    func.call @store_sums(%out#0, %sums, %c0) : (vector<64xf32>, memref<?xf32>, index) -> ()
+    func.call @store_sums(%out#1, %sums, %c32) : (vector<64xf32>, memref<?xf32>, index) -> ()
+    func.call @store_sums(%out#2, %sums, %c128) : (vector<64xf32>, memref<?xf32>, index) -> ()
+    func.call @store_sums(%out#3, %sums, %c160) : (vector<64xf32>, memref<?xf32>, index) -> ()
+  } {min_trips = 2}
+  return
+}
+
+// Zeroes the lanes of A[%rows][64] outside %begin..%end. B is zero there, but A may hold a NaN.
+func.func private @keep_lanes(%address: i32, %rows: i32, %begin: i32, %end: i32) attributes {no_inline} {
+  %c0 = arith.constant 0 : index
+  %c32 = arith.constant 32 : index
+  %c64 = arith.constant 64 : index
+  %zeros = arith.constant dense<0> : vector<32xi16>
+  %a = "aie.buffer"(%address) : (i32) -> memref<?xi16>
+  %count = arith.index_cast %rows : i32 to index
+  %elements = arith.muli %count, %c64 : index
+  scf.for %half = %c0 to %c64 step %c32 {
+    %first = arith.index_cast %half : index to i32
+    %from_begin = func.call @lanes_from(%begin, %first) : (i32, i32) -> i32
+    %from_end = func.call @lanes_from(%end, %first) : (i32, i32) -> i32
+    %bits = arith.xori %from_begin, %from_end : i32
+    %word = vector.broadcast %bits : i32 to vector<1xi32>
+    %kept = vector.bitcast %word : vector<1xi32> to vector<32xi1>
+    scf.for %i = %half to %elements step %c64 {
+      %lanes = vector.load %a[%i] : memref<?xi16>, vector<32xi16>
+      %masked = arith.select %kept, %lanes, %zeros : vector<32xi1>, vector<32xi16>
+      vector.store %masked, %a[%i] : memref<?xi16>, vector<32xi16>
+    } {unroll = 4, min_trips = 8, no_pipeline}
+  }
+  return
+}
+
+// A bit for each of the 32 lanes from %first on, set for those from %lane on.
+func.func private @lanes_from(%lane: i32, %first: i32) -> i32 {
+  %zero = arith.constant 0 : i32
+  %all = arith.constant -1 : i32
+  %width = arith.constant 32 : i32
+  %difference = arith.subi %lane, %first : i32
+  %shift = arith.maxsi %difference, %zero : i32
+  %inside = arith.cmpi slt, %shift, %width : i32
+  %shifted = arith.shli %all, %shift : i32
+  %bits = arith.select %inside, %shifted, %zero : i32
+  return %bits : i32
+}
+
+// Opens a pipe's message, and returns the address of its BF16 values. A message of FP8 (%format 1
+// for E4M3, 2 for E5M2) is widened to %wide, and closed at once.
+func.func private @open_operand(%pipe: i32, %format: i32, %wide: i32, %rows: i32) -> i32 {
+  %zero = arith.constant 0 : i32
+  %message = func.call @open_message(%pipe) : (i32) -> i32
+  %is_bf16 = arith.cmpi eq, %format, %zero : i32
+  %values = scf.if %is_bf16 -> i32 {
+    scf.yield %message : i32
+  } else {
+    func.call @widen_fp8(%message, %wide, %rows, %format) : (i32, i32, i32, i32) -> ()
+    func.call @close_message(%pipe) : (i32) -> ()
+    scf.yield %wide : i32
+  }
+  return %values : i32
+}
+
+func.func private @close_operand(%pipe: i32, %format: i32) {
+  %zero = arith.constant 0 : i32
+  %is_bf16 = arith.cmpi eq, %format, %zero : i32
+  scf.if %is_bf16 {
+    func.call @close_message(%pipe) : (i32) -> ()
+  }
+  return
+}
+
+// One tile. Arguments: the steps; the rows; the first lane of the last step that counts, and the
+// lane after the last.
+func.func private @float_product(%args: memref<?xi32>, %a_format: i32, %b_format: i32, %message_rows: i32) {
+  %c0 = arith.constant 0 : index
+  %c1 = arith.constant 1 : index
+  %c2 = arith.constant 2 : index
+  %c3 = arith.constant 3 : index
+  %zero = arith.constant 0 : i32
+  %one = arith.constant 1 : i32
+  %depth = arith.constant 64 : i32
+  %column_pipe = arith.constant 0x7c3a0 : i32
+  %row_pipe = arith.constant 0x7c3c0 : i32
+  %wide_b = arith.constant 0x7a000 : i32
+  %wide_a = arith.constant 0x7f000 : i32
+  %steps = memref.load %args[%c0] : memref<?xi32>
+  %rows = memref.load %args[%c1] : memref<?xi32>
+  %begin = memref.load %args[%c2] : memref<?xi32>
+  %end = memref.load %args[%c3] : memref<?xi32>
+  %lanes = arith.subi %end, %begin : i32
+  %whole = arith.cmpi eq, %lanes, %depth : i32
+  %last = arith.subi %steps, %one : i32
+  %ragged_step = arith.select %whole, %steps, %last : i32
+  func.call @clear_sums(%rows) : (i32) -> ()
+  scf.for %step = %zero to %steps step %one : i32 {
+    %b = func.call @open_operand(%column_pipe, %b_format, %wide_b, %depth) : (i32, i32, i32, i32) -> i32
+    scf.for %row = %zero to %rows step %message_rows : i32 {
+      %left = arith.subi %rows, %row : i32
+      %count = arith.minsi %left, %message_rows : i32
+      %a = func.call @open_operand(%row_pipe, %a_format, %wide_a, %count) : (i32, i32, i32, i32) -> i32
+      %ragged = arith.cmpi eq, %step, %ragged_step : i32
+      scf.if %ragged {
+        func.call @keep_lanes(%a, %count, %begin, %end) : (i32, i32, i32, i32) -> ()
+      }
+      func.call @multiply_bf16(%a, %b, %row, %count) : (i32, i32, i32, i32) -> ()
+      func.call @close_operand(%row_pipe, %a_format) : (i32, i32) -> ()
+    } {min_trips = 1}
+    func.call @close_operand(%column_pipe, %b_format) : (i32, i32) -> ()
+  } {min_trips = 1}
+  return
+}

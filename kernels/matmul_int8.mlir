@@ -1,0 +1,150 @@
+// INT8 products: a core's tile of up to 128 x 64 INT32 sums, 128 steps of the sum at a time.
+//
+// The operands arrive in squares of 8 x 8, row by row, as the matrix unit takes them. The sums lie
+// in blocks of 2 x 2 squares, placed as the blocks of `matmul_float.mlir` are.
+
+// Adds A[%rows][128] x B[128][64] to the sums from row %first_row on. Both are multiples of 16.
+func.func private @multiply_int8(%a_address: i32, %b_address: i32, %first_row: i32, %rows: i32) {
+  %c0 = arith.constant 0 : index
+  %c8 = arith.constant 8 : index
+  %c64 = arith.constant 64 : index
+  %c128 = arith.constant 128 : index
+  %c192 = arith.constant 192 : index
+  %c1024 = arith.constant 1024 : index
+  %zero = arith.constant 0 : i32
+  %one = arith.constant 1 : i32
+  %two = arith.constant 2 : i32
+  %three = arith.constant 3 : i32
+  %strip_bytes = arith.constant 2048 : i32
+  %pair_bytes = arith.constant 128 : i32
+  %mode = arith.constant 776 : i32
+  %first_block = arith.shrui %first_row, %two : i32
+  %blocks = arith.shrui %rows, %two : i32
+  scf.for %i = %zero to %blocks step %one : i32 {
+    %block = arith.addi %first_block, %i : i32
+    %sums_address = func.call @block_of_sums(%block) : (i32) -> i32
+    %sums = "aie.buffer"(%sums_address) {bank = 0} : (i32) -> memref<?xi32>
+    %strip = arith.shrui %i, %two : i32
+    %a_offset = arith.muli %strip, %strip_bytes : i32
+    %a_block = arith.addi %a_address, %a_offset : i32
+    %a = "aie.buffer"(%a_block) {bank = 3} : (i32) -> memref<?xi8>
+    %pair = arith.andi %i, %three : i32
+    %b_offset = arith.muli %pair, %pair_bytes : i32
+    %b_block = arith.addi %b_address, %b_offset : i32
+    %b = "aie.buffer"(%b_block) {bank = 2} : (i32) -> memref<?xi8>
+    %in0 = vector.load %sums[%c0] : memref<?xi32>, vector<64xi32>
+    %in1 = vector.load %sums[%c64] : memref<?xi32>, vector<64xi32>
+    %in2 = vector.load %sums[%c128] : memref<?xi32>, vector<64xi32>
+    %in3 = vector.load %sums[%c192] : memref<?xi32>, vector<64xi32>
+    %out:4 = scf.for %upper_at = %c0 to %c1024 step %c64 iter_args(%s0 = %in0, %s1 = %in1, %s2 = %in2, %s3 = %in3)
+        -> (vector<64xi32>, vector<64xi32>, vector<64xi32>, vector<64xi32>) {
+      %lower_at = arith.addi %upper_at, %c1024 : index
+      %left_at = arith.muli %upper_at, %c8 : index
+      %right_at = arith.addi %left_at, %c64 : index
+      %upper = vector.load %a[%upper_at] : memref<?xi8>, vector<64xi8>
+      %lower = vector.load %a[%lower_at] : memref<?xi8>, vector<64xi8>
+      %left = vector.load %b[%left_at] : memref<?xi8>, vector<64xi8>
+      %right = vector.load %b[%right_at] : memref<?xi8>, vector<64xi8>
+      %t0 = "aie.mac"(%s0, %upper, %left, %mode) : (vector<64xi32>, vector<64xi8>, vector<64xi8>, i32) -> vector<64xi32>
+      %t1 = "aie.mac"(%s1, %upper, %right, %mode) : (vector<64xi32>, vector<64xi8>, vector<64xi8>, i32) -> vector<64xi32>
+      %t2 = "aie.mac"(%s2, %lower, %left, %mode) : (vector<64xi32>, vector<64xi8>, vector<64xi8>, i32) -> vector<64xi32>
+      %t3 = "aie.mac"(%s3, %lower, %right, %mode) : (vector<64xi32>, vector<64xi8>, vector<64xi8>, i32) -> vector<64xi32>
+      scf.yield %t0, %t1, %t2, %t3 : vector<64xi32>, vector<64xi32>, vector<64xi32>, vector<64xi32>
+    } {unroll = 2}
+    vector.store %out#0, %sums[%c0] : memref<?xi32>, vector<64xi32>
+    vector.store %out#1, %sums[%c64] : memref<?xi32>, vector<64xi32>
+    vector.store %out#2, %sums[%c128] : memref<?xi32>, vector<64xi32>
+    vector.store %out#3, %sums[%c192] : memref<?xi32>, vector<64xi32>
+  } {min_trips = 4}
+  return
+}
+
+// One tile. Arguments: the steps; the rows; the rows of A in a message.
+func.func private @product_int8(%args: memref<?xi32>) {
+  %c0 = arith.constant 0 : index
+  %c1 = arith.constant 1 : index
+  %c2 = arith.constant 2 : index
+  %zero = arith.constant 0 : i32
+  %one = arith.constant 1 : i32
+  %column_pipe = arith.constant 0x7c3a0 : i32
+  %row_pipe = arith.constant 0x7c3c0 : i32
+  %steps = memref.load %args[%c0] : memref<?xi32>
+  %rows = memref.load %args[%c1] : memref<?xi32>
+  %message_rows = memref.load %args[%c2] : memref<?xi32>
+  func.call @clear_sums(%rows) : (i32) -> ()
+  scf.for %step = %zero to %steps step %one : i32 {
+    %b = func.call @open_message(%column_pipe) : (i32) -> i32
+    %done = scf.while (%row = %zero) : (i32) -> i32 {
+      %left = arith.subi %rows, %row : i32
+      %count = arith.minsi %left, %message_rows : i32
+      %a = func.call @open_message(%row_pipe) : (i32) -> i32
+      func.call @multiply_int8(%a, %b, %row, %count) : (i32, i32, i32, i32) -> ()
+      func.call @close_message(%row_pipe) : (i32) -> ()
+      %next = arith.addi %row, %count : i32
+      %more = arith.cmpi ne, %next, %rows : i32
+      scf.condition(%more) %next : i32
+    } do {
+    ^bb0(%row: i32):
+      scf.yield %row : i32
+    }
+    func.call @close_message(%column_pipe) : (i32) -> ()
+  } {min_trips = 1}
+  return
+}
+
+// Reads the next sums of a product in squares as dense rows.
+// Arguments: the address to copy to; the number of rows, a multiple of 8.
+func.func private @read_square_sums(%args: memref<?xi32>) {
+  %c0 = arith.constant 0 : index
+  %c1 = arith.constant 1 : index
+  %c8 = arith.constant 8 : index
+  %c16 = arith.constant 16 : index
+  %c64 = arith.constant 64 : index
+  %zero = arith.constant 0 : i32
+  %one = arith.constant 1 : i32
+  %two = arith.constant 2 : i32
+  %three = arith.constant 3 : i32
+  %four = arith.constant 4 : i32
+  %half_block_bytes = arith.constant 512 : i32
+  %strip_bytes = arith.constant 2048 : i32
+  %pair_bytes = arith.constant 64 : i32
+  %first_halves = arith.constant 10 : i32
+  %second_halves = arith.constant 11 : i32
+  %target = memref.load %args[%c0] : memref<?xi32>
+  %rows = memref.load %args[%c1] : memref<?xi32>
+  %strips = arith.shrui %rows, %three : i32
+  %first = func.call @advance_in_sums(%strips) : (i32) -> i32
+  scf.for %i = %zero to %strips step %one : i32 {
+    %strip = arith.addi %first, %i : i32
+    %band = arith.shrui %strip, %one : i32
+    %first_block = arith.shli %band, %two : i32
+    %block = func.call @block_of_sums(%first_block) : (i32) -> i32
+    %is_lower = arith.andi %strip, %one : i32
+    %half_offset = arith.muli %is_lower, %half_block_bytes : i32
+    %from_strip = arith.addi %block, %half_offset : i32
+    %to_offset = arith.muli %i, %strip_bytes : i32
+    %to_strip = arith.addi %target, %to_offset : i32
+    %sums = arith.constant 0x70000 : i32
+    scf.for %pair = %zero to %four step %one : i32 {
+      %pair_block = func.call @block_of_sums(%pair) : (i32) -> i32
+      %pair_offset = arith.subi %pair_block, %sums : i32
+      %from_pair = arith.addi %from_strip, %pair_offset : i32
+      %to_column = arith.muli %pair, %pair_bytes : i32
+      %to_pair = arith.addi %to_strip, %to_column : i32
+      %from = "aie.buffer"(%from_pair) : (i32) -> memref<?xi32>
+      %to = "aie.buffer"(%to_pair) : (i32) -> memref<?xi32>
+      scf.for %left_at = %c0 to %c64 step %c16 {
+        %right_at = arith.addi %left_at, %c64 : index
+        %upper_at = arith.muli %left_at, %c8 : index
+        %lower_at = arith.addi %upper_at, %c64 : index
+        %left = vector.load %from[%left_at] : memref<?xi32>, vector<16xi32>
+        %right = vector.load %from[%right_at] : memref<?xi32>, vector<16xi32>
+        %upper = "aie.shuffle"(%left, %right, %first_halves) : (vector<16xi32>, vector<16xi32>, i32) -> vector<16xi32>
+        %lower = "aie.shuffle"(%left, %right, %second_halves) : (vector<16xi32>, vector<16xi32>, i32) -> vector<16xi32>
+        vector.store %upper, %to[%upper_at] : memref<?xi32>, vector<16xi32>
+        vector.store %lower, %to[%lower_at] : memref<?xi32>, vector<16xi32>
+      } {unroll}
+    } {no_pipeline}
+  } {min_trips = 1}
+  return
+}
