@@ -1,0 +1,7 @@
+.PHONY: vendor-test
+
+# docs/simulator.md lists the clones that the folder must hold.
+vendor-test: setup ## Run AMD-built programs and the calibration; set XDNA_VENDOR_CLONES to a folder of clones
+	@test -d "$(XDNA_VENDOR_CLONES)" || { echo "Set XDNA_VENDOR_CLONES to a folder of clones: see docs/simulator.md" >&2; exit 2; }
+	XDNA_VENDOR_CLONES="$(abspath $(XDNA_VENDOR_CLONES))" cargo test --package xdna-isa --package xdna-sim \
+		--no-fail-fast --tests -- --nocapture vendor calibration

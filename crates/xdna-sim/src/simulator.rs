@@ -1,0 +1,77 @@
+//! The simulator as its callers see it: commands in, reports out.
+
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+
+use xdna_array::{FormatError, pdi, stream};
+
+use crate::array::{Array, Command, Machine};
+use crate::{Fault, FaultKind, HostMemory, Mode, Options, Report};
+
+/// One simulated NPU. Its state lasts from command to command.
+pub struct Simulator {
+    options: Options,
+    /// Draws garbage and delays.
+    random: fastrand::Rng,
+    array: Array,
+}
+
+impl Simulator {
+    /// An array whose memories hold garbage, and whose locks and descriptors are unset.
+    pub fn new(options: Options) -> Self {
+        let (Mode::Jitter(seed) | Mode::Hostile(seed)) = options.mode else {
+            return Self::seeded(options, 0);
+        };
+        Self::seeded(options, seed)
+    }
+
+    fn seeded(options: Options, seed: u64) -> Self {
+        let mut random = fastrand::Rng::with_seed(seed);
+        Self { options, array: Array::new(&options, &mut random), random }
+    }
+
+    /// While `flag` is set, commands end within milliseconds with [`FaultKind::Stopped`].
+    pub fn stop_when(&mut self, flag: Arc<AtomicBool>) {
+        self.array.stop = flag;
+    }
+
+    /// Loses all tile state, as a suspend, a timeout or another client does. Every fault does this
+    /// too.
+    pub fn scramble(&mut self) {
+        self.array.scramble(&self.options, &mut self.random);
+    }
+
+    /// Runs the configuration in a PDI. Its report has no submission cost.
+    pub fn load_pdi(&mut self, pdi: &[u8], host: &mut dyn HostMemory) -> Result<Report, Fault> {
+        let ops = pdi::parse(pdi).map_err(malformed)?;
+        self.execute(Command::Pdi { ops: &ops, bytes: pdi.len() }, host)
+    }
+
+    /// Runs a transaction stream to its end. `arguments` are the host addresses of the buffers
+    /// that its patches name.
+    pub fn run(
+        &mut self,
+        stream: &[u8],
+        arguments: &[u64],
+        host: &mut dyn HostMemory,
+    ) -> Result<Report, Fault> {
+        let ops = stream::parse(stream).map_err(malformed)?;
+        self.execute(Command::Stream { ops: &ops, arguments }, host)
+    }
+
+    fn execute(
+        &mut self,
+        command: Command<'_>,
+        host: &mut dyn HostMemory,
+    ) -> Result<Report, Fault> {
+        let machine = Machine::new(&mut self.array, command, host, &self.options, &mut self.random);
+        machine.run().map_err(|fault| {
+            self.scramble();
+            *fault
+        })
+    }
+}
+
+fn malformed(error: FormatError) -> Fault {
+    Fault { kind: FaultKind::Malformed, cycle: 0, message: error.to_string() }
+}
