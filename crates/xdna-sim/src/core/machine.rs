@@ -58,6 +58,14 @@ pub(super) struct Surroundings {
     pub multiplier_modes: u128,
 }
 
+/// As `bytemuck::pod_read_unaligned`, whose inner `Result` splits a vector load after its first byte.
+#[inline(always)]
+pub(super) fn from_bytes<T: Pod>(bytes: &[u8]) -> T {
+    let mut value = T::zeroed();
+    bytemuck::bytes_of_mut(&mut value).copy_from_slice(bytes);
+    value
+}
+
 pub(super) struct Machine<'a> {
     pub storage: &'a mut [u8; STORAGE_BYTES],
     pub memories: Memories<'a>,
@@ -69,44 +77,44 @@ pub(super) struct Machine<'a> {
 }
 
 impl Machine<'_> {
-    #[inline]
+    #[inline(always)]
     pub fn read<T: Pod>(&self, word: Word) -> T {
-        bytemuck::pod_read_unaligned(self.bytes(word, size_of::<T>()))
+        from_bytes(self.bytes(word, size_of::<T>()))
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn write<T: Pod>(&mut self, word: Word, value: T) {
         self.bytes_mut(word, size_of::<T>()).copy_from_slice(bytemuck::bytes_of(&value));
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn bytes(&self, word: Word, length: usize) -> &[u8] {
         &self.storage[4 * usize::from(word)..][..length]
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn bytes_mut(&mut self, word: Word, length: usize) -> &mut [u8] {
         &mut self.storage[4 * usize::from(word)..][..length]
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn input<T: Pod>(&self, call: &Call, index: usize) -> T {
         self.read(call.inputs[index])
     }
 
     /// A scalar input.
-    #[inline]
+    #[inline(always)]
     pub fn scalar(&self, call: &Call, index: usize) -> u32 {
         self.input(call, index)
     }
 
     /// The input that is a register in one form and an immediate in another.
-    #[inline]
+    #[inline(always)]
     pub fn scalar_or_immediate(&self, call: &Call, index: usize) -> u32 {
         self.scalar(call, index).wrapping_add(call.immediate)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn output<T: Pod>(&mut self, call: &Call, index: usize, value: T) {
         self.write(call.outputs[index], value);
     }
@@ -131,7 +139,7 @@ impl Machine<'_> {
     }
 
     /// The `length` bytes at an address that is a multiple of that power of two, charged to their bank.
-    #[inline]
+    #[inline(always)]
     pub fn memory(&mut self, call: &Call, address: u32, length: usize) -> Option<&mut [u8]> {
         let address = address & ADDRESS_MASK;
         let offset = address as usize % DATA_BYTES;
@@ -164,7 +172,7 @@ impl Machine<'_> {
     }
 
     /// As [`Machine::memory`], for a store. A cycle that will be run again must not store yet.
-    #[inline]
+    #[inline(always)]
     pub fn memory_to_write(
         &mut self,
         call: &Call,
@@ -178,7 +186,7 @@ impl Machine<'_> {
     /// the map gives `None` and no fault.
     pub fn prefetch(&mut self, call: &Call, address: u32) -> Option<[u8; 64]> {
         let earlier = self.trap;
-        let line = self.memory(call, address, 64).map(|bytes| bytemuck::pod_read_unaligned(bytes));
+        let line = self.memory(call, address, 64).map(|bytes| from_bytes(bytes));
         if matches!(self.trap, Some((Trap::Fault(FaultKind::OutOfMap(_)), _))) {
             self.trap = earlier;
         }

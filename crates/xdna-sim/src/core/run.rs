@@ -57,7 +57,7 @@ pub(super) fn run(
         run.outcome = run.cycles(machine);
     }
     let mut run = Run { program, progress, bound, outcome: Ok(Stop::Bound) };
-    vectorised!(Loops, &mut Run, enter, enter).run(program.level, machine, &mut run);
+    vectorised!(Loops, &mut Run, enter, enter, enter).run(program.level, machine, &mut run);
     run.outcome
 }
 

@@ -1,7 +1,7 @@
 //! Compiles hot functions once for each family of host vector instructions, and picks at run time.
 //!
 //! This is the only `unsafe` code of the core. Every variant comes from the same portable source,
-//! except the byte permutation, so all give the same bits.
+//! but for two operations at the end of this file, and all give the same bits.
 #![allow(unsafe_code)]
 
 use super::machine::{Call, Machine};
@@ -85,22 +85,25 @@ impl Kernel {
 /// `#[inline(always)]` to be compiled for the wider instructions.
 macro_rules! vectorised {
     ($function:expr) => {
-        $crate::core::simd::vectorised!(Kernels, &$crate::core::machine::Call, $function, $function)
+        $crate::core::simd::vectorised!($function, $function, $function)
     };
-    ($holder:ident, $argument:ty, $function:expr, $widest:expr) => {{
+    ($portable:expr, $avx2:expr, $avx512:expr) => {
+        $crate::core::simd::vectorised!(Kernels, &$crate::core::machine::Call, $portable, $avx2, $avx512)
+    };
+    ($holder:ident, $argument:ty, $portable:expr, $avx2:expr, $avx512:expr) => {{
         fn portable(machine: &mut $crate::core::machine::Machine<'_>, argument: $argument) {
-            $function(machine, argument)
+            $portable(machine, argument)
         }
         #[cfg_attr(target_arch = "x86_64", target_feature(enable = "avx2,fma,bmi2"))]
         fn avx2(machine: &mut $crate::core::machine::Machine<'_>, argument: $argument) {
-            $function(machine, argument)
+            $avx2(machine, argument)
         }
         #[cfg_attr(
             target_arch = "x86_64",
             target_feature(enable = "avx2,fma,bmi2,avx512f,avx512bw,avx512dq,avx512vl,avx512vbmi")
         )]
         fn avx512(machine: &mut $crate::core::machine::Machine<'_>, argument: $argument) {
-            $widest(machine, argument)
+            $avx512(machine, argument)
         }
         #[allow(unsafe_code)]
         // SAFETY: each function enables just the features that `Level::available` checks for its index.
@@ -119,8 +122,36 @@ pub(super) fn permute(low: [u8; 64], high: [u8; 64], indices: &[u8; 64]) -> [u8;
     indices.map(|index| both[usize::from(index) % 128])
 }
 
+/// The product of 8 by 8 matrices. `x` is row-major, and `y` has each pair of rows interleaved.
+#[inline]
+pub(super) fn pair_products(x: [i16; 64], y: [i16; 64]) -> [i32; 64] {
+    let product = |lane: usize, k: usize| {
+        i32::from(x[lane / 8 * 8 + k]) * i32::from(y[k / 2 * 16 + lane % 8 * 2 + k % 2])
+    };
+    std::array::from_fn(|lane| (0..8).map(|k| product(lane, k)).sum())
+}
+
 #[cfg(not(target_arch = "x86_64"))]
-pub(super) use permute as permute_avx512;
+pub(super) use {pair_products as pair_products_avx2, permute as permute_avx512};
+
+/// [`pair_products`] on the instruction that multiplies and adds pairs.
+#[cfg(target_arch = "x86_64")]
+#[target_feature(enable = "avx2")]
+#[inline]
+pub(super) fn pair_products_avx2(x: [i16; 64], y: [i16; 64]) -> [i32; 64] {
+    use std::arch::x86_64::{
+        __m256i, _mm256_add_epi32, _mm256_madd_epi16, _mm256_set1_epi32, _mm256_setzero_si256,
+    };
+    // Broadcasts are free from memory, and the bottleneck from registers.
+    let (x, y): (&[[i32; 4]; 8], [__m256i; 4]) = (&bytemuck::cast(x), bytemuck::cast(y));
+    let mut rows = [_mm256_setzero_si256(); 8];
+    for (sum, pairs) in rows.iter_mut().zip(std::hint::black_box(x)) {
+        for (&pair, y) in pairs.iter().zip(y) {
+            *sum = _mm256_add_epi32(*sum, _mm256_madd_epi16(_mm256_set1_epi32(pair), y));
+        }
+    }
+    bytemuck::cast(rows)
+}
 
 /// [`permute`] in one instruction.
 #[cfg(target_arch = "x86_64")]
@@ -130,3 +161,19 @@ pub(super) fn permute_avx512(low: [u8; 64], high: [u8; 64], indices: &[u8; 64]) 
     use bytemuck::cast;
     cast(std::arch::x86_64::_mm512_permutex2var_epi8(cast(low), cast(*indices), cast(high)))
 }
+
+/// Compiles a kernel whose last parameter is [`pair_products`].
+macro_rules! with_pair_products {
+    ($function:path) => {
+        $crate::core::simd::vectorised!(
+            |m, call| $function(m, call, $crate::core::simd::pair_products),
+            |m, call| $function(m, call, |x, y| $crate::core::simd::pair_products_avx2(x, y)),
+            |m, call| $function(m, call, |x, y| $crate::core::simd::pair_products_avx2(x, y))
+        )
+    };
+}
+pub(super) use with_pair_products;
+
+/// [`pair_products`], or a faster equal.
+pub(super) trait PairProducts: Fn([i16; 64], [i16; 64]) -> [i32; 64] {}
+impl<F: Fn([i16; 64], [i16; 64]) -> [i32; 64]> PairProducts for F {}

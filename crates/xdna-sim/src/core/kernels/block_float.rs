@@ -5,10 +5,11 @@
 
 use super::each;
 use super::float::{Addend, accumulate};
-use super::integer::byte_products;
 use super::mode::{Mode, NEGATE_PRODUCT, WIDE_Y};
 use super::rounding;
 use crate::core::machine::{Call, Machine};
+use crate::core::registers::LINE;
+use crate::core::simd::PairProducts;
 
 /// Shifts each lane right by its block's largest exponent less its own, and by `spare` bits more.
 /// Writes `mantissas, exponents`, with an exponent for every 8 lanes.
@@ -71,21 +72,27 @@ pub(in crate::core) fn double_exponents(m: &mut Machine, call: &Call) {
     m.output(call, 0, m.input::<[u8; 4]>(call, 0).map(|exponent| [exponent; 2]));
 }
 
+/// The sums of mantissa products of each block of `x` with each block of one half of `y`.
+#[inline(always)]
+fn products(m: &Machine, call: &Call, half: u16, pair_products: impl PairProducts) -> [i32; 64] {
+    let (x, pairs): ([i8; 64], [u16; 32]) =
+        (m.input(call, 0), m.read(call.inputs[1] + half * LINE));
+    let y: [i8; 64] = bytemuck::cast::<[u16; 32], _>(each(|i| pairs[i % 8 * 4 + i / 8]));
+    pair_products(each(|i| x[i].into()), each(|i| y[i].into()))
+}
+
 /// Rows of `x` times rows of `y`, each a block of 8: 8 by 8 of them, or 4 by 16.
 #[inline(always)]
-pub(in crate::core) fn multiply(m: &mut Machine, call: &Call) {
+pub(in crate::core) fn multiply(m: &mut Machine, call: &Call, pair_products: impl PairProducts) {
     let mode = Mode::read(m, call);
-    let (x, y): ([[i8; 8]; 8], [[i8; 8]; 16]) = (m.input(call, 0), m.input(call, 1));
     let (x_exponents, y_exponents): ([u8; 8], [u8; 16]) = (m.input(call, 5), m.input(call, 6));
-    let products = |half: usize| {
-        byte_products(each(|i| x[i / 8][i % 8].into()), each(|i| y[8 * half + i % 8][i / 8].into()))
-    };
     let exponent =
         |row: usize, column: usize| u32::from(x_exponents[row]) + u32::from(y_exponents[column]);
     let (sums, exponents): ([i32; 64], [u32; 64]) = match mode.shape() {
-        (2, 1, 0) => (products(0), each(|i| exponent(i / 8, i % 8))),
+        (2, 1, 0) => (products(m, call, 0, &pair_products), each(|i| exponent(i / 8, i % 8))),
         (2, 1, 1) if mode.form_has(WIDE_Y) => {
-            let halves = [products(0), products(1)];
+            let halves =
+                [products(m, call, 0, &pair_products), products(m, call, 1, &pair_products)];
             (each(|i| halves[i / 8 % 2][i / 16 * 8 + i % 8]), each(|i| exponent(i / 16, i % 16)))
         }
         _ => return mode.refuse(m, call),

@@ -6,6 +6,7 @@ use super::mode::{
     WIDE_X, WIDE_Y,
 };
 use crate::core::machine::{Call, Machine};
+use crate::core::simd::PairProducts;
 
 /// Which elements of `x` and `y` meet in a lane.
 #[derive(Clone, Copy)]
@@ -56,25 +57,6 @@ fn operand<T: bytemuck::Pod>(m: &Machine, call: &Call, mode: Mode, input: usize)
 fn kept(mode: Mode, input: usize, bits: usize) -> i64 {
     if mode.has([SIGNED_X, SIGNED_Y][input]) { -1 } else { (1 << bits) - 1 }
 }
-
-/// The product of two 8 by 8 matrices of extended bytes.
-#[inline(always)]
-pub(super) fn byte_products(x: [i32; 64], y: [i32; 64]) -> [i32; 64] {
-    // Single precision holds these sums exactly, and multiplies faster than 32-bit integers do.
-    let (x, y): ([f32; 64], [f32; 64]) = (each(|i| x[i] as f32), each(|i| y[i] as f32));
-    let mut sums = [[0; 8]; 8];
-    for (row, sums) in sums.iter_mut().enumerate() {
-        let mut sum = [ROUNDER; 8];
-        for term in 0..8 {
-            sum = each(|column| sum[column] + x[8 * row + term] * y[8 * term + column]);
-        }
-        *sums = each(|column| sum[column].to_bits() as i32 - ROUNDER.to_bits() as i32);
-    }
-    bytemuck::cast(sums)
-}
-
-/// A sum that starts from this keeps an integer of up to 22 bits in its own low bits.
-const ROUNDER: f32 = (3 << 22) as f32;
 
 /// Any mode, a term at a time.
 fn general_products(
@@ -143,7 +125,7 @@ accumulator!(accumulate_64, i64, 32);
 
 /// Every multiply. The modes that kernels use most have their own vector code.
 #[inline(always)]
-pub(in crate::core) fn multiply(m: &mut Machine, call: &Call) {
+pub(in crate::core) fn multiply(m: &mut Machine, call: &Call, pair_products: impl PairProducts) {
     let mode = Mode::read(m, call);
     let bytes = |input: usize| -> [i32; 128] {
         let (lanes, kept): ([i8; 128], _) =
@@ -157,12 +139,10 @@ pub(in crate::core) fn multiply(m: &mut Machine, call: &Call) {
     };
     let products = match mode.shape() {
         (0, 1, 0) => {
-            let matrix = |input: usize| -> [i32; 64] {
-                let (lanes, kept): ([i8; 64], _) =
-                    (m.input(call, input), kept(mode, input, 8) as i32);
-                each(|i| i32::from(lanes[i]) & kept)
-            };
-            byte_products(matrix(0), matrix(1))
+            let (x, y): ([i8; 64], [i8; 64]) = (m.input(call, 0), m.input(call, 1));
+            let y: [i8; 64] = each(|i| y[i / 16 * 16 + i % 2 * 8 + i / 2 % 8]);
+            let kept = [kept(mode, 0, 8) as i16, kept(mode, 1, 8) as i16];
+            pair_products(each(|i| i16::from(x[i]) & kept[0]), each(|i| i16::from(y[i]) & kept[1]))
         }
         (0, 1, 1) => {
             let (x, y) = (bytes(0), bytes(1));

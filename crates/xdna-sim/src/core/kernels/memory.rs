@@ -1,6 +1,6 @@
 //! Loads, stores and address arithmetic. An address is `pointer + offset + immediate`.
 
-use crate::core::machine::{Call, Machine};
+use crate::core::machine::{Call, Machine, from_bytes};
 
 #[inline(always)]
 fn address(m: &Machine, call: &Call) -> u32 {
@@ -11,7 +11,7 @@ fn address(m: &Machine, call: &Call) -> u32 {
 #[inline(always)]
 pub(in crate::core) fn load<const BYTES: usize>(m: &mut Machine, call: &Call) {
     if let Some(bytes) = m.memory(call, address(m, call), BYTES) {
-        let value: [u8; BYTES] = bytemuck::pod_read_unaligned(bytes);
+        let value: [u8; BYTES] = from_bytes(bytes);
         m.output(call, 0, value);
     }
 }

@@ -2,7 +2,7 @@
 
 use super::each;
 use crate::core::FaultKind;
-use crate::core::machine::{Call, Machine};
+use crate::core::machine::{Call, Machine, from_bytes};
 use crate::core::simd::{self, Kernels, vectorised};
 
 /// The source of each byte of a transposition of matrices with `rows` by `columns` elements. A
@@ -67,8 +67,7 @@ fn shuffle_by(
 
 /// `a, b, mode -> d`.
 pub(in crate::core) const SHUFFLE: Kernels = vectorised!(
-    Kernels,
-    &Call,
+    |m, call| shuffle_by(m, call, simd::permute),
     |m, call| shuffle_by(m, call, simd::permute),
     |m, call| shuffle_by(m, call, |low, high, sources| simd::permute_avx512(low, high, sources))
 );
@@ -89,9 +88,8 @@ pub(in crate::core) fn broadcast(bytes: u8) -> Kernels {
     #[inline(always)]
     fn repeat<T: bytemuck::Pod, const N: usize>(m: &mut Machine, call: &Call) {
         let lane = m.scalar_or_immediate(call, 1) as usize % N;
-        let value: T = bytemuck::pod_read_unaligned(
-            &m.bytes(call.inputs[0], 64)[lane * size_of::<T>()..][..size_of::<T>()],
-        );
+        let value: T =
+            from_bytes(&m.bytes(call.inputs[0], 64)[lane * size_of::<T>()..][..size_of::<T>()]);
         m.output(call, 0, [value; N]);
     }
     match bytes {
@@ -128,7 +126,7 @@ pub(in crate::core) fn insert(m: &mut Machine, call: &Call) {
 /// The 64 bytes from `start` of `low` followed by `high`, and then by zeros.
 #[inline(always)]
 fn window(low: [u8; 64], high: [u8; 64], start: usize) -> [u8; 64] {
-    bytemuck::pod_read_unaligned(&[low, high, [0; 64]].as_flattened()[start..][..64])
+    from_bytes(&[low, high, [0; 64]].as_flattened()[start..][..64])
 }
 
 /// `a, scalar -> d`: the lanes move down, and the scalar becomes the last.

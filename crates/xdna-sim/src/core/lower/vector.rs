@@ -6,7 +6,7 @@ use super::{Lowering, Run};
 use crate::core::kernels::{block_float, convert, float, integer, lanes, mode, permute};
 use crate::core::plan::Value;
 use crate::core::registers::{LINE, Word, spans};
-use crate::core::simd::vectorised;
+use crate::core::simd::{vectorised, with_pair_products};
 
 const ACCUMULATOR: Word = 4 * LINE;
 
@@ -165,10 +165,10 @@ impl Lowering<'_> {
                 variant |= if self.words(operand) > LINE { wide } else { 0 };
             }
             match (self.instr.reg(last - 1)?.file(), self.attributes.float) {
-                (RegFile::X | RegFile::Y, false) => vectorised!(integer::multiply),
+                (RegFile::X | RegFile::Y, false) => with_pair_products!(integer::multiply),
                 (RegFile::X, true) => vectorised!(float::multiply::<32>),
                 (RegFile::Y, true) => vectorised!(float::multiply::<64>),
-                (RegFile::Ex | RegFile::Ey, _) => vectorised!(block_float::multiply),
+                (RegFile::Ex | RegFile::Ey, _) => with_pair_products!(block_float::multiply),
                 _ => {
                     self.unsupported("sparse vectors");
                     return Some(());
