@@ -7,6 +7,8 @@ mod executable;
 mod file;
 mod loader;
 mod loopback;
+#[cfg(test)]
+mod tests;
 mod xdnp;
 
 use std::fmt;

@@ -53,7 +53,10 @@ impl Artifact {
             }
         }
         reader.take(entry_bytes)?;
-        let configuration = pdi::parse(xclbin::parse(reader.take(xclbin_bytes as usize)?)?.pdi)?;
+        let mut configuration =
+            pdi::parse(xclbin::parse(reader.take(xclbin_bytes as usize)?)?.pdi)?;
+        // aie-rt still "enables" each channel, through a field that this generation does not have.
+        configuration.retain(|op| !matches!(op, Op::MaskWrite { mask: 0, .. }));
         let transfers = stream::parse(reader.take(stream_bytes as usize)?)?;
         if reader.remaining() > 0 {
             return Err(reader.error("bytes follow the stream"));
@@ -174,5 +177,42 @@ impl Waits {
             self.collect(channel);
         }
         self.collected.entry(channel).and_modify(|tokens| *tokens -= 1);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::artifact::{Buffer, Executable};
+
+    /// AMD's streams reuse input descriptors, and queue many tasks, on the strength of an output's token.
+    #[test]
+    fn added_waits_satisfy_the_verifier_and_keep_the_designs_own() {
+        let shim = Tile::shim(1);
+        let (input, output) = (Channel::mm2s(shim, 0), Channel::s2mm(shim, 0));
+        let task = |channel, descriptor, slot, token| {
+            let written = Op::descriptor(shim, descriptor, &Descriptor::linear(0, 1));
+            let queued = Op::push(channel, Task { token, ..Task::once(descriptor) });
+            [written, Buffer::Slot(slot).relocate(1, descriptor, 0), queued].map(Result::unwrap)
+        };
+        let mut round: Vec<Op> =
+            (0..6).flat_map(|descriptor| task(input, descriptor, 0, descriptor == 0)).collect();
+        round.extend(task(output, 8, 1, false).into_iter().chain(task(output, 9, 1, true)));
+        round.extend([Op::wait(output), Op::wait(input)]);
+        let transfers = [round.clone(), round].concat();
+
+        let verdict = |ops| {
+            let mut artifact = Artifact::loopback(4).unwrap();
+            artifact.commands[0].stages[0].ops = ops;
+            Executable::new(artifact).is_ok()
+        };
+        let completed = with_waits(transfers.clone());
+        let waits = |channel| completed.iter().filter(|op| **op == Op::wait(channel)).count();
+        assert_eq!((waits(input), waits(output)), (12, 4));
+        assert!(!verdict(transfers.clone()) && verdict(completed));
+        assert!(
+            !verdict(with_waits([transfers, vec![Op::wait(output)]].concat())),
+            "a wait with no token stays"
+        );
     }
 }

@@ -17,6 +17,8 @@ mod replay;
 mod routes;
 mod shim;
 mod sizes;
+#[cfg(test)]
+mod tests;
 
 use std::fmt;
 
