@@ -53,7 +53,7 @@ impl Bundle {
         })
     }
 
-    /// The size of the bundle that starts with this byte (inferred from the formats).
+    /// The size of the bundle that starts with this byte. The lowest four bits of every format tell it.
     pub fn length(first_byte: u8) -> usize {
         if first_byte % 2 == 1 {
             16

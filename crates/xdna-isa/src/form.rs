@@ -51,9 +51,9 @@ impl Form {
         table().by_mnemonic.get(mnemonic).into_iter().flatten().copied()
     }
 
-    /// The first form of this mnemonic that can encode these operands.
+    /// The form of this mnemonic that can encode these operands, if there is exactly one. See [`Instr::build`].
     pub fn find(mnemonic: &str, operands: &[Operand]) -> Option<Form> {
-        Form::named(mnemonic).find(|&form| Instr::fit(form, operands).is_ok())
+        Instr::build(mnemonic, operands).ok().map(|instr| instr.form())
     }
 
     /// A dense number, for tables kept beside the forms. It is not stable between versions.

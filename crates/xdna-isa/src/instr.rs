@@ -16,22 +16,21 @@ pub struct Instr {
 
 /// Why operands do not fit a form. It is cheap to make, since look-ups try many forms.
 #[derive(Clone, Copy)]
-pub(crate) enum Misfit {
+enum Misfit {
     Count,
     Operand(usize),
     Tie(usize, usize),
 }
 
 impl Misfit {
-    /// How many operands fitted first.
-    pub fn progress(self) -> Option<usize> {
-        match self {
-            Misfit::Count => None,
-            Misfit::Operand(index) | Misfit::Tie(index, _) => Some(index),
-        }
+    /// How many operands fitted first, and whether the next was at least of the right kind.
+    fn nearness(self, form: Form, operands: &[Operand]) -> Option<(usize, bool)> {
+        let (Misfit::Operand(index) | Misfit::Tie(index, _)) = self else { return None };
+        let wants_immediate = matches!(form.operands()[index].kind, OperandKind::Imm(_));
+        Some((index, wants_immediate == operands[index].imm().is_some()))
     }
 
-    pub fn explain(self, form: Form, operands: &[Operand]) -> Error {
+    fn explain(self, form: Form, operands: &[Operand]) -> Error {
         Error(match self {
             Misfit::Count => {
                 format!("`{form}` takes {} operands, not {}", form.operands().len(), operands.len())
@@ -55,36 +54,43 @@ impl Instr {
         Instr::fit(form, operands).map_err(|misfit| misfit.explain(form, operands))
     }
 
-    /// The instruction of the first form of this mnemonic that can encode these operands.
+    /// The instruction of the one form of this mnemonic that can encode these operands.
+    ///
+    /// Some forms differ only in punctuation, such as `[p0, #64]` and `[p0], #64`. Those are refused as ambiguous: pick
+    /// one from [`Form::named`] by its attributes, or parse the text.
     pub fn build(mnemonic: &str, operands: &[Operand]) -> Result<Instr, Error> {
-        Instr::first_fit(Form::named(mnemonic).map(|form| (form, operands))).unwrap_or_else(|| {
-            Err(Error(format!("there is no instruction `{}`", mnemonic.escape_debug())))
-        })
+        let mut fitting = Form::named(mnemonic).filter_map(|form| Instr::fit(form, operands).ok());
+        match (fitting.next(), fitting.next()) {
+            (Some(only), None) => Ok(only),
+            (Some(one), Some(other)) => {
+                Err(Error(format!("the operands could mean `{one}` or `{other}`")))
+            }
+            (None, _) => Instr::first_fit(Form::named(mnemonic).map(|form| (form, operands)))
+                .unwrap_or_else(|| {
+                    Err(Error(format!("there is no instruction `{}`", mnemonic.escape_debug())))
+                }),
+        }
     }
 
     /// The first candidate that fits, or the error of the one that came nearest, or nothing if there is no candidate.
     pub(crate) fn first_fit<T: AsRef<[Operand]>>(
         candidates: impl Iterator<Item = (Form, T)>,
     ) -> Option<Result<Instr, Error>> {
-        let mut nearest: Option<((Option<usize>, bool), Misfit, Form, T)> = None;
+        let mut misfits = Vec::new();
         for (form, operands) in candidates {
-            let misfit = match Instr::fit(form, operands.as_ref()) {
+            match Instr::fit(form, operands.as_ref()) {
                 Ok(instr) => return Some(Ok(instr)),
-                Err(misfit) => misfit,
-            };
-            let right_kind = misfit.progress().is_some_and(|index| {
-                matches!(form.operands()[index].kind, OperandKind::Imm(_))
-                    == operands.as_ref()[index].imm().is_some()
-            });
-            let score = (misfit.progress(), right_kind);
-            if nearest.as_ref().is_none_or(|best| score > best.0) {
-                nearest = Some((score, misfit, form, operands));
+                Err(misfit) => misfits.push((misfit, form, operands)),
             }
         }
-        nearest.map(|(_, misfit, form, operands)| Err(misfit.explain(form, operands.as_ref())))
+        let nearest = misfits
+            .iter()
+            .rev()
+            .max_by_key(|(misfit, form, operands)| misfit.nearness(*form, operands.as_ref()));
+        nearest.map(|(misfit, form, operands)| Err(misfit.explain(*form, operands.as_ref())))
     }
 
-    pub(crate) fn fit(form: Form, given: &[Operand]) -> Result<Instr, Misfit> {
+    fn fit(form: Form, given: &[Operand]) -> Result<Instr, Misfit> {
         let data = form.data();
         if given.len() != data.operands.len() {
             return Err(Misfit::Count);

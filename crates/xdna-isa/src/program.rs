@@ -103,7 +103,9 @@ impl<'a> Layout<'a> {
     fn add_directive(&mut self, text: &str) -> Result<(), Error> {
         match text.split_once(char::is_whitespace).map(|(name, value)| (name, value.trim().parse()))
         {
-            Some((".size", Ok(size))) => self.next_size = Some(size),
+            Some((".size", Ok(size @ (2 | 4 | 6 | 8 | 10 | 12 | 14 | 16)))) => {
+                self.next_size = Some(size)
+            }
             Some((".p2align", Ok(4))) => {
                 let (settled, free) = self.bundles.split_at_mut(self.settled);
                 if !pad_to_alignment(free, settled.iter().map(|bundle| bundle.size() as u32).sum())
@@ -116,7 +118,7 @@ impl<'a> Layout<'a> {
             }
             _ => {
                 return Err(Error(format!(
-                    "`{}` is neither `.p2align 4` nor `.size N`",
+                    "`{}` is neither `.p2align 4` nor `.size N` with an even N from 2 to 16",
                     text.escape_debug()
                 )));
             }

@@ -1,12 +1,10 @@
 //! The order in which bundles can issue: delay slots, calls, jumps through registers and hardware loops.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::rc::Rc;
 
 use super::{Findings, HazardKind, Rules};
-use crate::{
-    Access, BRANCH_ALIGNMENT, Bundle, DELAY_SLOTS, Instr, Op, Operand, Ports, Reg, RegFile, Units,
-};
+use crate::{Access, BRANCH_ALIGNMENT, Bundle, DELAY_SLOTS, Instr, Op, Operand, Ports, Reg, Units};
 
 /// Bytes from the last write of `lc`, `ls` or `le` to the loop's last bundle (documented: llvm-aie, `AIE2PInstrInfo.cpp`).
 const SETUP_TO_END: u32 = 112;
@@ -16,8 +14,8 @@ const SETUP_TO_START: u32 = 64;
 const LEAST_LOOP_BUNDLES: usize = 3;
 /// Deeper calls are taken for recursion, and stepped over.
 const CALL_DEPTH: usize = 16;
-/// What a node costs against the step limit, for the memory that it holds.
-const NODE_STEPS: u32 = 20;
+/// What an edge costs against the step limit, for the memory of the node that it may add.
+const EDGE_STEPS: u32 = 20;
 
 /// An instruction with what it touches.
 pub(super) struct Issued {
@@ -68,7 +66,7 @@ struct Context {
     address: u32,
     branch: Option<Branch>,
     returns: Vec<u32>,
-    /// Registers known to hold an address in the program, in register order.
+    /// Registers known to hold an address in the program.
     constants: Vec<(Reg, u32)>,
     /// Whether `lc` was written since the last loop ended.
     counting: bool,
@@ -97,61 +95,86 @@ struct Walk<'a> {
     program: &'a [u8],
     findings: &'a mut Findings,
     sites: HashMap<u32, Option<Rc<Site>>>,
-    /// The registers whose constants matter. Following all would multiply the contexts.
-    followed: Vec<Reg>,
+
+    /// Where a jump to a computed address may go.
+    table_entries: Vec<u32>,
 }
 
 /// Every bundle that can issue, starting with that at address 0.
 pub(super) fn follow(program: &[u8], findings: &mut Findings) -> Vec<Node> {
-    let mut walk =
-        Walk { program, findings, sites: HashMap::new(), followed: followed_registers(program) };
-    let mut nodes = Vec::new();
-    let mut contexts = Vec::new();
-    let mut indices = HashMap::new();
-    let mut intern =
-        |context: Context, walk: &mut Walk, nodes: &mut Vec<Node>, contexts: &mut Vec<Context>| {
-            let site = walk.site(context.address)?;
-            Some(*indices.entry(context).or_insert_with_key(|context| {
-                contexts.push(context.clone());
-                nodes.push(Node { site, next: Vec::new(), escapes: true });
-                nodes.len() - 1
-            }))
-        };
-    intern(Context::default(), &mut walk, &mut nodes, &mut contexts);
-    let mut index = 0;
-    while index < nodes.len() && walk.findings.spend(NODE_STEPS) {
-        let successors =
-            walk.step(std::mem::take(&mut contexts[index]), &nodes[index].site.clone());
-        let next: Vec<_> = successors
-            .into_iter()
-            .map(|context| intern(context?, &mut walk, &mut nodes, &mut contexts))
-            .collect();
-        nodes[index].escapes = next.contains(&None);
-        nodes[index].next = next.into_iter().flatten().collect();
-        index += 1;
+    let decode = |(address, bytes)| Some((address, Bundle::decode(bytes).ok()?));
+    let bundles: BTreeMap<_, _> = crate::program::split(program).filter_map(decode).collect();
+    let table_entries = jump_table_entries(&bundles);
+    let mut walk = Walk { program, findings, sites: HashMap::new(), table_entries };
+    let mut graph = Graph::default();
+    graph.reach(Context::default(), &mut walk);
+    while let Some(index) = graph.pending.pop_first() {
+        let successors = walk.step(graph.contexts[index].clone(), &graph.nodes[index].site);
+        if !walk.findings.spend(EDGE_STEPS * successors.len() as u32) {
+            break;
+        }
+        let next: Vec<_> =
+            successors.into_iter().map(|context| graph.reach(context?, &mut walk)).collect();
+        let node = &mut graph.nodes[index];
+        node.escapes = next.contains(&None);
+        node.next.extend(next.into_iter().flatten());
+        node.next.sort_unstable();
+        node.next.dedup();
     }
-    nodes
+    graph.nodes
 }
 
-/// The loop's bounds, each pointer that a branch goes through, and the registers that are copied into those.
-fn followed_registers(program: &[u8]) -> Vec<Reg> {
-    let bundles: Vec<_> = crate::program::split(program)
-        .filter_map(|(_, bytes)| Bundle::decode(bytes).ok())
-        .collect();
-    let instrs = || bundles.iter().flat_map(Bundle::instrs);
-    let pointers = instrs()
-        .filter(|instr| instr.op().is_branch())
-        .filter_map(|instr| instr.operands().last()?.reg());
-    let mut followed: Vec<_> =
-        pointers.filter(|reg| reg.file() == RegFile::P).chain([Reg::LS, Reg::LE]).collect();
-    followed.sort();
-    followed.dedup();
-    let copies = instrs().filter(|instr| {
-        instr.op() == Op::Move && instr.reg(0).is_some_and(|reg| followed.contains(&reg))
-    });
-    followed
-        .extend(copies.filter_map(|instr| instr.reg(1)).collect::<std::collections::BTreeSet<_>>());
-    followed
+#[derive(Default)]
+struct Graph {
+    nodes: Vec<Node>,
+    contexts: Vec<Context>,
+    /// By context, without its constants.
+    indices: HashMap<Context, usize>,
+    /// The nodes that are new, or have lost a constant since they were stepped.
+    pending: BTreeSet<usize>,
+}
+
+impl Graph {
+    /// The node for `context`. Paths that differ only in constants share a node and keep those that they agree on, since
+    /// stale labels left in pointers would otherwise multiply the nodes.
+    fn reach(&mut self, context: Context, walk: &mut Walk) -> Option<usize> {
+        let site = walk.site(context.address)?;
+        let index = *self
+            .indices
+            .entry(Context { constants: Vec::new(), ..context.clone() })
+            .or_insert(self.nodes.len());
+        if let Some(Context { constants, .. }) = self.contexts.get_mut(index) {
+            let count = constants.len();
+            constants.retain(|constant| context.constants.contains(constant));
+            self.pending.extend((constants.len() < count).then_some(index));
+        } else {
+            self.contexts.push(context);
+            self.nodes.push(Node { site, next: Vec::new(), escapes: true });
+            self.pending.insert(index);
+        }
+        Some(index)
+    }
+}
+
+/// A jump table is a run of `j #target` bundles 16 bytes apart, whose aligned start a constant names.
+fn jump_table_entries(bundles: &BTreeMap<u32, Bundle>) -> Vec<u32> {
+    let is_entry = |address: &u32| {
+        let mut instrs = bundles.get(address).into_iter().flat_map(Bundle::instrs);
+        address.is_multiple_of(BRANCH_ALIGNMENT)
+            && instrs.any(|instr| instr.op() == Op::Jump && instr.imm(0).is_some())
+    };
+    let moves = bundles.values().flat_map(Bundle::instrs).filter(|instr| instr.op() == Op::Move);
+    let mut entries = BTreeSet::new();
+    for start in
+        moves.filter_map(|instr| u32::try_from(instr.imm(1)?).ok()).filter(|&start| start != 0)
+    {
+        for entry in (start..).step_by(BRANCH_ALIGNMENT as usize).take_while(is_entry) {
+            if !entries.insert(entry) {
+                break;
+            }
+        }
+    }
+    entries.into_iter().collect()
 }
 
 impl Walk<'_> {
@@ -235,13 +258,11 @@ impl Walk<'_> {
                 after.setup = Some(site.address);
                 after.counting |= !is_bound;
             }
-            let value = (instr.op() == Op::Move && self.followed.contains(&access.reg))
-                .then(|| before.value(instr.operands()[1]));
+            let value = (instr.op() == Op::Move).then(|| before.value(instr.operands()[1]));
             if let Some(value) =
                 value.flatten().filter(|&value| (value as usize) < self.program.len())
             {
                 after.constants.push((access.reg, value));
-                after.constants.sort();
             } else if is_bound {
                 self.lose_track(
                     site.address,
@@ -269,6 +290,9 @@ impl Walk<'_> {
         if branch.op == Op::Return {
             return vec![target.map(|target| after.at(target))];
         }
+        if branch.op == Op::Jump && target.is_none() && !self.table_entries.is_empty() {
+            return self.table_entries.iter().map(|&entry| Some(after.at(entry))).collect();
+        }
         let return_address = Some(after.address).filter(|_| branch.op == Op::Call);
         let target =
             target.filter(|_| return_address.is_none() || after.returns.len() < CALL_DEPTH);
@@ -283,6 +307,12 @@ impl Walk<'_> {
 
     fn end_loop(&mut self, last: &Site, mut after: Context) -> Vec<Option<Context>> {
         let start = after.constant(Reg::LS);
+        if start.is_none() {
+            self.lose_track(
+                last.address,
+                format_args!("the start of the loop that ends here is not known"),
+            );
+        }
         if let Some(fault) =
             self.loop_fault(last, start, after.constant(Reg::LE), after.setup.take())
         {
@@ -303,7 +333,7 @@ impl Walk<'_> {
         setup: Option<u32>,
     ) -> Option<String> {
         if end != Some(last.address)
-            || last.address % BRANCH_ALIGNMENT != 0
+            || !last.address.is_multiple_of(BRANCH_ALIGNMENT)
             || last.size != BRANCH_ALIGNMENT
         {
             return Some(format!("needs `le` at an aligned bundle of {BRANCH_ALIGNMENT} bytes"));

@@ -19,7 +19,9 @@ pub(super) struct EarlyRead {
     /// The writer's node.
     pub node: usize,
     pub write: Access,
+    /// The units that both name, and those that only the reader does.
     pub units: Units,
+    pub other_units: Units,
     pub reader: (u32, Instr),
     pub writer: Instr,
     pub distance: i32,
@@ -161,6 +163,7 @@ impl Pair<'_> {
                         node,
                         write,
                         units: units & written,
+                        other_units: units - written,
                         reader,
                         writer,
                         distance: self.distance,

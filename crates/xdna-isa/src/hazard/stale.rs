@@ -15,13 +15,15 @@ pub(super) fn check(graph: &[Node], early_reads: &[EarlyRead], findings: &mut Fi
     let written = written_before(graph, findings);
     for read in early_reads {
         let (from, (address, reader)) = (graph[read.node].site.address, read.reader);
-        let writers = &contexts[&from];
-        let readers = &contexts[&address];
+        let (writers, readers) = (&contexts[&from], &contexts[&address]);
+        if !findings.spend((writers.len() + readers.len()) as u32) {
+            return;
+        }
         // A compare mask or a counter is a by-product, which may well go unread.
         let is_result = read.write.operand == Some(0);
         let reason = if findings.rules >= Rules::Sequential {
             "it gets the old value"
-        } else if readers.iter().all(|&node| !written[node].twice.intersects(read.units)) {
+        } else if readers.iter().all(|&node| !written[node].holds_older_value(read)) {
             "there is no older value to get"
         } else if is_result && !is_read(graph, writers, read, findings) {
             "nothing reads the new value"
@@ -44,18 +46,25 @@ struct Written {
     twice: Units,
 }
 
+impl Written {
+    const ALL: Written = Written { once: Units::ALL, twice: Units::ALL };
+
+    /// Whether anything but the write in flight has given the register a value. A narrow operation reads a wide register
+    /// for the sake of one part, so any part counts.
+    fn holds_older_value(&self, read: &EarlyRead) -> bool {
+        self.twice.intersects(read.units) || self.once.intersects(read.other_units)
+    }
+}
+
 fn written_before(graph: &[Node], findings: &mut Findings) -> Vec<Written> {
     let mut before = vec![Written::default(); graph.len()];
     let mut changed = true;
     while std::mem::take(&mut changed) {
         if !findings.spend(graph.len() as u32) {
-            return vec![Written { once: Units::ALL, twice: Units::ALL }; graph.len()];
+            return vec![Written::ALL; graph.len()];
         }
         for (index, node) in graph.iter().enumerate() {
-            let mut after = before[index];
-            if node.escapes {
-                after = Written { once: Units::ALL, twice: Units::ALL };
-            }
+            let mut after = if node.escapes { Written::ALL } else { before[index] };
             for (_, _, units) in node.site.accesses(true) {
                 after =
                     Written { once: after.once | units, twice: after.twice | (after.once & units) };
