@@ -17,6 +17,9 @@ pub(super) struct Known {
     pub intervals: Option<Vec<Interval>>,
     /// Whether each zero must have the sign that it has in `value`.
     pub signed_zeros: bool,
+    /// Whether the intervals are worst cases over many terms or many operators, and so may be
+    /// much wider than any real error.
+    pub compounded: bool,
     /// For a dot product of operands that are known exactly, the rule for its errors together.
     pub variance: Option<Variance>,
 }
@@ -30,12 +33,12 @@ pub(super) struct Variance {
 
 impl Known {
     pub fn exact(value: Value) -> Self {
-        Self { value, intervals: None, signed_zeros: true, variance: None }
+        Self { value, intervals: None, signed_zeros: true, compounded: false, variance: None }
     }
 
     fn within(value: Value, intervals: Vec<Interval>) -> Self {
         let intervals = intervals.iter().any(|each| !each.is_point()).then_some(intervals);
-        Self { value, intervals, signed_zeros: false, variance: None }
+        Self { value, intervals, signed_zeros: false, compounded: true, variance: None }
     }
 
     pub fn interval(&self, index: usize) -> Interval {
@@ -93,7 +96,7 @@ pub(super) fn propagate(graph: &Graph, node: &Node, operands: &[&Known]) -> Know
             elementwise::operand_indices(step).map(element).collect()
         }
     };
-    Known::within(step.result(), intervals)
+    Known { compounded: !all_exact, ..Known::within(step.result(), intervals) }
 }
 
 /// The results that an elementwise operator may give before rounding. Each but ABS is monotonic in

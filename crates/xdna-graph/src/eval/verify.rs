@@ -83,7 +83,7 @@ fn judge(known: &Known, output: &Value) -> Verdict {
         )
     } else if known.intervals.is_none() {
         (true, format!("all {total} elements are exact"))
-    } else if width <= tolerance {
+    } else if !known.compounded || width <= tolerance {
         (true, format!("all {total} elements are within TOSA's bounds ({l2})"))
     } else if relative_l2 <= tolerance {
         (
