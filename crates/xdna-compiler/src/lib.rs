@@ -3,5 +3,39 @@
 //! May depend on `xdna-graph`, `xdna-array` and `xdna-codegen`; never on the simulator, the driver
 //! or the backend.
 
+mod back_end;
+mod core_memory;
+mod error;
 mod library;
+mod link;
+mod lower;
+mod maps;
+mod matmul;
+mod options;
+mod pattern;
+mod plan;
+mod program;
+mod report;
 mod script;
+mod stage;
+mod work;
+
+use xdna_graph::Graph;
+
+pub use error::Error;
+pub use options::Options;
+pub use report::{Compiled, CoreProgram, StageReport};
+pub use xdna_array::artifact::Numerics;
+
+/// Compiles an admitted graph. The same graph and options give the same bytes anywhere.
+///
+/// The cores compute every operator of the graph, so fold its constants first if that is wanted.
+pub fn compile(graph: &Graph, options: &Options) -> Result<Compiled, Error> {
+    options.check()?;
+    let mut work = lower::lower(graph, options.fuse)?;
+    let mut programs = program::Programs::new(options.conservative)?;
+    let stages = plan::plan(plan::Context { work: &mut work, options, programs: &mut programs })?;
+    let reports = stages.iter().map(StageReport::of).collect();
+    let linked = link::link(&mut work, stages, &mut programs)?;
+    Ok(Compiled::new(linked, reports, options.numerics))
+}

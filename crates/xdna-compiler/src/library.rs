@@ -12,6 +12,10 @@ macro_rules! kernels {
 /// Every file holds top-level `func.func`s, each starting and ending at the left margin.
 const FILES: &[&str] = kernels![
     "interpreter.mlir",
+    "matmul_float.mlir",
+    "matmul_formats.mlir",
+    "matmul_int8.mlir",
+    "widen.mlir",
 ];
 
 static FUNCTIONS: LazyLock<BTreeMap<&str, &str>> = LazyLock::new(|| {
@@ -29,11 +33,11 @@ static FUNCTIONS: LazyLock<BTreeMap<&str, &str>> = LazyLock::new(|| {
     functions
 });
 
-fn symbols(text: &str) -> impl Iterator<Item = &str> {
+/// The symbols that some MLIR names.
+pub(crate) fn symbols(text: &str) -> impl Iterator<Item = &str> {
     let code = text.lines().map(|line| line.split("//").next().unwrap_or(line));
-    code.flat_map(|line| line.split('@').skip(1)).filter_map(|after| {
-        after.split(|c: char| !c.is_ascii_alphanumeric() && c != '_').next()
-    })
+    code.flat_map(|line| line.split('@').skip(1))
+        .filter_map(|after| after.split(|c: char| !c.is_ascii_alphanumeric() && c != '_').next())
 }
 
 /// The text of `roots` and of every library function that they reach, in order of name.

@@ -5,6 +5,8 @@
 
 use std::collections::{BTreeSet, HashMap};
 
+use crate::core_memory::{Pipe, SCRIPT_BYTES};
+
 /// One call of a routine of the kernel library.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Call {
@@ -26,6 +28,16 @@ impl Step {
     pub fn call(routine: &'static str, args: impl Into<Vec<u32>>) -> Self {
         Self::Call(Call { routine, args: args.into() })
     }
+
+    /// Moves a multiple of 64 bytes between a pipe and an aligned address.
+    pub fn pass(pipe: Pipe, address: u32, bytes: usize) -> Self {
+        Self::call("pass", [pipe.address(), address, bytes as u32])
+    }
+
+    /// Discards a multiple of 64 bytes of an input pipe, or sends as much garbage out.
+    pub fn skip(pipe: Pipe, bytes: usize) -> Self {
+        Self::pass(pipe, 0, bytes)
+    }
 }
 
 /// Adds the routines that `steps` call to `found`.
@@ -39,64 +51,99 @@ pub(crate) fn routines(steps: &[Step], found: &mut BTreeSet<&'static str>) {
     }
 }
 
+/// The most script memory that a planner may use for one stage. The rest is for the steps by which
+/// the linker discards padding.
+pub(crate) const STAGE_BYTES: usize = SCRIPT_BYTES - 32;
+
 /// The opcode that leaves a body, or goes round it again.
 const END: u32 = 0;
 /// The opcode that enters a body.
 const ENTER: u32 = 1;
 /// The opcode of a program's first routine; the others follow in order.
 pub(crate) const FIRST_ROUTINE: u32 = 2;
-/// How deep bodies may nest, which is the number of frames that the interpreter has.
-pub(crate) const MAX_DEPTH: usize = 8;
+/// The interpreter's frames. The entry and the stage take one each, so repeats nest six deep.
+const MAX_DEPTH: usize = 8;
 
-/// A script as the words that the interpreter reads.
+/// One core's scripts for consecutive stages, as the words that the interpreter reads.
 ///
 /// Word 0 is the entry's byte offset. An instruction is `opcode | bytes << 8`, then its arguments.
 /// `ENTER` holds a body's byte offset in the top half of that word, and a count in the next.
-pub(crate) struct Encoder<'a> {
-    opcodes: &'a dyn Fn(&'static str) -> u32,
+#[derive(Clone, Default)]
+pub(crate) struct Encoder {
+    /// The bodies, from word 1 on.
     words: Vec<u32>,
-    bodies: HashMap<Vec<u32>, u32>,
+    offsets: HashMap<Vec<u32>, u32>,
+    entry: Vec<u32>,
 }
 
-impl<'a> Encoder<'a> {
-    /// Encodes `steps`, given each routine's opcode.
-    pub fn encode(steps: &[Step], opcodes: &'a dyn Fn(&'static str) -> u32) -> Vec<u32> {
-        let mut encoder = Self { opcodes, words: vec![0], bodies: HashMap::new() };
-        encoder.words[0] = encoder.body(steps, 1);
-        encoder.words
+impl Encoder {
+    /// Appends a stage. `routines` are the program's, in order of name.
+    pub fn stage(&mut self, steps: &[Step], routines: &[&'static str]) {
+        let call = self.enter(1, steps, routines, 2);
+        self.entry.extend(call.into_iter().flatten());
     }
 
-    fn body(&mut self, steps: &[Step], depth: usize) -> u32 {
+    /// The script memory that it takes.
+    pub fn bytes(&self) -> usize {
+        4 * (self.words.len() + self.entry.len() + 2)
+    }
+
+    pub fn finish(self) -> Vec<u8> {
+        let entry = 4 + 4 * self.words.len() as u32;
+        let words = [entry].into_iter().chain(self.words).chain(self.entry).chain([END]);
+        words.flat_map(u32::to_le_bytes).collect()
+    }
+
+    fn enter(
+        &mut self,
+        runs: u32,
+        body: &[Step],
+        routines: &[&str],
+        depth: usize,
+    ) -> Option<[u32; 2]> {
         assert!(depth <= MAX_DEPTH, "the planners nest at most {MAX_DEPTH} bodies");
         let mut words = Vec::new();
-        for step in steps {
+        for step in body.iter().filter(|_| runs > 0) {
             match step {
                 Step::Call(Call { routine, args }) => {
+                    let index = routines.binary_search(routine).expect("the program has it");
                     let bytes = u8::try_from(4 + 4 * args.len()).expect("routines take few words");
-                    words.push((self.opcodes)(routine) | u32::from(bytes) << 8);
+                    words.push((FIRST_ROUTINE + index as u32) | u32::from(bytes) << 8);
                     words.extend(args);
                 }
-                Step::Repeat(count, body) if *count == 0 || body.is_empty() => {}
-                Step::Repeat(count, body) => {
-                    // An offset past 16 bits belongs to a script too long to be loaded.
-                    let offset = self.body(body, depth + 1).min(0xffff);
-                    words.extend([ENTER | 8 << 8 | offset << 16, *count]);
+                Step::Repeat(runs, body) => {
+                    words
+                        .extend(self.enter(*runs, body, routines, depth + 1).into_iter().flatten());
                 }
             }
         }
+        if words.is_empty() {
+            return None;
+        }
         words.push(END);
-        *self.bodies.entry(words).or_insert_with_key(|words| {
-            let offset = 4 * self.words.len() as u32;
+        let offset = *self.offsets.entry(words).or_insert_with_key(|words| {
+            let offset = 4 + 4 * self.words.len() as u32;
             self.words.extend(words);
             offset
-        })
+        });
+        // An offset past 16 bits belongs to a script too long to be loaded.
+        Some([ENTER | 8 << 8 | offset.min(0xffff) << 16, runs])
     }
 }
 
-/// The bytes of script memory that `steps` take.
+/// The script memory that a stage's `steps` take. Planners keep this within [`STAGE_BYTES`].
 pub(crate) fn size(steps: &[Step]) -> usize {
     let mut names = BTreeSet::new();
     routines(steps, &mut names);
-    let opcode = |name| FIRST_ROUTINE + names.range::<&str, _>(..name).count() as u32;
-    4 * Encoder::encode(steps, &opcode).len()
+    let mut encoder = Encoder::default();
+    encoder.stage(steps, &Vec::from_iter(names));
+    encoder.bytes()
+}
+
+/// Appends `body`, as one more run of the last step if that repeats the same body.
+pub(crate) fn append_run(steps: &mut Vec<Step>, body: Vec<Step>) {
+    match steps.last_mut() {
+        Some(Step::Repeat(runs, last)) if *last == body => *runs += 1,
+        _ => steps.push(Step::Repeat(1, body)),
+    }
 }

@@ -1,0 +1,104 @@
+//! The map of a core's data memory. `kernels/interpreter.mlir` holds the same fixed addresses.
+//!
+//! | Bank | Holds |
+//! |---|---|
+//! | 0, 1 | free; a product's sums |
+//! | 2 | the column ring |
+//! | 3 | stack, pipe states, frames, script, the out ring and the row ring |
+
+use std::ops::Range;
+
+use xdna_array::OWN_CORE_MEMORY;
+
+/// Bytes in a bank.
+pub(crate) const BANK: u32 = 16 << 10;
+/// The start of the free banks.
+pub(crate) const FREE: u32 = OWN_CORE_MEMORY;
+const COLUMN_RING: u32 = OWN_CORE_MEMORY + 2 * BANK;
+pub(crate) const STACK: u32 = OWN_CORE_MEMORY + 3 * BANK;
+pub(crate) const STACK_BYTES: u32 = 0x340;
+/// The interpreter's frames, three words each.
+const FRAMES: u32 = STACK + STACK_BYTES;
+/// The state of each [`Pipe`].
+pub(crate) const PIPES: u32 = FRAMES + 0x60;
+const PIPE_STATE_BYTES: u32 = 0x20;
+/// Follows the pipe states, so that one write loads both.
+pub(crate) const SCRIPT: u32 = PIPES + 3 * PIPE_STATE_BYTES;
+pub(crate) const SCRIPT_BYTES: usize = 2 << 10;
+const OUT_RING: u32 = SCRIPT + SCRIPT_BYTES as u32;
+/// Bytes in a message of the out pipe.
+pub(crate) const OUT_MESSAGE: usize = 1 << 10;
+const ROW_RING: u32 = OUT_RING + 2 * OUT_MESSAGE as u32;
+const END: u32 = STACK + BANK;
+
+/// One of a core's three streams of messages. Each passes through a ring of two slots.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Pipe {
+    /// In, and the same for every core of a column.
+    Column,
+    /// In, and the same for every core of a row.
+    Row,
+    /// Out.
+    Out,
+}
+
+impl Pipe {
+    pub const ALL: [Self; 3] = [Self::Column, Self::Row, Self::Out];
+
+    /// The address of its state, by which routines name it.
+    pub const fn address(self) -> u32 {
+        PIPES + self as u32 * PIPE_STATE_BYTES
+    }
+
+    /// The lock that counts the slots that the core may take, and the one for the DMA.
+    pub const fn locks(self) -> (u8, u8) {
+        (2 * self as u8, 2 * self as u8 + 1)
+    }
+}
+
+/// The bytes in a message of each input pipe. Stages with equal rings follow each other cheaply.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Rings {
+    /// At most 8 KiB.
+    pub column: usize,
+    /// At most 4 KiB.
+    pub row: usize,
+}
+
+impl Rings {
+    pub const STANDARD: Self = Self { column: 8 << 10, row: 2 << 10 };
+
+    pub const fn message(self, pipe: Pipe) -> usize {
+        match pipe {
+            Pipe::Column => self.column,
+            Pipe::Row => self.row,
+            Pipe::Out => OUT_MESSAGE,
+        }
+    }
+
+    /// The addresses of a pipe's two slots.
+    pub const fn slots(self, pipe: Pipe) -> [u32; 2] {
+        let first = match pipe {
+            Pipe::Column => COLUMN_RING,
+            Pipe::Row => ROW_RING,
+            Pipe::Out => OUT_RING,
+        };
+        [first, first + self.message(pipe) as u32]
+    }
+
+    /// What the rings leave of banks 2 and 3.
+    pub fn spare(self) -> [Range<u32>; 2] {
+        [COLUMN_RING + 2 * self.column as u32..STACK, ROW_RING + 2 * self.row as u32..END]
+    }
+
+    /// The words at [`PIPES`] before a script starts: for each pipe the current slot, what toggles
+    /// it, the message's size, the position in it, and the core's two locks.
+    pub fn states(self) -> impl Iterator<Item = u32> {
+        Pipe::ALL.into_iter().flat_map(move |pipe| {
+            let [first, second] = self.slots(pipe);
+            let lock = |lock| u32::from(xdna_array::OWN_CORE_LOCKS + lock);
+            let (core, dma) = pipe.locks();
+            [first, first ^ second, self.message(pipe) as u32, 0, lock(core), lock(dma), 0, 0]
+        })
+    }
+}

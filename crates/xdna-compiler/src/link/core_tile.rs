@@ -1,0 +1,63 @@
+//! Sets a core's rings going, and starts the core.
+
+use xdna_array::{CORE_ENABLE, CORE_RESET, Channel, Descriptor, OWN_CORE_MEMORY, Op, Task, Tile};
+
+use crate::core_memory::{PIPES, Pipe, Rings, SCRIPT};
+use crate::error::Result;
+
+/// The descriptors of the three rings: two each, which name each other.
+pub(super) fn rings(tile: Tile, rings: Rings) -> Result<Vec<Op>> {
+    let mut ops = Vec::new();
+    for pipe in Pipe::ALL {
+        let (core_lock, dma_lock) = pipe.locks();
+        for (slot, address) in (0..).zip(rings.slots(pipe)) {
+            let words = rings.message(pipe) as u32 / 4;
+            let descriptor = Descriptor::linear((address - OWN_CORE_MEMORY).into(), words)
+                .acquiring(dma_lock, 1)
+                .releasing(core_lock, 1)
+                .then(first_descriptor(pipe) + 1 - slot);
+            ops.push(Op::descriptor(tile, first_descriptor(pipe) + slot, &descriptor)?);
+        }
+    }
+    Ok(ops)
+}
+
+pub(super) fn script(tile: Tile, bytes: &[u8]) -> Result<Op> {
+    Ok(Op::data(tile, SCRIPT - OWN_CORE_MEMORY, bytes)?)
+}
+
+/// Stops the core and the channels of `pipes`, whatever they were left doing.
+pub(super) fn stop(tile: Tile, pipes: &[Pipe]) -> Result<Vec<Op>> {
+    let mut ops = vec![Op::core_control(tile, CORE_RESET)?];
+    for &pipe in pipes {
+        ops.extend(super::reset(channel(tile, pipe))?);
+    }
+    Ok(ops)
+}
+
+/// Starts `pipes` empty, and the core at its script's beginning.
+pub(super) fn start(tile: Tile, rings: Rings, pipes: &[Pipe]) -> Result<Vec<Op>> {
+    let states: Vec<u8> = rings.states().flat_map(u32::to_le_bytes).collect();
+    let mut ops = vec![Op::data(tile, PIPES - OWN_CORE_MEMORY, &states)?];
+    for &pipe in pipes {
+        let (core_lock, dma_lock) = pipe.locks();
+        let for_core = if pipe == Pipe::Out { 2 } else { 0 };
+        ops.push(Op::lock(tile, core_lock, for_core)?);
+        ops.push(Op::lock(tile, dma_lock, 2 - for_core)?);
+        ops.push(Op::push(channel(tile, pipe), Task::once(first_descriptor(pipe)))?);
+    }
+    ops.extend([Op::core_control(tile, 0)?, Op::core_control(tile, CORE_ENABLE)?]);
+    Ok(ops)
+}
+
+fn first_descriptor(pipe: Pipe) -> u8 {
+    2 * pipe as u8
+}
+
+fn channel(tile: Tile, pipe: Pipe) -> Channel {
+    match pipe {
+        Pipe::Column => Channel::s2mm(tile, 0),
+        Pipe::Row => Channel::s2mm(tile, 1),
+        Pipe::Out => Channel::mm2s(tile, 0),
+    }
+}

@@ -1,0 +1,175 @@
+//! MATMUL and CONV2D of every type, as the few products that the multiplier has.
+
+use xdna_graph::{Conv2d, DType, Op, Value};
+
+use super::Lowering;
+use crate::error::Result;
+use crate::work::{Id, Kind};
+
+/// How many casts and transposes an operand is traced through.
+const MAX_HOPS: usize = 8;
+
+/// The pairs of BF16 terms whose products make a wide product, smallest first so that the small
+/// ones are not rounded away. The pair (2, 2) is below 2^-30 of the result, and is left out.
+const TERMS: [[u8; 2]; 8] = [[2, 1], [1, 2], [2, 0], [1, 1], [0, 2], [1, 0], [0, 1], [0, 0]];
+
+impl Lowering {
+    /// `(a - a_zp) x (b - b_zp) + bias`, as `to`. The bias is added to the finished sum.
+    pub(super) fn matmul(
+        &mut self,
+        operands: [Id; 2],
+        [a_zp, b_zp]: [i32; 2],
+        bias: Option<Id>,
+        to: DType,
+    ) -> Result<Id> {
+        let [a, b] =
+            [self.narrowest(operands[0], MAX_HOPS)?, self.narrowest(operands[1], MAX_HOPS)?];
+        let shape = [self.work[a].shape[0], self.work[a].shape[1], self.work[b].shape[2]];
+        let wide = if to.is_float() { DType::Fp32 } else { DType::Int32 };
+        let factors = self.split([a, b])?;
+        let mut sum = self.node(Kind::Product, &factors, wide, &shape);
+
+        let mut addend = bias.map(|bias| self.cast(bias, wide)).transpose()?;
+        if a_zp != 0 {
+            let depth = self.work[a].shape[2] as i32;
+            let by_column = self.scaled_sum(b, 1, -a_zp)?;
+            let both = self.scalar(depth.wrapping_mul(a_zp * b_zp));
+            let by_column = self.binary(Op::Add, by_column, both)?;
+            addend = Some(match addend {
+                Some(bias) => self.binary(Op::Add, by_column, bias)?,
+                None => by_column,
+            });
+        }
+        if let Some(addend) = addend {
+            sum = self.binary(Op::Add, sum, addend)?;
+        }
+        if b_zp != 0 {
+            let by_row = self.scaled_sum(a, 2, -b_zp)?;
+            sum = self.binary(Op::Add, sum, by_row)?;
+        }
+        self.cast(sum, to)
+    }
+
+    /// A convolution is the product of its windows, one to a row, and its weights.
+    pub(super) fn conv2d(&mut self, conv: &Conv2d, inputs: &[Id], out: &[usize]) -> Result<Id> {
+        let mut image = self.narrowest(inputs[0], MAX_HOPS)?;
+        let weights = self.narrowest(inputs[1], MAX_HOPS)?;
+        let (dtype, mut shape) = (self.work[image].dtype, self.work[image].shape.clone());
+        let (kernel, channels) = (self.work[weights].shape.clone(), shape[3]);
+        if conv.pad != [0; 4] {
+            let [top, bottom, left, right] = conv.pad;
+            (shape[1], shape[2]) = (shape[1] + top + bottom, shape[2] + left + right);
+            let padding = vec![[0, 0], [top, bottom], [left, right], [0, 0]];
+            let bits = dtype.encode(conv.input_zp.into());
+            image = self.op(Op::Pad { padding, bits }, &[image], dtype, &shape)?;
+        }
+        if kernel[1..3] != [1, 1] || conv.stride != [1, 1] {
+            let line = shape[2] * channels;
+            let ([down, across], [tap_down, tap_across]) = (conv.stride, conv.dilation);
+            let strides = vec![
+                shape[1] * line,
+                down * line,
+                across * channels,
+                tap_down * line,
+                tap_across * channels,
+                1,
+            ];
+            let windows = [out[0], out[1], out[2], kernel[1], kernel[2], channels];
+            image = self.node(Kind::Gather { strides }, &[image], dtype, &windows);
+        }
+        let depth = kernel[1..].iter().product();
+        let rows = self.work.view(image, &[1, out[..3].iter().product(), depth]);
+        let weights = self.work.view(weights, &[1, kernel[0], depth]);
+        let columns = self.transpose(weights, &[0, 2, 1])?;
+        let bias = self.work.view(inputs[2], &[1, 1, self.work[inputs[2]].elements()]);
+        let to = self.work[bias].dtype;
+        self.matmul([rows, columns], [conv.input_zp, conv.weight_zp], Some(bias), to)
+    }
+
+    /// The same values in the narrowest storage that the graph has them in. A transpose commutes
+    /// with an exact widening, and that of a constant becomes part of packing it.
+    fn narrowest(&mut self, id: Id, hops: usize) -> Result<Id> {
+        let tensor = self.work[id].clone();
+        let producer = self.producers.get(&tensor.root).filter(|_| self.fuse && hops > 0);
+        let Some(node) = producer.map(|&node| self.work.nodes[node].clone()) else { return Ok(id) };
+        let from = self.work[node.inputs[0]].dtype;
+        let source = match &node.kind {
+            Kind::Op(Op::Cast { to }) if from.is_float() && from.widens_to(*to) => {
+                self.narrowest(node.inputs[0], hops - 1)?
+            }
+            Kind::Op(Op::Transpose { perms }) => {
+                let source = self.narrowest(node.inputs[0], hops - 1)?;
+                if self.work[source].dtype == from && self.work[source].constant.is_none() {
+                    return Ok(id);
+                }
+                self.transpose(source, perms)?
+            }
+            _ => return Ok(id),
+        };
+        Ok(self.work.view(source, &tensor.shape))
+    }
+
+    /// Operands that the multiplier takes. FP16 and FP32 become their BF16 terms, laid end to end
+    /// along the summed axis.
+    fn split(&mut self, operands: [Id; 2]) -> Result<[Id; 2]> {
+        let counts = operands.map(|operand| match self.work[operand].dtype {
+            DType::Fp32 => 3,
+            DType::Fp16 => 2,
+            _ => 1,
+        });
+        if counts == [1, 1] {
+            return Ok(operands);
+        }
+        let mut factors = operands;
+        for (side, axis) in [(0, 2), (1, 1)] {
+            let wide = self.cast(operands[side], DType::Fp32)?;
+            let mut made = std::collections::BTreeMap::new();
+            let mut parts = Vec::new();
+            for terms in TERMS.iter().filter(|terms| terms[0] < counts[0] && terms[1] < counts[1]) {
+                // An infinity must not meet the other side's zero terms.
+                let (term, finite) = (terms[side], *terms != [0, 0]);
+                parts.push(
+                    *made.entry((term, finite)).or_insert_with(|| self.part(wide, term, finite)),
+                );
+            }
+            let mut shape = self.work[wide].shape.clone();
+            shape[axis] *= parts.len();
+            factors[side] = self.op(Op::Concat { axis }, &parts, DType::Bf16, &shape)?;
+        }
+        Ok(factors)
+    }
+
+    fn part(&mut self, wide: Id, term: u8, finite: bool) -> Id {
+        let shape = self.work[wide].shape.clone();
+        let Some(value) = &self.work[wide].constant else {
+            return self.node(Kind::Part { term, finite }, &[wide], DType::Bf16, &shape);
+        };
+        let bits = |index| term_of(f32::from_bits(value.bits(index)), term, finite);
+        let part = Value::from_bits(DType::Bf16, &shape, bits);
+        self.work.constant(&self.name, part)
+    }
+
+    fn scalar(&mut self, value: i32) -> Id {
+        self.work.constant(&self.name, Value::from_bits(DType::Int32, &[1; 3], |_| value as u32))
+    }
+
+    /// `factor` times the sums of an INT8 operand along an axis.
+    fn scaled_sum(&mut self, operand: Id, axis: usize, factor: i32) -> Result<Id> {
+        let wide = self.cast(operand, DType::Int32)?;
+        let mut shape = self.work[wide].shape.clone();
+        shape[axis] = 1;
+        let sums = self.op(Op::ReduceSum { axis }, &[wide], DType::Int32, &shape)?;
+        let factor = self.scalar(factor);
+        self.binary(Op::Mul { shift: 0 }, sums, factor)
+    }
+}
+
+/// The BF16 bits of [`Kind::Part`] of a value.
+fn term_of(value: f32, term: u8, finite: bool) -> u32 {
+    if !value.is_finite() {
+        let quiet = if value.is_nan() { 0x40 } else { 0 };
+        return if finite { 0 } else { value.to_bits() >> 16 | quiet };
+    }
+    let leading = |value: f32| f32::from_bits(value.to_bits() & 0xffff_0000);
+    (0..term).fold(value, |rest, _| rest - leading(rest)).to_bits() >> 16
+}

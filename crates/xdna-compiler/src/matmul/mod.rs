@@ -1,0 +1,128 @@
+//! Matrix products, with the widening before them and the epilogue after them.
+
+mod chain;
+mod epilogue;
+mod operands;
+mod stages;
+mod tiling;
+
+use xdna_graph::{Op, Quoted, eval};
+
+use self::epilogue::Epilogue;
+use self::operands::{Matrices, Panels};
+use self::stages::Tiled;
+use self::tiling::{Problem, TILE_COLUMNS};
+use crate::error::Result;
+use crate::plan::Context;
+use crate::stage::Stage;
+use crate::work::{Id, Kind, Node, Work};
+
+/// A planned product.
+pub(crate) struct Product {
+    /// Nodes that pad an operand's rows to whole words.
+    pub before: Vec<Node>,
+    /// What the stages read.
+    pub operands: [Id; 2],
+    pub stages: Vec<Stage>,
+    /// The later nodes that the stages compute too.
+    pub fused: Vec<usize>,
+    /// A node that cuts the padding from the result's rows.
+    pub after: Vec<Node>,
+}
+
+/// Plans node `index`, given what [`Work::readers`] and [`Work::bound`] said before any planning.
+pub(crate) fn plan(
+    context: &mut Context,
+    index: usize,
+    readers: &[Vec<usize>],
+    bound: &[bool],
+) -> Result<Product> {
+    let work = &mut *context.work;
+    let node = work.nodes[index].clone();
+    let [mut a, mut b] = [0, 1].map(|side| Matrices::dense(work, node.inputs[side]));
+    let mut before = Vec::new();
+    if !a.is_aligned() {
+        a = padded(work, &node, a, a.columns.next_multiple_of(4 / a.size), &mut before)?;
+    }
+    let (a_type, b_type, batches) =
+        (work[a.tensor].dtype, work[b.tensor].dtype, work[node.output].shape[0]);
+    let mut problem =
+        Problem { batches, m: a.rows, k: a.columns, n: b.columns, a: a_type, b: b_type };
+    let b_is_constant = work[b.tensor].constant.is_some();
+    // Values by column follow B down its pipe, where they need whole rows of the tile.
+    let by_column = b_is_constant || problem.n >= TILE_COLUMNS;
+    let chain = if context.options.fuse {
+        chain::follow(work, node.output, readers, bound, by_column)
+    } else {
+        Vec::new()
+    };
+    let (mut tiling, epilogue) = Epilogue::fitted(context, problem, node.output, &chain)?;
+
+    let work = &mut *context.work;
+    let output = work[epilogue.output].clone();
+    let (columns, size) = (problem.n, output.dtype.size());
+    let aligned = columns.next_multiple_of(4 / size.min(b.size));
+    if !b_is_constant && aligned != columns {
+        b = padded(work, &node, b, aligned, &mut before)?;
+    }
+    let (mut result, mut after) = (epilogue.output, Vec::new());
+    if !(columns * size).is_multiple_of(4) {
+        problem.n = columns.next_multiple_of(4 / size);
+        let wider = [&output.shape[..output.shape.len() - 1], &[problem.n]].concat();
+        result = work.tensor(&output.name, output.dtype, &wider);
+        let cut = Kind::Op(Op::Slice { start: vec![0; wider.len()], size: output.shape.clone() });
+        after.push(Node {
+            kind: cut,
+            inputs: vec![result],
+            output: epilogue.output,
+            origin: node.origin,
+        });
+    }
+    let result = work.view(result, &[batches, problem.m, problem.n]);
+    tiling.problem = problem;
+
+    let mut operators = vec![node.origin];
+    operators.extend(epilogue.nodes.iter().map(|&fused| work.nodes[fused].origin));
+    operators.dedup();
+    let name = format!(
+        "{} of {a_type}[{batches}, {}, {}] x {b_type}[{batches}, {}, {columns}] -> {} {}",
+        operators.join(" + "),
+        problem.m,
+        b.rows,
+        b.rows,
+        output.dtype,
+        Quoted(&output.name)
+    );
+    let panels = Panels::new(work, tiling, b, &|first| epilogue.values(first))?;
+    let result = Matrices::dense(work, result);
+    let stages =
+        Tiled { name, tiling, a, panels, finish: epilogue.finish(&tiling), result }.stages(work)?;
+    Ok(Product { before, operands: [a.tensor, b.tensor], stages, fused: epilogue.nodes, after })
+}
+
+/// The matrices with zeros after each row, up to `columns`.
+fn padded(
+    work: &mut Work,
+    product: &Node,
+    of: Matrices,
+    columns: usize,
+    nodes: &mut Vec<Node>,
+) -> Result<Matrices> {
+    let tensor = work[of.tensor].clone();
+    let pad = Op::Pad { padding: vec![[0, 0], [0, 0], [0, columns - of.columns]], bits: 0 };
+    let output = match &tensor.constant {
+        Some(value) => work.constant(&tensor.name, eval::apply(&pad, &[value])?),
+        None => {
+            let output =
+                work.tensor(&tensor.name, tensor.dtype, &[tensor.shape[0], of.rows, columns]);
+            nodes.push(Node {
+                kind: Kind::Op(pad),
+                inputs: vec![of.tensor],
+                output,
+                origin: product.origin,
+            });
+            output
+        }
+    };
+    Ok(Matrices::dense(work, output))
+}

@@ -1,0 +1,158 @@
+//! How a product is cut into the tiles that cores compute.
+//!
+//! A core sums a tile of up to 128 rows by 64 columns. The cores of a column share 64 columns of B,
+//! and the cores of a row share their rows of A. A *band* is the rows that the array covers at once,
+//! and a *pass* the columns.
+
+use std::ops::Range;
+
+use xdna_array::CORE_ROWS;
+use xdna_graph::DType;
+
+use crate::core_memory::{BANK, FREE, Rings};
+use crate::stage::{COLUMN_BUFFER_WORDS, MAX_REPLAY};
+
+pub(super) const TILE_COLUMNS: usize = 64;
+pub(crate) const MAX_TILE_ROWS: usize = 128;
+
+/// The sizes and types of a product.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Problem {
+    pub batches: usize,
+    pub m: usize,
+    /// A's columns. B may have fewer rows; A is zero past them.
+    pub k: usize,
+    /// The result's columns. B may have more.
+    pub n: usize,
+    pub a: DType,
+    pub b: DType,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Tiling {
+    pub problem: Problem,
+    /// Rows of a tile.
+    pub rows: usize,
+    /// Rows and columns of cores at work.
+    pub core_rows: usize,
+    pub core_columns: usize,
+    pub rings: Rings,
+}
+
+impl Problem {
+    pub fn is_integer(&self) -> bool {
+        self.a == DType::Int8
+    }
+
+    /// The terms of a sum in one step.
+    pub fn depth(&self) -> usize {
+        if self.is_integer() { 128 } else { 64 }
+    }
+
+    pub fn steps(&self) -> usize {
+        self.k.div_ceil(self.depth())
+    }
+
+    /// The terms of the last step that count. That step ends with A's rows, so that it reads
+    /// nothing past them, and may begin with terms that the step before has summed.
+    pub fn last_terms(&self) -> Range<usize> {
+        let depth = self.depth();
+        if self.k < depth { 0..self.k } else { self.steps() * depth - self.k..depth }
+    }
+
+    /// A tile's rows are a multiple of this.
+    pub fn row_unit(&self) -> usize {
+        if self.is_integer() { 16 } else { 8 }
+    }
+
+    pub fn macs(&self) -> u64 {
+        [self.batches, self.m, self.k, self.n].iter().map(|&size| size as u64).product()
+    }
+}
+
+impl Tiling {
+    /// The fewest bands of tiles no higher than `max_rows`, all about as high.
+    pub fn new(problem: Problem, max_rows: usize, columns: usize) -> Self {
+        /// From here on, INT8's short steps repay the change to longer messages.
+        const LARGE: u64 = 1 << 30;
+        let (unit, cores) = (problem.row_unit(), usize::from(CORE_ROWS));
+        let bands = problem.m.div_ceil(cores * (max_rows / unit).max(1) * unit);
+        let rows = problem.m.div_ceil(cores * bands).next_multiple_of(unit);
+        let mut rings = Rings::STANDARD;
+        // Half of the column ring's bank then holds B widened.
+        rings.column = problem.depth() * TILE_COLUMNS * problem.b.size();
+        if problem.is_integer() && problem.macs() >= LARGE {
+            rings.row *= 2;
+        }
+        let tiles = problem.n.div_ceil(TILE_COLUMNS);
+        let core_columns = tiles.div_ceil(tiles.div_ceil(columns));
+        Self { problem, rows, core_rows: problem.m.div_ceil(rows).min(cores), core_columns, rings }
+    }
+
+    pub fn bands(&self) -> usize {
+        self.problem.m.div_ceil(self.core_rows * self.rows)
+    }
+
+    pub fn passes(&self) -> usize {
+        self.problem.n.div_ceil(self.core_columns * TILE_COLUMNS)
+    }
+
+    /// The result's rows that a row of cores computes in a band; none past the end.
+    pub fn rows_of(&self, band: usize, core_row: usize) -> Range<usize> {
+        let start = ((band * self.core_rows + core_row) * self.rows).min(self.problem.m);
+        start..(start + self.rows).min(self.problem.m)
+    }
+
+    /// The result's columns that a column of cores computes in a pass; none past the end.
+    pub fn columns_of(&self, pass: usize, core_column: usize) -> Range<usize> {
+        let start = ((pass * self.core_columns + core_column) * TILE_COLUMNS).min(self.problem.n);
+        start..(start + TILE_COLUMNS).min(self.problem.n)
+    }
+
+    /// The row of A at the top of a tile. The last tile reaches back, so that it too is whole.
+    pub fn first_row(&self, rows: &Range<usize>) -> usize {
+        rows.start.min(self.problem.m.saturating_sub(self.rows))
+    }
+
+    /// The bytes of one row of A in one step.
+    pub fn row_bytes(&self) -> usize {
+        self.problem.depth() * self.problem.a.size()
+    }
+
+    pub fn message_rows(&self) -> usize {
+        self.rings.row / self.row_bytes()
+    }
+
+    /// The bytes that a row pipe brings for one step.
+    pub fn step_bytes(&self) -> usize {
+        self.rows.div_ceil(self.message_rows()) * self.rings.row
+    }
+
+    /// Roughly the cycles that a core needs for one step.
+    pub fn step_cycles(&self) -> usize {
+        let widened = |dtype: DType, rows| if dtype.is_fp8() { 8 * rows } else { 0 };
+        let per_row = if self.problem.is_integer() { 21 } else { 70 };
+        let computing =
+            per_row * self.rows + widened(self.problem.a, self.rows) + widened(self.problem.b, 64);
+        (computing + 100).max(self.step_bytes().max(self.rings.column) / 7)
+    }
+
+    /// How many bands share one reading of a pass's B, which takes `panel_bytes` in a memory tile.
+    /// The cores idle while the first panel arrives, so this is for when DDR would bind.
+    pub fn replay(&self, panel_bytes: usize) -> usize {
+        const DDR_BYTES_A_CYCLE: usize = 26;
+        let bytes = self.core_rows * self.step_bytes() + self.core_columns * self.rings.column;
+        if bytes <= DDR_BYTES_A_CYCLE * self.step_cycles() || panel_bytes > 4 * COLUMN_BUFFER_WORDS
+        {
+            return 1;
+        }
+        (1..=MAX_REPLAY).rev().find(|&replay| self.bands().is_multiple_of(replay)).unwrap_or(1)
+    }
+
+    /// The core memory that an epilogue may use.
+    pub fn free_memory(&self) -> Vec<Range<u32>> {
+        let sums_in_bank = (self.rows * TILE_COLUMNS * 2) as u32;
+        let banks = [FREE, FREE + BANK].map(|bank| bank + sums_in_bank..bank + BANK);
+        banks.into_iter().chain(self.rings.spare()).filter(|range| !range.is_empty()).collect()
+    }
+}

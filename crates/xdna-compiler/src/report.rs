@@ -1,0 +1,86 @@
+//! What a compilation gives back.
+
+use std::rc::Rc;
+
+use xdna_array::artifact::{Artifact, Numerics};
+
+use crate::link::Linked;
+use crate::stage::{Stage, words};
+
+/// An artifact, with what went into it.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Compiled {
+    /// What a device loads.
+    pub artifact: Artifact,
+    /// The stages of all its commands, in order.
+    pub stages: Vec<StageReport>,
+    /// Each distinct core program.
+    pub programs: Vec<CoreProgram>,
+}
+
+/// One pass of the array over some tensors.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct StageReport {
+    /// The operators fused in it, and its result. Names from the graph are escaped.
+    pub name: String,
+    /// The cores that work.
+    pub cores: usize,
+    /// Its place in [`Compiled::programs`].
+    pub program: usize,
+    /// The multiply-accumulates of its matrix product.
+    pub macs: u64,
+    /// The bytes that it reads from DDR.
+    pub read_bytes: u64,
+    /// The bytes that it writes to DDR.
+    pub write_bytes: u64,
+}
+
+/// A core program at each step of its making.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct CoreProgram {
+    /// The module that the back end compiled.
+    pub mlir: String,
+    /// The assembly listing.
+    pub assembly: String,
+    /// The ELF file.
+    pub elf: Vec<u8>,
+    /// The program memory that it takes.
+    pub code_bytes: usize,
+}
+
+impl StageReport {
+    pub(crate) fn of(stage: &Stage) -> Self {
+        Self {
+            name: stage.name.clone(),
+            cores: stage.scripts.len(),
+            program: 0,
+            macs: stage.macs,
+            read_bytes: 4 * words(stage.reads()) as u64,
+            write_bytes: 4 * words(stage.writes()) as u64,
+        }
+    }
+}
+
+impl Compiled {
+    pub(crate) fn new(linked: Linked, mut stages: Vec<StageReport>, numerics: Numerics) -> Self {
+        let mut distinct = Vec::new();
+        for (stage, program) in stages.iter_mut().zip(&linked.programs) {
+            let known = distinct.iter().position(|&other| Rc::ptr_eq(other, program));
+            stage.program = known.unwrap_or_else(|| {
+                distinct.push(program);
+                distinct.len() - 1
+            });
+        }
+        let programs = distinct.into_iter().map(|program| CoreProgram {
+            mlir: program.code.mlir.clone(),
+            assembly: program.code.assembly.clone(),
+            elf: program.code.elf.clone(),
+            code_bytes: program.code.text.len(),
+        });
+        let programs = programs.collect();
+        Self { artifact: Artifact { numerics, ..linked.artifact }, stages, programs }
+    }
+}
