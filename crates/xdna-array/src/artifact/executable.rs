@@ -1,6 +1,6 @@
 //! A verified artifact, and the bytes that firmware gets from it.
 
-use super::loader::Additions;
+use super::loader::{Additions, starts_work};
 use super::{Artifact, Buffer, MAX_CODE_BYTES, Role, Stage};
 use crate::verify::{self, Violation};
 use crate::{DDR_BIAS, FIRMWARE_BIASED_ARGUMENTS, Op, pdi, stream};
@@ -12,6 +12,7 @@ pub struct Executable {
     arguments: Vec<Argument>,
     resident_bytes: u64,
     working_set_bytes: u64,
+    exclusive: bool,
 }
 
 /// A buffer that commands are given.
@@ -50,7 +51,8 @@ impl Executable {
         artifact.setup = additions.setup;
         verify::verify(&artifact)?;
         let (arguments, working_set_bytes) = (arguments(&artifact), artifact.working_set_bytes());
-        Ok(Self { artifact, arguments, resident_bytes, working_set_bytes })
+        let exclusive = artifact.setup.iter().any(starts_work);
+        Ok(Self { artifact, arguments, resident_bytes, working_set_bytes, exclusive })
     }
 
     /// The artifact as it runs, with the loader's additions.
@@ -81,6 +83,13 @@ impl Executable {
     /// Whether firmware can relocate the streams, which then never change. It can for five arguments.
     pub fn firmware_relocates(&self) -> bool {
         self.arguments.len() <= FIRMWARE_BIASED_ARGUMENTS as usize
+    }
+
+    /// Whether its set-up starts cores or channels, as those of AMD's toolchain do. They never stop,
+    /// and a waiting core's lock request outlives a reset (measured by hrx-system),
+    /// so such a program cannot share a hardware context.
+    pub fn is_exclusive(&self) -> bool {
+        self.exclusive
     }
 
     /// The set-up as a PDI.

@@ -78,7 +78,7 @@ impl Additions {
 }
 
 /// Holds a tile's core in reset, and empties its channels.
-pub(super) fn quiesce(tile: Tile) -> Vec<Op> {
+fn quiesce(tile: Tile) -> Vec<Op> {
     let mut writes = Vec::new();
     if tile.kind() == TileKind::Core {
         writes.push((Register::CoreControl, CORE_RESET));
@@ -159,7 +159,7 @@ fn is_memory(address: u32) -> bool {
     matches!(Register::decode(address), Some((_, Register::Data(_) | Register::Program(_))))
 }
 
-fn starts_work(op: &Op) -> bool {
+pub(super) fn starts_work(op: &Op) -> bool {
     writes(op).next().is_some_and(|(address, _, value)| match Register::decode(address) {
         Some((_, Register::Queue(..))) => true,
         Some((_, Register::CoreControl)) => value & CORE_ENABLE != 0,

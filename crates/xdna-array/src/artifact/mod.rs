@@ -49,8 +49,9 @@ pub struct Artifact {
     pub constants: Vec<u8>,
     /// The size of the program's own DDR, which is zero at load.
     pub scratch_bytes: u64,
-    /// Core programs, routes, tile descriptors and tables. They start nothing. Every command
-    /// begins with them in place, and a device that has kept them does not pay for them again.
+    /// Core programs, routes, tile descriptors and tables. Every command begins with them in
+    /// place, and a device that has kept them does not pay for them again. They should start
+    /// nothing: see [`Executable::is_exclusive`].
     pub setup: Vec<Op>,
     /// What one submission runs, in order. Only DDR carries data from one to the next.
     pub commands: Vec<Command>,

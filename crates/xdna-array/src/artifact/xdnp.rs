@@ -7,7 +7,7 @@
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use super::file::{count, long};
-use super::loader::{quiesce, writes};
+use super::loader::writes;
 use super::{Artifact, Command, Element, MAX_NAME_BYTES, Role, Slot, Stage};
 use crate::bytes::Reader;
 use crate::{
@@ -61,25 +61,26 @@ impl Artifact {
         if reader.remaining() > 0 {
             return Err(reader.error("bytes follow the stream"));
         }
-        let stages = [
-            ("reset", reset(&configuration)),
-            ("configuration", configuration),
-            ("transfers", with_waits(transfers)),
-        ];
-        let stages =
-            stages.map(|(name, ops)| Stage { name: name.into(), ops, ..Stage::default() }).into();
-        Ok(Self { slots, commands: vec![Command { stages }], ..Self::default() })
+        let setup = [cleared_locks(&configuration), configuration].concat();
+        let stage =
+            Stage { name: "transfers".into(), ops: with_waits(transfers), ..Stage::default() };
+        Ok(Self {
+            slots,
+            setup,
+            commands: vec![Command { stages: vec![stage] }],
+            ..Self::default()
+        })
     }
 }
 
-/// Returns each tile that the design configures to its state at power-on.
-fn reset(configuration: &[Op]) -> Vec<Op> {
+/// Clears the locks of each tile that the design configures.
+fn cleared_locks(configuration: &[Op]) -> Vec<Op> {
     let addresses = configuration.iter().filter_map(|op| writes(op).next());
     let tiles: BTreeSet<Tile> =
         addresses.filter_map(|(address, ..)| Some(Tile::locate(address)?.0)).collect();
     let locks =
         |tile: Tile| (0..tile.kind().locks()).filter_map(move |lock| Op::lock(tile, lock, 0).ok());
-    tiles.iter().copied().flat_map(quiesce).chain(tiles.iter().copied().flat_map(locks)).collect()
+    tiles.into_iter().flat_map(locks).collect()
 }
 
 /// A shim task that no wait has covered yet.

@@ -38,8 +38,8 @@ pub enum Rule {
     Operation,
     /// Every word written is on the allow-list, with only allowed bits set.
     Register,
-    /// The set-up starts nothing, and holds no shim descriptor.
-    PassiveSetup,
+    /// The set-up holds no shim descriptor, shim task, relocation or wait.
+    Setup,
     /// A shim descriptor is written whole, with the fixed bus attributes and no address.
     ShimDescriptor,
     /// A shim descriptor's address comes from exactly one relocation, to a buffer that exists.

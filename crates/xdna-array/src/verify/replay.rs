@@ -55,7 +55,7 @@ impl<'a> Replay<'a> {
 
     /// A command may follow the set-up or any command, so it can rely only on words that none changes.
     pub fn end_setup(&mut self) {
-        self.in_setup = false;
+        (self.in_setup, self.started) = (false, false);
         for (address, mask, words) in
             self.artifact.commands.iter().flat_map(Command::ops).filter_map(as_write)
         {
@@ -135,7 +135,7 @@ impl<'a> Replay<'a> {
     fn ensure_command(&self) -> Checked {
         ensure!(
             !self.in_setup,
-            PassiveSetup,
+            Setup,
             "firmware applies a set-up only sometimes, so this belongs in a command"
         );
         Ok(())
@@ -224,7 +224,6 @@ impl<'a> Replay<'a> {
 
     /// Before data moves, every word that could carry it to a register must have passed the rules.
     fn start(&mut self) -> Checked {
-        self.ensure_command()?;
         if std::mem::replace(&mut self.started, true) {
             return Ok(());
         }
@@ -261,6 +260,7 @@ impl<'a> Replay<'a> {
             ensure!(!token, Token, "only shim channels have a route for tokens");
             return self.ensure_chain_written(site, first);
         }
+        self.ensure_command()?;
         let (selector, shift, _) = SOUTH_PORTS[channel];
         let selected = self.get(site, selector).is_some_and(|value| value >> shift & 1 == 1);
         ensure!(selected, Route, "the channel is not joined to its south port");

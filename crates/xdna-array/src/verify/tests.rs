@@ -179,12 +179,10 @@ fn the_allow_list_is_the_intended_part_of_the_register_map() {
 }
 
 #[test]
-fn passive_setup() {
+fn setup() {
     let [descriptor, relocation] = describe(2, WHOLE, Buffer::Scratch, 0);
-    let start =
-        [push(Channel::s2mm(MEMORY, 0), 0, 1, false), write(CORE, Register::CoreControl, 1)];
-    for op in start.into_iter().chain([descriptor, relocation, Op::wait(INPUT)]) {
-        assert_eq!(verdict(|artifact| artifact.setup.push(op)), Some(Rule::PassiveSetup));
+    for op in [descriptor, relocation, push(INPUT, 0, 1, false), Op::wait(INPUT)] {
+        assert_eq!(verdict(|artifact| artifact.setup.push(op)), Some(Rule::Setup));
     }
 }
 

@@ -1,0 +1,80 @@
+//! Opening a backend, and what it offers beyond the protocol.
+
+use std::fmt;
+use std::sync::{Arc, Mutex};
+
+use xdna_driver::{Device, Host, SimulatedNode};
+
+use crate::error::demand;
+use crate::handles::Counted;
+use crate::worker::Worker;
+use crate::{Counters, Error, Event, Program, Report, SimulatorOptions, lock};
+
+/// An XDNA2 NPU, real or simulated, as a [`virtio_accel_core::Accelerator`].
+///
+/// One backend serves one guest: its programs share a hardware context, and so the array's memory.
+/// Dropping it cancels queued jobs, and stops the running one or waits for it.
+pub struct Backend {
+    pub(crate) worker: Worker,
+    pub(crate) counters: Arc<Mutex<Counters>>,
+}
+
+impl Backend {
+    /// Opens this machine's NPU. This path has not yet run on silicon.
+    pub fn npu() -> Result<Self, Error> {
+        Self::on(Device::open()?)
+    }
+
+    /// Starts a simulated NPU, which executes the same bytes.
+    pub fn simulator(options: SimulatorOptions) -> Result<Self, Error> {
+        Self::on(Device::simulated(&SimulatedNode::new(options))?)
+    }
+
+    /// Uses a device that the caller opened, such as a simulated one with injected faults.
+    pub fn on(device: Device) -> Result<Self, Error> {
+        Ok(Self { worker: Worker::start(device)?, counters: Arc::default() })
+    }
+
+    /// Whether this machine has an XDNA2 NPU. If it cannot be used, [`Self::npu`] says why.
+    pub fn has_npu() -> bool {
+        Host::this().has_npu()
+    }
+
+    /// `"npu"` or `"sim"`.
+    pub fn device_name(&self) -> &'static str {
+        if self.worker.device().is_simulated() { "sim" } else { "npu" }
+    }
+
+    /// Pays a program's first-run cost now: the hardware context, and the loading of its cores.
+    ///
+    /// The loading is paid again after another program, another process or 5 s of idleness.
+    pub fn warm_up(&self, program: &Program) -> Result<(), Error> {
+        self.owns(&program.counted, "program")?;
+        Ok(self.worker.device().warm_up(&program.loaded)?)
+    }
+
+    /// Blocks until a submission ends, and gives its report or the reason that it failed.
+    pub fn wait(&self, event: &Event) -> Result<Report, Error> {
+        event.progress.wait().inspect_err(|_| self.worker.withdraw(&event.progress))
+    }
+
+    /// What the backend holds now, and what it has done so far.
+    pub fn counters(&self) -> Counters {
+        *lock(&self.counters)
+    }
+
+    pub(crate) fn count(&self, count: fn(&mut Counters) -> &mut u64) -> Counted {
+        Counted::new(&self.counters, count)
+    }
+
+    pub(crate) fn owns(&self, handle: &Counted, kind: &str) -> Result<(), Error> {
+        demand!(handle.is_in(&self.counters), InvalidArgument, "the {kind} is of another backend");
+        Ok(())
+    }
+}
+
+impl fmt::Debug for Backend {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Backend").field(&self.device_name()).finish()
+    }
+}

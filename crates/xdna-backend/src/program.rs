@@ -1,0 +1,122 @@
+//! From the bytes of any supported format to a verified program.
+
+use std::borrow::Cow;
+use std::time::Duration;
+
+use virtio_accel_core::{ArtifactFormat, ArtifactRef, BackendError, ByteSource, TargetIdentity};
+use xdna_array::artifact::{Artifact, Executable};
+
+use crate::error::demand;
+use crate::handles::Counted;
+use crate::{Error, Numerics, Slot};
+
+/// The format of the artifacts that `xdna-accel compile` writes: "XDNA". An exact one loads under any target.
+pub const ARTIFACT_FORMAT: ArtifactFormat = ArtifactFormat::new(0x5844_4E41).unwrap();
+/// The format of `virtio-accel-xdna`'s precompiled containers: "XDNP".
+pub const XDNP_FORMAT: ArtifactFormat = ArtifactFormat::new(0x5844_4E50).unwrap();
+/// The target by which a caller accepts block floating point. Such an artifact loads under no other.
+pub const BLOCK_FLOAT_TARGET: TargetIdentity =
+    TargetIdentity([u32::from_le_bytes(*b"XBLK"), 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0]);
+
+pub(crate) const MAX_ARTIFACT_BYTES: u64 = 2 << 30;
+
+/// A verified program, with its constants and scratch in device memory.
+#[derive(Debug)]
+pub struct Program {
+    pub(crate) context: u64,
+    pub(crate) loaded: xdna_driver::Program,
+    pub(crate) compile_time: Option<Duration>,
+    pub(crate) counted: Counted,
+}
+
+impl Program {
+    /// What a submission binds: the inputs, then the outputs, each in the graph's order.
+    pub fn slots(&self) -> &[Slot] {
+        &self.loaded.executable().artifact().slots
+    }
+
+    /// The least `resident_bytes` that loads it.
+    pub fn resident_bytes(&self) -> u64 {
+        self.loaded.executable().resident_bytes()
+    }
+}
+
+/// Parses or compiles an artifact, and verifies it. Gives the time that compiling took, if any.
+pub(crate) fn prepare(source: ArtifactRef<'_>) -> Result<(Executable, Option<Duration>), Error> {
+    let bytes = contiguous(source.payload)?;
+    let (artifact, compile_time) = match source.format {
+        ARTIFACT_FORMAT => (Artifact::parse(&bytes)?, None),
+        XDNP_FORMAT => (Artifact::from_xdnp(&bytes)?, None),
+        #[cfg(feature = "compile")]
+        virtio_accel_tosa::ARTIFACT_FORMAT => {
+            let start = std::time::Instant::now();
+            (compile_graph(source.target, bytes.into_owned())?, Some(start.elapsed()))
+        }
+        #[cfg(not(feature = "compile"))]
+        virtio_accel_tosa::ARTIFACT_FORMAT => {
+            let reason = "this build has no compiler: use `xdna-accel compile`, or enable xdna-backend's `compile` feature";
+            return Err(Error::new(BackendError::Unsupported, reason));
+        }
+        other => {
+            let reason =
+                format!("artifact format {:#x} is none of TOSA, XDNA and XDNP", other.get());
+            return Err(Error::new(BackendError::Unsupported, reason));
+        }
+    };
+    demand!(
+        artifact.numerics == Numerics::Exact || source.target == BLOCK_FLOAT_TARGET,
+        Incompatible,
+        "the artifact uses block floating point, which is outside TOSA's bound: ask for it with BLOCK_FLOAT_TARGET"
+    );
+    let executable = Executable::new(artifact)?;
+    let (needed, allowed) = (executable.resident_bytes(), source.resident_bytes);
+    demand!(
+        needed <= allowed,
+        ResourceLimit,
+        "the program keeps {needed} bytes resident, and resident_bytes is {allowed}"
+    );
+    Ok((executable, compile_time))
+}
+
+fn contiguous(payload: &dyn ByteSource) -> Result<Cow<'_, [u8]>, Error> {
+    let length = payload.len();
+    demand!(
+        length <= MAX_ARTIFACT_BYTES,
+        ResourceLimit,
+        "the artifact has {length} bytes, and the limit is 2 GiB"
+    );
+    if let Some(bytes) = payload.as_contiguous() {
+        return Ok(bytes.into());
+    }
+    let mut bytes = Vec::new();
+    demand!(
+        bytes.try_reserve_exact(length as usize).is_ok(),
+        OutOfMemory,
+        "no memory for an artifact of {length} bytes"
+    );
+    bytes.resize(length as usize, 0);
+    payload
+        .read_at(0, &mut bytes)
+        .map_err(|code| Error::new(code, "the artifact's bytes cannot be read"))?;
+    Ok(bytes.into())
+}
+
+/// Compiles a TOSA file as `load_program` would, to bytes of [`ARTIFACT_FORMAT`]. It needs no device.
+#[cfg(feature = "compile")]
+pub fn compile(target: TargetIdentity, tosa: &[u8]) -> Result<Vec<u8>, Error> {
+    Ok(compile_graph(target, tosa.to_vec())?.to_bytes()?)
+}
+
+#[cfg(feature = "compile")]
+fn compile_graph(identity: TargetIdentity, tosa: Vec<u8>) -> Result<Artifact, Error> {
+    let unknown = || {
+        Error::new(
+            BackendError::Incompatible,
+            format!("target {:?} is not one that this backend advertises", identity.0),
+        )
+    };
+    let target = xdna_graph::Target::from_identity(identity).ok_or_else(unknown)?;
+    let graph = xdna_graph::Graph::from_tosa(tosa)?;
+    target.admit(&graph)?;
+    Ok(xdna_compiler::compile(&graph.folded(), &xdna_compiler::Options::default())?.artifact)
+}

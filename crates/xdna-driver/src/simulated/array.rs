@@ -1,0 +1,148 @@
+//! Firmware's part in a command: loading the right PDI, then running the stream.
+
+use std::sync::atomic::AtomicBool;
+use std::sync::{Arc, MutexGuard};
+
+use serde_json::Value;
+use xdna_sim::{Fault, FaultKind, HostMemory, Mode, Report, Simulator};
+
+use super::kernel::Dispatch;
+use crate::packet::State;
+use crate::{SimulatorOptions, lock};
+
+/// The simulated cost of a job.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Simulated {
+    /// Cycles, traffic, stalls and the trace, over all its commands and any PDI load.
+    pub report: Report,
+    /// Whether firmware had to load the PDI.
+    pub cold: bool,
+    /// What loading the PDI takes, whether or not this job paid for it.
+    pub load_seconds: f64,
+    /// From submission to completion, when the PDI is already loaded.
+    pub warm_seconds: f64,
+}
+
+impl Simulated {
+    /// From submission to completion, when the PDI must be loaded first.
+    pub fn cold_seconds(&self) -> f64 {
+        self.warm_seconds + self.load_seconds
+    }
+
+    /// The simulator's report, with cold and warm times apart.
+    pub fn to_json(&self) -> Value {
+        let mut json = self.report.to_json();
+        json["cold"] = self.cold.into();
+        json["estimated_cold_seconds"] = self.cold_seconds().into();
+        json["estimated_warm_seconds"] = self.warm_seconds.into();
+        json
+    }
+
+    pub(super) fn then(mut self, next: Self) -> Self {
+        self.report.append(next.report);
+        Self {
+            cold: self.cold || next.cold,
+            warm_seconds: self.warm_seconds + next.warm_seconds,
+            ..self
+        }
+    }
+}
+
+pub(super) struct Array {
+    simulator: Simulator,
+    loaded: Option<Loaded>,
+    /// In hostile mode, decides before each command whether the array has been lent out.
+    interloper: Option<fastrand::Rng>,
+}
+
+/// The PDI that firmware loaded last.
+#[derive(Clone, Copy)]
+struct Loaded {
+    context: u64,
+    unit: usize,
+    seconds: f64,
+}
+
+impl Array {
+    pub fn new(options: SimulatorOptions, interrupted: Arc<AtomicBool>) -> Self {
+        let interloper = if let Mode::Hostile(seed) = options.mode {
+            Some(fastrand::Rng::with_seed(seed))
+        } else {
+            None
+        };
+        let mut simulator = Simulator::new(options);
+        simulator.stop_when(interrupted);
+        Self { simulator, loaded: None, interloper }
+    }
+
+    pub fn forget(&mut self) {
+        if self.loaded.take().is_some() {
+            self.simulator.scramble();
+        }
+    }
+
+    pub fn run(&mut self, dispatch: Dispatch) -> Result<Simulated, (State, String)> {
+        let Dispatch { context, unit, pdi, stream, arguments, memory } = dispatch;
+        let lent = self.interloper.as_mut().is_some_and(fastrand::Rng::bool);
+        if lent || self.loaded.is_some_and(|loaded| loaded.context != context) {
+            self.forget();
+        }
+        let mut host = Listed(
+            memory
+                .iter()
+                .map(|(address, bytes, memory)| (*address, *bytes, lock(memory)))
+                .collect(),
+        );
+        // Firmware skips a PDI that it loaded last, and resets nothing when it loads another.
+        let (kept, mut report) =
+            (self.loaded.filter(|loaded| loaded.unit == unit), Report::default());
+        if kept.is_none() {
+            report = self.simulator.load_pdi(&pdi, &mut host).map_err(ending)?;
+        }
+        let loaded = *self.loaded.insert(kept.unwrap_or(Loaded {
+            context,
+            unit,
+            seconds: report.seconds(),
+        }));
+        let run = self.simulator.run(&stream, &arguments, &mut host).map_err(ending)?;
+        let warm_seconds = run.seconds();
+        report.append(run);
+        Ok(Simulated { report, cold: kept.is_none(), load_seconds: loaded.seconds, warm_seconds })
+    }
+}
+
+fn ending(fault: Fault) -> (State, String) {
+    let state = match fault.kind {
+        FaultKind::Deadlock | FaultKind::CycleLimit | FaultKind::MissingTokenRoute => {
+            State::TimedOut
+        }
+        FaultKind::Stopped => State::Aborted,
+        _ => State::Error,
+    };
+    (state, fault.to_string())
+}
+
+/// The device's view of each buffer that a command lists, with its address and the size asked for.
+struct Listed<'a>(Vec<(u64, usize, Locked<'a>)>);
+
+type Locked<'a> = MutexGuard<'a, Box<[u8]>>;
+
+impl Listed<'_> {
+    fn position(&self, address: u64) -> Option<usize> {
+        self.0.iter().position(|&(start, bytes, _)| address.wrapping_sub(start) < bytes as u64)
+    }
+}
+
+impl HostMemory for Listed<'_> {
+    fn readable(&self, address: u64) -> Option<(u64, &[u8])> {
+        let (start, bytes, memory) = &self.0[self.position(address)?];
+        Some((*start, &memory[..*bytes]))
+    }
+
+    fn writable(&mut self, address: u64) -> Option<(u64, &mut [u8])> {
+        let position = self.position(address)?;
+        let (start, bytes, memory) = &mut self.0[position];
+        Some((*start, &mut memory[..*bytes]))
+    }
+}
