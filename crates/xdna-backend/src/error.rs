@@ -7,7 +7,7 @@ use xdna_array::FormatError;
 use xdna_array::verify::{Rule, Violation};
 
 /// The domain of this backend's [`BackendError::External`] errors: "XDNA". The code is the kernel's
-/// error number, or 0 for a command that failed.
+/// error number, or 0 if there is none.
 pub const ERROR_DOMAIN: u32 = 0x5844_4E41;
 
 /// A refusal or a failure, with its reason.
@@ -113,6 +113,11 @@ impl From<xdna_graph::Error> for Error {
 #[cfg(feature = "compile")]
 impl From<xdna_compiler::Error> for Error {
     fn from(error: xdna_compiler::Error) -> Self {
-        Self::new(BackendError::Unsupported, error)
+        let code = match error {
+            xdna_compiler::Error::Unsupported(_) => BackendError::Unsupported,
+            xdna_compiler::Error::TooLarge(_) => BackendError::ResourceLimit,
+            _ => BackendError::External { domain: ERROR_DOMAIN, code: 0 },
+        };
+        Self::new(code, error)
     }
 }
