@@ -19,7 +19,7 @@ DEMO := run examples/fp8_matmul.tosa --verify
 CHECKS :=
 include $(sort $(wildcard ci/*.mk))
 
-.PHONY: help demo test setup python-tools release-build test-build lint cargo-test $(CHECKS)
+.PHONY: help demo test setup python-tools release-build test-build lint rustdoc cargo-test $(CHECKS)
 
 help: ## List these targets
 	@grep -h '^[a-z-]*:.*## ' $(MAKEFILE_LIST) | awk -F ':.*## ' '{ printf "%-16s %s\n", $$1, $$2 }'
@@ -27,7 +27,7 @@ help: ## List these targets
 demo: release-build ## Compile the fused FP8 matmul, run it and check the result
 	$(RELEASE_BIN)/xdna-accel $(DEMO)
 
-test: lint cargo-test $(CHECKS) ## Run every check that CI runs
+test: lint rustdoc cargo-test $(CHECKS) ## Run every check that CI runs
 
 setup: ## Install the Debian packages that the build needs, MLIR 22 included
 	@ci/install-packages.sh build
@@ -41,7 +41,7 @@ $(TOOLS)/python/installed: ci/python-packages.txt
 	@touch $@
 
 release-build: setup
-	cargo build --release --package xdna-accel
+	cargo build --release --package xdna-accel --package xdna-guest-run
 
 # Checks share this one build: a different choice of packages or features would compile the tree again.
 test-build: setup
@@ -53,6 +53,8 @@ lint: setup python-tools ## Run the formatters and linters
 	ruff check --quiet
 	mypy --cache-dir $(TOOLS)/mypy $$(git ls-files '*.py')
 	cargo clippy --workspace --all-targets -- -D warnings
+
+rustdoc: setup
 	RUSTDOCFLAGS='-D warnings' cargo doc --workspace --no-deps
 
 cargo-test: test-build python-tools

@@ -31,6 +31,12 @@ const LAST_CHARGE: u64 = 16 << 30;
 const DOMAINS: [(MemoryDomain, u64); 3] =
     [(MemoryDomain::Shared, 1 << 5), (MemoryDomain::Host, 1 << 0), (MemoryDomain::Device, 1 << 1)];
 
+const TOSA_FORMAT: NonZeroU32 = NonZeroU32::new(u32::from_be_bytes(*b"TOSA")).unwrap();
+const ARTIFACT_FORMAT: NonZeroU32 = NonZeroU32::new(u32::from_be_bytes(*b"XDNA")).unwrap();
+/// TOSA 1.0.0, both profiles, level 8K, with BF16 and both FP8 types, as `virtio-accel-tosa` encodes
+/// it. That crate would bring a FlatBuffers parser into the guest.
+const FULL_TARGET: [u32; 12] = [TOSA_FORMAT.get(), 1, 1, 0, 0, 0b11, 1, 0b1_1100, 0, 0, 0, 0];
+
 /// A graph or a compiled artifact, to be loaded.
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
@@ -46,6 +52,16 @@ pub struct Image<'a> {
 }
 
 impl<'a> Image<'a> {
+    /// A `.tosa` file, for the target that admits all that xdna-accel can run.
+    pub fn tosa(bytes: &'a [u8]) -> Self {
+        Self::new(bytes, TOSA_FORMAT, FULL_TARGET)
+    }
+
+    /// An `.xdna` file from `xdna-accel compile`, with exact numerics.
+    pub fn artifact(bytes: &'a [u8]) -> Self {
+        Self::new(bytes, ARTIFACT_FORMAT, FULL_TARGET)
+    }
+
     /// A file in any format that the device knows.
     pub fn new(bytes: &'a [u8], format: NonZeroU32, target: [u32; 12]) -> Self {
         Self { bytes, format, target, resident_bytes: None }

@@ -1,0 +1,28 @@
+# Packages, and the other ways to install.
+
+CHECKS += package-check without-mlir-check
+.PHONY: package install-check fresh-check
+
+package: release-build ## Make the Debian package and the tarball, in target/packages
+	@ci/install-packages.sh package
+	ci/package.sh $(RELEASE_BIN) $(TARGET_DIR)/packages
+
+package-check: test-build
+	@ci/install-packages.sh package
+	ci/package.sh $(TEST_BIN) $(TOOLS)/packages
+	@rm -r $(TOOLS)/packages
+
+without-mlir-check:
+	@mkdir -p $(TOOLS)
+	cargo tree --package xdna-backend --no-default-features --edges normal,build > $(TOOLS)/tree
+	! grep mlir $(TOOLS)/tree
+	cargo clippy --package xdna-backend --no-default-features -- -D warnings
+	MLIR_SYS_220_PREFIX=/nowhere cargo check --package xdna-mlir-check --target-dir $(TOOLS)/no-mlir \
+		2>&1 | grep -A 1 'needs MLIR 22'
+
+install-check: setup ## Try `cargo install` and an outside crate, on the last commit
+	ci/install-check.sh $(TOOLS)/install
+
+fresh-check: package ## Try the package and `make demo` in a fresh debootstrap tree, as root
+	@ci/install-packages.sh fresh
+	ci/fresh-check.sh $$(ls -t $(TARGET_DIR)/packages/*.deb | head -n 1) $(RELEASE_BIN)/xdna-accel
