@@ -4,7 +4,10 @@
 //! of `commands`, with its arguments and a `run` function.
 
 mod commands;
+mod device;
 mod files;
+mod program;
+mod simulator;
 mod terminal;
 
 use std::process::ExitCode;

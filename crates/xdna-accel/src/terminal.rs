@@ -3,6 +3,7 @@
 
 use std::fmt;
 use std::io::{self, Write};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use log::{Level, LevelFilter, Log, Metadata, Record};
 
@@ -29,14 +30,26 @@ pub(crate) fn write_line(mut stream: impl Write, line: fmt::Arguments) {
     let _ = stream.write_all(escaped.as_bytes());
 }
 
+/// The backend logs each refusal that it also returns. Only a daemon has no other way to show it.
+static SERVING: AtomicBool = AtomicBool::new(false);
+
+/// Shows the backend's own account of what it refuses.
+pub(crate) fn log_refusals() {
+    SERVING.store(true, Relaxed);
+}
+
 struct Logger;
 
 impl Log for Logger {
     fn enabled(&self, metadata: &Metadata) -> bool {
-        metadata.level() <= log::max_level()
+        let repeated = metadata.target().starts_with("xdna_backend") && !SERVING.load(Relaxed);
+        !repeated || log::max_level() > Level::Info
     }
 
     fn log(&self, record: &Record) {
+        if !self.enabled(record.metadata()) {
+            return;
+        }
         let prefix = match record.level() {
             Level::Error => "error: ",
             Level::Warn => "warning: ",

@@ -3,25 +3,49 @@
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
-use xdna_graph::{Graph, limits::MAX_FILE_BYTES};
+use xdna_array::artifact::Executable;
+use xdna_graph::Target;
 
-use crate::files;
+use crate::program::{CompileArgs, GraphFile};
 use crate::terminal::{counted, say, size};
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
     /// A TOSA flatbuffer, or TOSA-dialect MLIR text
     graph: PathBuf,
+    #[command(flatten)]
+    compile: CompileArgs,
 }
 
 pub(crate) fn run(args: &Args) -> Result<()> {
-    let graph = Graph::parse(files::read(&args.graph, MAX_FILE_BYTES)?)
-        .with_context(|| args.graph.display().to_string())?;
-    say!("{}: {}", args.graph.display(), counted(graph.nodes().len(), "operator"));
+    let file = GraphFile::read(&args.graph)?;
+    let (graph, name) = (&file.graph, args.graph.display());
+    let (compiled, _) = file.compile(&args.compile)?;
+    let numerics = compiled.artifact.numerics;
+    let executable = Executable::new(compiled.artifact).with_context(|| name.to_string())?;
+
+    say!(
+        "{name} runs: {} in {}, with {numerics} numerics",
+        counted(graph.nodes().len(), "operator"),
+        counted(compiled.stages.len(), "stage"),
+    );
     for (role, ids) in [("input", graph.inputs()), ("output", graph.outputs())] {
         for (index, &id) in ids.iter().enumerate() {
-            say!("{role} {index}: {}, {}", graph[id], size(graph[id].byte_len() as u64));
+            say!("{role} {index}: {}, {} bytes", graph[id], graph[id].byte_len());
         }
     }
+    for (index, stage) in compiled.stages.iter().enumerate() {
+        say!(
+            "stage {index}: {}; {}, reads {}, writes {}",
+            stage.name,
+            counted(stage.cores, "core"),
+            size(stage.read_bytes),
+            size(stage.write_bytes),
+        );
+    }
+    let targets = Target::ALL.into_iter().filter(|target| target.admit(graph).is_ok());
+    say!("targets: {}", targets.map(|target| target.to_string()).collect::<Vec<_>>().join(", "));
+    say!("resident_bytes: {}", executable.resident_bytes());
+    say!("DDR working set: {}", size(executable.working_set_bytes()));
     Ok(())
 }

@@ -1,7 +1,9 @@
 //! One module for each command.
 
 mod check;
+mod compile;
 mod manual;
+mod run;
 
 use anyhow::Result;
 
@@ -9,6 +11,10 @@ use anyhow::Result;
 pub(crate) enum Command {
     /// Say whether a graph would run, as what, and if not, why
     Check(check::Args),
+    /// Compile a graph to an artifact. It needs no device
+    Compile(compile::Args),
+    /// Run a graph or an artifact, on the NPU or the simulator
+    Run(run::Args),
     /// Write the manual pages and shell completions, for packaging
     #[command(hide = true)]
     Manual(manual::Args),
@@ -18,6 +24,8 @@ impl Command {
     pub(crate) fn run(self) -> Result<()> {
         match self {
             Self::Check(args) => check::run(&args),
+            Self::Compile(args) => compile::run(&args),
+            Self::Run(args) => run::run(&args),
             Self::Manual(args) => manual::run(&args),
         }
     }

@@ -1,11 +1,12 @@
 //! Writes that happen whole or not at all.
 
+use std::collections::HashSet;
 use std::fs::{self, Permissions};
 use std::io::{self, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use tempfile::TempPath;
 
 /// The files that one command writes. None appears, or replaces an older one, until all have been
@@ -14,9 +15,16 @@ use tempfile::TempPath;
 #[must_use = "nothing is written until `commit`"]
 pub(crate) struct Outputs {
     files: Vec<(PathBuf, Vec<u8>)>,
+    spared: Vec<PathBuf>,
 }
 
 impl Outputs {
+    /// Outputs that refuse to replace these files, which the command has read.
+    pub(crate) fn sparing(inputs: impl IntoIterator<Item = impl AsRef<Path>>) -> Self {
+        let spared = inputs.into_iter().flat_map(|input| input.as_ref().canonicalize()).collect();
+        Self { files: Vec::new(), spared }
+    }
+
     /// Adds a file. Missing folders on its path will be made.
     pub(crate) fn add(&mut self, path: impl Into<PathBuf>, contents: impl Into<Vec<u8>>) {
         self.files.push((path.into(), contents.into()));
@@ -30,9 +38,15 @@ impl Outputs {
     /// Writes each file beside its destination, and then renames them all into place.
     pub(crate) fn commit(self) -> Result<()> {
         let failure = |path: &Path| format!("cannot write {}", path.display());
+        let mut destinations: HashSet<PathBuf> = self.spared.into_iter().collect();
         let mut staged = Vec::new();
         for (path, contents) in &self.files {
-            staged.push(stage(path, contents).with_context(|| failure(path))?);
+            let file = stage(path, contents).with_context(|| failure(path))?;
+            if let Some((_, destination)) = &file {
+                let taken = !destinations.insert(destination.clone());
+                ensure!(!taken, "{}: this command already reads or writes it", failure(path));
+            }
+            staged.push(file);
         }
         for ((path, contents), staged) in self.files.iter().zip(staged) {
             match staged {

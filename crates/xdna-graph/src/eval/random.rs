@@ -23,13 +23,22 @@ impl Value {
             }
         })
     }
+
+    /// A [`Value::random`] of each type and shape, with seeds drawn from `seed`. The same seed
+    /// gives the same bytes anywhere.
+    pub fn random_each<'a>(
+        tensors: impl Iterator<Item = (DType, &'a [usize])>,
+        seed: u64,
+    ) -> Vec<Self> {
+        let mut seeds = fastrand::Rng::with_seed(seed);
+        tensors.map(|(dtype, shape)| Self::random(dtype, shape, seeds.u64(..))).collect()
+    }
 }
 
 impl Graph {
-    /// A [`Value::random`] for each input. The same seed gives the same bytes anywhere.
+    /// [`Value::random_each`] of the inputs.
     pub fn random_inputs(&self, seed: u64) -> Vec<Value> {
-        let mut seeds = fastrand::Rng::with_seed(seed);
-        let random = |&id| Value::random(self[id].dtype, &self[id].shape, seeds.u64(..));
-        self.inputs().iter().map(random).collect()
+        let inputs = self.inputs().iter().map(|&id| (self[id].dtype, self[id].shape.as_slice()));
+        Value::random_each(inputs, seed)
     }
 }

@@ -5,7 +5,7 @@ use std::fmt;
 use super::bounds::{Known, propagate};
 use super::interval::Interval;
 use crate::error::Result;
-use crate::{Graph, Value};
+use crate::{Graph, Node, Value};
 
 /// The judgement of one output. It displays as a sentence.
 #[derive(Clone, Debug, PartialEq)]
@@ -35,6 +35,17 @@ impl fmt::Display for Verdict {
 }
 
 impl Graph {
+    /// Roughly the most memory that [`Graph::verify`] takes for any one node.
+    pub fn verification_bytes(&self) -> usize {
+        let node_bytes = |node: &Node| {
+            // A sum keeps several FP64 arrays; anything else at most an interval for each element.
+            let (read, written) = if super::sums::is_sum(&node.op) { (16, 64) } else { (0, 24) };
+            let operands = node.inputs.iter().map(|&input| read * self[input].elements());
+            operands.sum::<usize>() + written * self[node.output].elements()
+        };
+        self.nodes().iter().map(node_bytes).max().unwrap_or(0)
+    }
+
     /// Judges each output that a device gave for these inputs.
     ///
     /// Every element must lie within the interval that TOSA's accuracy rules allow, carried from

@@ -1,0 +1,90 @@
+//! `compile`: a graph to an artifact, with no device.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use serde_json::json;
+use xdna_array::artifact::{Executable, Setup};
+use xdna_compiler::{CoreProgram, StageReport};
+
+use crate::files::Outputs;
+use crate::program::{CompileArgs, GraphFile};
+use crate::terminal::{counted, size};
+
+#[derive(clap::Args)]
+pub(crate) struct Args {
+    /// A TOSA flatbuffer, or TOSA-dialect MLIR text
+    graph: PathBuf,
+    /// The artifact to write
+    #[arg(short, long, value_name = "FILE.xdna")]
+    output: PathBuf,
+    /// Leave each step here to read: MLIR, assembly, core ELFs, the PDI and the streams
+    #[arg(long, value_name = "DIR")]
+    emit: Option<PathBuf>,
+    /// Write the stages, sizes and compile time as JSON
+    #[arg(long, value_name = "FILE")]
+    report: Option<PathBuf>,
+    #[command(flatten)]
+    compile: CompileArgs,
+}
+
+pub(crate) fn run(args: &Args) -> Result<()> {
+    let (compiled, seconds) = GraphFile::read(&args.graph)?.compile(&args.compile)?;
+    let file = compiled.artifact.to_bytes()?;
+    let summary = format!(
+        "wrote {}: {}, {}, {} numerics, compiled in {seconds:.2} s",
+        args.output.display(),
+        size(file.len() as u64),
+        counted(compiled.stages.len(), "stage"),
+        compiled.artifact.numerics,
+    );
+    // What the loader would refuse is not written.
+    let executable =
+        Executable::new(compiled.artifact).with_context(|| args.graph.display().to_string())?;
+
+    let mut outputs = Outputs::sparing([&args.graph]);
+    if let Some(folder) = &args.emit {
+        emit(&mut outputs, folder, &compiled.programs, &executable);
+    }
+    if let Some(path) = &args.report {
+        let report = json!({
+            "artifact_bytes": file.len(),
+            "compile_seconds": seconds,
+            "cores": compiled.stages.iter().map(|stage| stage.cores).max(),
+            "ddr_working_set_bytes": executable.working_set_bytes(),
+            "numerics": executable.artifact().numerics.to_string(),
+            "program_bytes": compiled.programs.iter().map(|each| each.code_bytes).collect::<Vec<_>>(),
+            "resident_bytes": executable.resident_bytes(),
+            "stages": compiled.stages.iter().map(stage_json).collect::<Vec<_>>(),
+        });
+        outputs.add_json(path, &report);
+    }
+    outputs.add(&args.output, file);
+    outputs.commit()?;
+    log::info!("{summary}");
+    Ok(())
+}
+
+fn stage_json(stage: &StageReport) -> serde_json::Value {
+    json!({
+        "name": stage.name,
+        "cores": stage.cores,
+        "program": stage.program,
+        "macs": stage.macs,
+        "read_bytes": stage.read_bytes,
+        "write_bytes": stage.write_bytes,
+    })
+}
+
+fn emit(outputs: &mut Outputs, folder: &Path, programs: &[CoreProgram], executable: &Executable) {
+    for (index, program) in programs.iter().enumerate() {
+        outputs.add(folder.join(format!("core-{index}.mlir")), program.mlir.as_str());
+        outputs.add(folder.join(format!("core-{index}.s")), program.assembly.as_str());
+        outputs.add(folder.join(format!("core-{index}.elf")), program.elf.as_slice());
+    }
+    outputs.add(folder.join("array.pdi"), executable.pdi());
+    for command in 0..executable.artifact().commands.len() {
+        let stream = executable.stream(command, Setup::Pdi, None);
+        outputs.add(folder.join(format!("stream-{command}.bin")), stream);
+    }
+}

@@ -1,0 +1,219 @@
+//! `run`: a graph or an artifact, on the NPU or the simulator.
+
+mod inputs;
+
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+use inputs::Port;
+use xdna_backend::{Backend, Model, Numerics, Report, Role};
+use xdna_graph::limits::MAX_FILE_BYTES;
+use xdna_graph::{Graph, Value, Verdict, npy};
+
+use crate::device::DeviceArgs;
+use crate::files::{self, Outputs};
+use crate::program::{CompileArgs, GraphFile, is_compiled};
+use crate::terminal::{counted, size};
+
+#[derive(clap::Args)]
+pub(crate) struct Args {
+    /// A TOSA flatbuffer, TOSA-dialect MLIR text, or an artifact
+    #[arg(value_name = "GRAPH|ARTIFACT")]
+    program: PathBuf,
+    /// The inputs in the graph's order, or as NAME=FILE. With none, they are seeded random numbers
+    #[arg(value_name = "INPUT.npy")]
+    inputs: Vec<OsString>,
+    /// Write the outputs here, as output-0.npy and so on
+    #[arg(long, value_name = "DIR")]
+    out: Option<PathBuf>,
+    /// Check every output against the host's FP64 evaluation, by TOSA's accuracy rules
+    #[arg(long)]
+    verify: bool,
+    /// Round input arrays of another type, such as float32, to the type that the graph takes
+    #[arg(long)]
+    convert: bool,
+    /// The seed of the random inputs
+    #[arg(long, value_name = "N", default_value_t = 0, conflicts_with = "inputs")]
+    seed: u64,
+    /// Write the inputs here, as input-0.npy and so on
+    #[arg(long, value_name = "DIR")]
+    save_inputs: Option<PathBuf>,
+    /// Write what the run cost, as JSON
+    #[arg(long, value_name = "FILE")]
+    report: Option<PathBuf>,
+    /// Write the simulator's timeline, for Perfetto
+    #[arg(long, value_name = "FILE")]
+    trace: Option<PathBuf>,
+    #[command(flatten)]
+    device: DeviceArgs,
+    #[command(flatten)]
+    compile: CompileArgs,
+}
+
+pub(crate) fn run(args: &Args) -> Result<()> {
+    let name = args.program.display();
+    let file = files::read(&args.program, MAX_FILE_BYTES)?;
+    ensure!(
+        args.trace.is_none() || args.device.simulates(),
+        "only the simulator keeps a trace; add --device sim"
+    );
+    let backend = args.device.open(args.trace.is_some())?;
+    if is_compiled(&file) {
+        ensure!(!args.verify, "{name}: --verify needs the graph, which an artifact does not hold");
+        ensure!(
+            args.compile == CompileArgs::default(),
+            "{name}: this is compiled already; give compiler options to `compile`"
+        );
+        let model = load(args, &backend, file)?;
+        let (inputs, outputs) = (ports(&model, Role::Input), ports(&model, Role::Output));
+        return execute(args, &model, &input_values(args, &inputs, &outputs)?, None);
+    }
+    let file = GraphFile::parse(&args.program, file)?;
+    let graph = &file.graph;
+    let [inputs, outputs] = [graph.inputs(), graph.outputs()]
+        .map(|ids| ids.iter().map(|&id| Port::of_tensor(&graph[id])).collect::<Vec<_>>());
+    if args.verify {
+        ensure_memory(graph.verification_bytes(), "--verify").with_context(|| name.to_string())?;
+    }
+    // Before compiling, so that a wrong file is refused at once.
+    let inputs = input_values(args, &inputs, &outputs)?;
+    let (compiled, seconds) = file.compile(&args.compile)?;
+    let stages = counted(compiled.stages.len(), "stage");
+    log::info!("compiled {name} to {stages} in {seconds:.2} s");
+    let artifact = compiled.artifact.to_bytes()?;
+    drop(compiled);
+    execute(args, &load(args, &backend, artifact)?, &inputs, Some((graph, seconds)))
+}
+
+fn load<'a>(args: &Args, backend: &'a Backend, artifact: Vec<u8>) -> Result<Model<'a>> {
+    backend.load(&artifact).with_context(|| args.program.display().to_string())
+}
+
+fn ports(model: &Model, role: Role) -> Vec<Port> {
+    model.slots().iter().filter(|slot| slot.role == role).map(Port::of_slot).collect()
+}
+
+/// A failed allocation would abort the process, so the memory is asked for once beforehand.
+fn ensure_memory(bytes: usize, what: &str) -> Result<()> {
+    let mut probe = Vec::<u8>::new();
+    let granted = probe.try_reserve_exact(bytes).is_ok();
+    std::hint::black_box(probe);
+    let needed = size(bytes as u64);
+    ensure!(
+        granted,
+        "{what} needs about {needed} of memory, and cannot have it; use smaller tensors"
+    );
+    Ok(())
+}
+
+fn input_values(args: &Args, inputs: &[Port], outputs: &[Port]) -> Result<Vec<Value>> {
+    // A tensor is held as a value, in a buffer, in the device's view of that, and as a file.
+    const COPIES: usize = 4;
+    let bytes = inputs.iter().chain(outputs).map(|port| port.elements() * port.dtype.size());
+    ensure_memory(COPIES * bytes.sum::<usize>(), "running it")
+        .with_context(|| args.program.display().to_string())?;
+    if !args.inputs.is_empty() || inputs.is_empty() {
+        return inputs::read(inputs, &args.inputs, args.convert);
+    }
+    log::info!("no inputs were given, so they are random, with seed {}", args.seed);
+    let tensors = inputs.iter().map(|port| (port.dtype, port.shape.as_slice()));
+    Ok(Value::random_each(tensors, args.seed))
+}
+
+/// Runs the model, checks it if asked, and writes the files. `source` is the graph and its compile
+/// time, unless an artifact was given.
+fn execute(
+    args: &Args,
+    model: &Model,
+    inputs: &[Value],
+    source: Option<(&Graph, f64)>,
+) -> Result<()> {
+    let bytes: Vec<_> = inputs.iter().map(Value::bytes).collect();
+    let outcome = model.run(&bytes).with_context(|| args.program.display().to_string())?;
+    let mut report = outcome.report;
+    report.compile_seconds = source.map(|(_, seconds)| seconds);
+    say_cost(&report);
+
+    let ports = ports(model, Role::Output);
+    let mut values = Vec::new();
+    for (index, (port, bytes)) in ports.iter().zip(outcome.outputs).enumerate() {
+        let value = Value::new(port.dtype, &port.shape, bytes)?;
+        log::info!("output {index}: {port} = {}", preview(&value));
+        values.push(value);
+    }
+    let mut json = report.to_json();
+    if let Some((graph, _)) = source.filter(|_| args.verify) {
+        let verdicts = graph.verify(inputs, &values)?;
+        judge(&ports, &verdicts, report.numerics)?;
+        json["relative_l2_errors"] = verdicts.iter().map(|verdict| verdict.relative_l2).collect();
+    }
+
+    let mut outputs = Outputs::sparing([&args.program]);
+    add_arrays(&mut outputs, args.save_inputs.as_deref(), "input", inputs);
+    add_arrays(&mut outputs, args.out.as_deref(), "output", &values);
+    if let Some(path) = &args.report {
+        outputs.add_json(path, &json);
+    }
+    if let (Some(path), Some(simulated)) = (&args.trace, &report.simulated) {
+        let mut trace = Vec::new();
+        simulated.report.write_trace(&mut trace)?;
+        outputs.add(path, trace);
+    }
+    outputs.commit()
+}
+
+fn add_arrays(outputs: &mut Outputs, folder: Option<&Path>, stem: &str, values: &[Value]) {
+    let Some(folder) = folder else { return };
+    for (index, value) in values.iter().enumerate() {
+        outputs.add(folder.join(format!("{stem}-{index}.npy")), npy::write(value));
+    }
+}
+
+fn say_cost(report: &Report) {
+    if let Some(simulated) = &report.simulated {
+        let run = &simulated.report;
+        run.warnings.iter().for_each(|warning| log::warn!("{warning}"));
+        log::info!(
+            "ran on the simulator (device sim): {}, {} array cycles, {:.0} µs simulated; DDR read {}, wrote {}",
+            counted(run.cores(), "core"),
+            run.array_cycles,
+            run.seconds() * 1e6,
+            size(run.ddr_read_bytes),
+            size(run.ddr_write_bytes),
+        );
+    } else {
+        log::info!("ran on the NPU (device npu): {:.0} µs measured", report.wall_seconds * 1e6);
+    }
+    if report.numerics != Numerics::Exact {
+        log::warn!("the results have {} numerics, outside TOSA's accuracy rules", report.numerics);
+    }
+}
+
+/// The first few elements.
+fn preview(value: &Value) -> String {
+    const SHOWN: usize = 4;
+    let element = |index| match value.get(index) {
+        integer if !value.dtype().is_float() => integer.to_string(),
+        float => format!("{:?}", float as f32),
+    };
+    let mut shown: Vec<_> = (0..value.elements().min(SHOWN)).map(element).collect();
+    shown.extend((value.elements() > SHOWN).then(|| "...".into()));
+    format!("[{}]", shown.join(", "))
+}
+
+fn judge(ports: &[Port], verdicts: &[Verdict], numerics: Numerics) -> Result<()> {
+    for (index, (port, verdict)) in ports.iter().zip(verdicts).enumerate() {
+        let (passed, reason) = if numerics == Numerics::Exact {
+            (verdict.passed, verdict.to_string())
+        } else {
+            let (error, tolerance) = (verdict.relative_l2, Verdict::L2_TOLERANCE);
+            let reason =
+                format!("relative L2 error {error:.1e}, where {numerics} is allowed {tolerance}");
+            (error <= tolerance, reason)
+        };
+        ensure!(passed, "output {index}, {port}, fails verification: {reason}");
+        log::info!("verified output {index}: {reason}");
+    }
+    Ok(())
+}
