@@ -72,7 +72,7 @@ def problems(command: str, target: str, folder: Path) -> Iterator[str]:
     elif program == "xdna-accel":
         status = int((re.findall(r"# exit (\d+)", command) or [0])[0])
         done = subprocess.run(
-            command, shell=True, cwd=folder, stdin=subprocess.DEVNULL, capture_output=True
+            ["sh", "-c", command], check=False, cwd=folder, input=b"", capture_output=True
         )
         if done.returncode != status:
             yield f"exit {done.returncode}: {done.stderr.decode(errors='replace').strip()}"

@@ -7,6 +7,7 @@ check   two guests side by side; one is paused, killed mid-job and rebooted alon
 import argparse
 import contextlib
 import re
+import shlex
 import socket
 import subprocess
 import sys
@@ -117,11 +118,11 @@ class Setup:
         init = INIT.format(device_id=self.device_id, steps=steps)
         initrd.write_bytes(initramfs(files | {"init": init.encode()}))
         command = [
-            *"timeout --foreground 900".split(),
+            *shlex.split("timeout --foreground 900"),
             *self.tools.qemu,
-            *"-accel tcg -M q35,memory-backend=ram -m 512 -bios qboot.rom".split(),
-            *"-object memory-backend-memfd,id=ram,size=512M,share=on".split(),
-            *"-nodefaults -nic none -display none -serial stdio".split(),
+            *shlex.split("-accel tcg -M q35,memory-backend=ram -m 512 -bios qboot.rom"),
+            *shlex.split("-object memory-backend-memfd,id=ram,size=512M,share=on"),
+            *shlex.split("-nodefaults -nic none -display none -serial stdio"),
             *["-chardev", f"socket,id=npu,path={npu}", "-device", self.device],
             *["-monitor", f"unix:{monitor},server=on,wait=off"],
             *["-kernel", str(self.tools.kernel), "-initrd", str(initrd)],

@@ -7,10 +7,12 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     let backend = Backend::simulator(SimulatorOptions::default())?;
     let model = backend.load(&file)?;
 
-    let ones = vec![0x38; 256 * 256]; // 1.0 in E4M3
-    let product = &model.run(&[&ones, &ones])?.outputs[0];
+    let [a, b, c] = model.slots() else { return Err("not a matmul".into()) };
+    let ones = [a, b].map(|slot| vec![0x38; slot.bytes() as usize]); // 1.0 in E4M3
+    let product = &model.run(&ones)?.outputs[0];
 
-    assert_eq!(*product, 256_f32.to_le_bytes().repeat(256 * 256));
-    println!("every element is 256");
+    let depth = a.shape[2] as f32;
+    assert!(*product == depth.to_le_bytes().repeat(c.bytes() as usize / 4));
+    println!("every element is {depth}");
     Ok(())
 }

@@ -1,5 +1,7 @@
 //! The driver's calls: programs, buffers and jobs, in one context with one execution queue.
 
+#![expect(clippy::result_large_err, reason = "the client hands a chain back in its error")]
+
 use alloc::vec::Vec;
 use core::num::{NonZeroU32, NonZeroU64};
 use core::time::Duration;

@@ -1,7 +1,7 @@
 //! Plays the VMM and the guest, so that tests reach the device through a real socket and vring.
 //! Anything unexpected panics.
 //!
-//! May depend on rust-vmm and `xdna-guest`. Only tests and benchmarks depend on it.
+//! May depend on rust-vmm, `xdna-guest` and `xdna-array`. Only tests and benchmarks depend on it.
 
 pub mod frames;
 pub mod memory;
@@ -13,7 +13,7 @@ mod vmm;
 use std::time::{Duration, Instant};
 
 pub use raw::{Descriptor, INDIRECT, NEXT, Objects, RawGuest, Response, WRITE};
-pub use serve::Serve;
+pub use serve::{Serve, churn};
 pub use transport::{Driver, Polling, Sleeping, Tampering, VmmTransport};
 pub use vmm::{Ring, Vmm};
 

@@ -6,8 +6,10 @@ use std::process::{Child, Command, ExitStatus};
 
 use rustix::process::{Pid, Signal, kill_process};
 use tempfile::TempDir;
+use xdna_array::artifact::Artifact;
+use xdna_guest::{Image, Wait};
 
-use crate::eventually;
+use crate::{Driver, eventually};
 
 /// A device process on the simulator, with a socket of its own. It is killed on drop.
 pub struct Serve {
@@ -74,5 +76,22 @@ impl Drop for Serve {
         if std::thread::panicking() {
             eprintln!("the device's log:\n{}", self.log());
         }
+    }
+}
+
+/// Sends at least `commands` commands that load, run, check and release a small program.
+pub fn churn<W: Wait>(driver: &mut Driver<W>, commands: u32) {
+    const TRANSFERS: u32 = 45;
+    let artifact = Artifact::loopback(64).unwrap().to_bytes().unwrap();
+    // A round has nine commands besides its transfers.
+    for round in 0..commands.div_ceil(2 * TRANSFERS + 9) {
+        let program = driver.load(Image::artifact(&artifact)).unwrap();
+        let [input, output] = [(); 2].map(|()| driver.allocate(64).unwrap());
+        let (data, mut back) = ([round as u8; 64], [0; 64]);
+        (0..TRANSFERS).for_each(|_| driver.write(&input, 0, &data).unwrap());
+        driver.run(&program, &[&input], &[&output]).unwrap();
+        (0..TRANSFERS).for_each(|_| driver.read(&output, 0, &mut back).unwrap());
+        assert_eq!(back, data);
+        driver.free(input).and(driver.free(output)).and(driver.unload(program)).unwrap();
     }
 }

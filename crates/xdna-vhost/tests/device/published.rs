@@ -1,33 +1,18 @@
-//! The conformance files of the `virtio-accel` crate, read where Cargo unpacked it.
+//! The conformance files of the `virtio-accel` crate.
 
-use std::path::{Path, PathBuf};
-use std::process::Command;
-use std::sync::LazyLock;
+#[path = "../../../xdna-isa/tests/isa/published.rs"]
+mod dependency;
 
 use serde_json::Value;
 
-static FOLDER: LazyLock<PathBuf> = LazyLock::new(|| {
-    let output = Command::new(env!("CARGO"))
-        .args(["metadata", "--format-version=1", "--filter-platform=host-tuple"])
-        .output()
-        .unwrap();
-    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
-    let metadata: Value = serde_json::from_slice(&output.stdout).unwrap();
-    let manifest = &named(&metadata["packages"], "virtio-accel")["manifest_path"];
-    Path::new(manifest.as_str().unwrap()).with_file_name("conformance/v1.0")
-});
-
-fn parse(path: &Path) -> Value {
-    serde_json::from_slice(&std::fs::read(path).unwrap()).unwrap()
-}
-
 pub fn theirs(name: &str) -> Value {
-    parse(&FOLDER.join(name))
+    let file = dependency::file("virtio-accel", &format!("conformance/v1.0/{name}"));
+    serde_json::from_slice(&file).unwrap()
 }
 
 /// The `wire` section of our `layout.json`.
 pub fn our_wire_layout() -> Value {
-    parse(&Path::new(env!("CARGO_MANIFEST_DIR")).join("../../layout.json"))["wire"].take()
+    serde_json::from_str::<Value>(include_str!("../../../../layout.json")).unwrap()["wire"].take()
 }
 
 pub fn items(list: &Value) -> &[Value] {
