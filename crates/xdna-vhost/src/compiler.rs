@@ -7,7 +7,7 @@
 use std::ffi::OsString;
 use std::io::{self, Read, Write};
 use std::path::PathBuf;
-use std::process::{Child, Command, ExitCode, ExitStatus, Stdio};
+use std::process::{Child, Command, ExitStatus, Stdio};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread;
 use std::time::{Duration, Instant};
@@ -17,7 +17,7 @@ use virtio_accel_core::{ArtifactFormat, BackendError, TargetIdentity};
 use zerocopy::IntoBytes;
 
 /// What a child may answer, by exit code. Losing the device is not among them.
-const REFUSALS: [(u8, BackendError); 5] = [
+const REFUSALS: [(i32, BackendError); 5] = [
     (64, BackendError::InvalidArgument),
     (65, BackendError::Unsupported),
     (66, BackendError::Incompatible),
@@ -66,10 +66,10 @@ impl Compiler {
         }
     }
 
-    /// The child's half: gives `compile` the graph, and passes on its artifact or its refusal.
+    /// The child's half: gives `compile` the graph, passes on its artifact or its refusal, and exits.
     pub fn child(
         compile: impl FnOnce(TargetIdentity, &[u8]) -> Result<Vec<u8>, (BackendError, String)>,
-    ) -> ExitCode {
+    ) -> ! {
         let broken = |error: io::Error| (FAILED, error.to_string());
         let outcome = (|| {
             let (mut target, mut graph) = ([0_u32; 12], Vec::new());
@@ -78,9 +78,11 @@ impl Compiler {
             let artifact = compile(TargetIdentity(target), &graph)?;
             io::stdout().write_all(&artifact).and_then(|()| io::stdout().flush()).map_err(broken)
         })();
-        let Err((error, reason)) = outcome else { return ExitCode::SUCCESS };
+        let Err((error, reason)) = outcome else { std::process::exit(0) };
         eprintln!("{reason}");
-        REFUSALS.iter().find(|known| known.1 == error).map_or(1, |known| known.0).into()
+        std::process::exit(
+            REFUSALS.iter().find(|known| known.1 == error).map_or(1, |known| known.0),
+        )
     }
 
     pub(crate) fn compile(
@@ -106,7 +108,7 @@ impl Compiler {
     fn refusal(&self, status: ExitStatus, said: &str) -> (BackendError, String) {
         // The words may quote the guest's tensor names, which must not forge lines of the log.
         let said = said.trim().replace(char::is_control, " ");
-        if let Some(known) = REFUSALS.iter().find(|known| status.code() == Some(known.0.into())) {
+        if let Some(known) = REFUSALS.iter().find(|known| status.code() == Some(known.0)) {
             (known.1, said)
         } else if OUT_OF_MEMORY_WORDS.iter().any(|words| said.to_lowercase().contains(words)) {
             let reason = format!("it needed more than the limit of {} bytes", self.memory_limit);

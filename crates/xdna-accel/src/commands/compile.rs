@@ -2,10 +2,11 @@
 
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use serde_json::json;
 use xdna_array::artifact::{Executable, Setup};
 use xdna_compiler::{CoreProgram, StageReport};
+use xdna_graph::{DType, Value, npy};
 
 use crate::files::Outputs;
 use crate::program::{CompileArgs, GraphFile};
@@ -24,12 +25,23 @@ pub(crate) struct Args {
     /// Write the stages, sizes and compile time as JSON
     #[arg(long, value_name = "FILE")]
     report: Option<PathBuf>,
+    /// Write the packed constants here, as one more input after the others, and leave them out of
+    /// the artifact. A guest can load no artifact over 16 MiB
+    #[arg(long, value_name = "FILE.npy")]
+    weights: Option<PathBuf>,
     #[command(flatten)]
     compile: CompileArgs,
 }
 
 pub(crate) fn run(args: &Args) -> Result<()> {
-    let (compiled, seconds) = GraphFile::read(&args.graph)?.compile(&args.compile)?;
+    let (mut compiled, seconds) = GraphFile::read(&args.graph)?.compile(&args.compile)?;
+    let mut outputs = Outputs::sparing([&args.graph]);
+    if let Some(path) = &args.weights {
+        let weights;
+        (compiled.artifact, weights) = compiled.artifact.lift_constants();
+        ensure!(!weights.is_empty(), "{}: it has no weights to lift out", args.graph.display());
+        outputs.add(path, npy::write(&Value::new(DType::Int8, &[weights.len()], weights)?));
+    }
     let file = compiled.artifact.to_bytes()?;
     let summary = format!(
         "wrote {}: {}, {}, {} numerics, compiled in {seconds:.2} s",
@@ -42,7 +54,6 @@ pub(crate) fn run(args: &Args) -> Result<()> {
     let executable =
         Executable::new(compiled.artifact).with_context(|| args.graph.display().to_string())?;
 
-    let mut outputs = Outputs::sparing([&args.graph]);
     if let Some(folder) = &args.emit {
         emit(&mut outputs, folder, &compiled.programs, &executable);
     }

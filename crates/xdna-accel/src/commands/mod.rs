@@ -4,6 +4,7 @@ mod check;
 mod compile;
 mod manual;
 mod run;
+mod serve;
 
 use anyhow::Result;
 
@@ -15,6 +16,11 @@ pub(crate) enum Command {
     Compile(compile::Args),
     /// Run a graph or an artifact, on the NPU or the simulator
     Run(run::Args),
+    /// Offer the NPU or the simulator to one virtual machine, as a vhost-user device
+    Serve(serve::Args),
+    /// Compile one graph for `serve`, which runs this under limits
+    #[command(hide = true)]
+    CompileForGuest,
     /// Write the manual pages and shell completions, for packaging
     #[command(hide = true)]
     Manual(manual::Args),
@@ -26,6 +32,8 @@ impl Command {
             Self::Check(args) => check::run(&args),
             Self::Compile(args) => compile::run(&args),
             Self::Run(args) => run::run(&args),
+            Self::Serve(args) => serve::run(&args),
+            Self::CompileForGuest => serve::compile_for_guest(),
             Self::Manual(args) => manual::run(&args),
         }
     }

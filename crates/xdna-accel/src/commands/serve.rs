@@ -1,0 +1,81 @@
+//! `serve`: the NPU as a vhost-user device, for one virtual machine.
+
+use std::num::NonZeroU64;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::Result;
+use signal_hook::consts::{SIGINT, SIGTERM};
+use signal_hook::iterator::Signals;
+use xdna_backend::{ARTIFACT_FORMAT, Backend};
+use xdna_vhost::{Compiler, Server, Settings};
+
+use crate::device::DeviceArgs;
+
+#[derive(clap::Args)]
+pub(crate) struct Args {
+    /// The socket to create, for the VMM to connect to
+    #[arg(long, value_name = "PATH")]
+    socket: PathBuf,
+    /// The memory that all the guest's buffers may take
+    #[arg(long, value_name = "SIZE", default_value = "1GiB", value_parser = size)]
+    buffer_quota: NonZeroU64,
+    /// The most that the resident_bytes of the guest's programs may add up to
+    #[arg(long, value_name = "SIZE", default_value = "1GiB", value_parser = size)]
+    program_quota: NonZeroU64,
+    /// Charge this for a program that declares u64::MAX resident bytes, rather than refuse it
+    #[arg(long, value_name = "SIZE", value_parser = size)]
+    unbounded_charge: Option<NonZeroU64>,
+    /// Refuse a graph that takes longer to compile
+    #[arg(long, value_name = "SECONDS", default_value = "10", value_parser = seconds)]
+    compile_time: Duration,
+    /// Refuse a graph that takes more memory to compile
+    #[arg(long, value_name = "SIZE", default_value = "1GiB", value_parser = size)]
+    compile_memory: NonZeroU64,
+    #[command(flatten)]
+    device: DeviceArgs,
+}
+
+fn size(text: &str) -> Result<NonZeroU64, &'static str> {
+    let bytes = parse_size::parse_size(text).ok().and_then(NonZeroU64::new);
+    bytes.ok_or("give a size above zero, such as 4096 or 512MiB")
+}
+
+fn seconds(text: &str) -> Result<Duration, &'static str> {
+    let time = text.parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
+    time.filter(|time| !time.is_zero()).ok_or("give a number of seconds above zero")
+}
+
+pub(crate) fn run(args: &Args) -> Result<()> {
+    crate::terminal::log_refusals();
+    // This path still names the running program after a package upgrade has replaced its file.
+    let (program, arguments) = ("/proc/self/exe", ["compile-for-guest"]);
+    let mut compiler =
+        Compiler::new(program, &arguments, virtio_accel_tosa::ARTIFACT_FORMAT, ARTIFACT_FORMAT);
+    compiler.time_limit = args.compile_time;
+    compiler.memory_limit = args.compile_memory.get();
+    let mut settings = Settings::default();
+    settings.buffer_quota = args.buffer_quota;
+    settings.program_quota = args.program_quota;
+    settings.unbounded_charge = args.unbounded_charge;
+    settings.compiler = Some(compiler);
+
+    // Chosen once, so that an NPU that goes away is not replaced by the simulator in silence.
+    let simulator = args.device.simulates().then(|| args.device.simulator.options(false));
+    let name = if simulator.is_some() { "the simulator" } else { "the NPU" };
+    let open = move || Ok(simulator.map_or_else(Backend::npu, Backend::simulator)?);
+
+    let mut signals = Signals::new([SIGTERM, SIGINT])?;
+    let server = Server::bind(&args.socket, settings, open)?;
+    let stopper = server.stopper();
+    std::thread::spawn(move || signals.forever().for_each(|_| stopper.stop()));
+    log::info!("listening on {}, to serve {name}", args.socket.display());
+    Ok(server.run()?)
+}
+
+/// The process that compiles one graph of a guest.
+pub(crate) fn compile_for_guest() -> ! {
+    Compiler::child(|target, graph| {
+        xdna_backend::compile(target, graph).map_err(|error| (error.code(), error.to_string()))
+    })
+}

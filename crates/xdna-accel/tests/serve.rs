@@ -1,0 +1,258 @@
+//! `serve`, with the real backend and compiler, through a socket and vring of the test's own.
+
+use virtio_accel_proto::{KnownOpcode, StatusCode};
+use xdna_array::artifact::Artifact;
+use xdna_backend::{Backend, SimulatorOptions};
+use xdna_graph::{Builder, DType, Graph, Target, Value};
+use xdna_guest::{Error, Image};
+use xdna_test_vmm::{Driver, RawGuest, Serve, Sleeping, VmmTransport, churn, eventually, frames};
+
+const PROGRAM: &str = env!("CARGO_BIN_EXE_xdna-accel");
+/// Far more than any of these graphs needs, so that a busy machine does not fail a test.
+const PATIENT: [&str; 2] = ["--compile-time", "100"];
+
+/// The fused FP8 matmul of a square matrix with another, which is `weights` if that is given.
+fn matmul(size: usize, weights: Option<u64>) -> Graph {
+    let (mut builder, shape, dtype) = (Builder::new(), [1, size, size], DType::Fp8E4M3);
+    let a = builder.input("a", dtype, &shape).unwrap();
+    let b = match weights {
+        Some(seed) => builder.constant("b", matmul(size, None).random_inputs(seed).remove(1)),
+        None => builder.input("b", dtype, &shape).unwrap(),
+    };
+    let [a, b] = [a, b].map(|operand| builder.cast(operand, DType::Bf16).unwrap());
+    let product = builder.matmul(a, b, DType::Fp32).unwrap();
+    builder.finish(&[product]).unwrap()
+}
+
+/// What the library gives, with no transport.
+fn on_the_host(graph: &Graph, inputs: &[Value]) -> Vec<u8> {
+    let backend = Backend::simulator(SimulatorOptions::default()).unwrap();
+    let inputs: Vec<_> = inputs.iter().map(Value::bytes).collect();
+    backend.load(&graph.to_tosa()).unwrap().run(&inputs).unwrap().outputs.remove(0)
+}
+
+fn in_the_guest(
+    driver: &mut Driver<Sleeping>,
+    image: Image,
+    inputs: &[Value],
+    bytes: usize,
+) -> Vec<u8> {
+    let program = driver.load(image).unwrap();
+    let inputs: Vec<_> = inputs.iter().map(|input| driver.upload(input.bytes()).unwrap()).collect();
+    let (output, mut result) = (driver.allocate(bytes as u64).unwrap(), vec![0; bytes]);
+    driver.run(&program, &Vec::from_iter(&inputs), &[&output]).unwrap();
+    driver.read(&output, 0, &mut result).unwrap();
+    result
+}
+
+#[test]
+fn a_graph_and_its_artifact_give_the_hosts_bytes_before_and_after_a_reset() {
+    let serve = Serve::start(PROGRAM, &PATIENT);
+    let mut driver = VmmTransport::driver(&serve.socket);
+    let graph = matmul(64, None);
+    let (tosa, inputs) = (graph.to_tosa(), graph.random_inputs(1));
+    let artifact = xdna_backend::compile(Target::Full.identity(), &tosa).unwrap();
+    let expected = on_the_host(&graph, &inputs);
+    for image in [Image::tosa(&tosa), Image::artifact(&artifact), Image::tosa(&tosa)] {
+        assert!(in_the_guest(&mut driver, image, &inputs, expected.len()) == expected);
+        driver.reset().unwrap();
+    }
+}
+
+#[test]
+fn weights_are_lifted_out_uploaded_once_and_bound_to_each_run() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = |name| folder.path().join(name);
+    let graph = matmul(128, Some(7));
+    std::fs::write(path("g.tosa"), graph.to_tosa()).unwrap();
+    let mut compile = std::process::Command::new(PROGRAM);
+    compile.args(["compile", "g.tosa", "-o", "g.xdna", "--weights", "w.npy"]);
+    assert!(compile.current_dir(&folder).status().unwrap().success());
+    let artifact = std::fs::read(path("g.xdna")).unwrap();
+    assert!(Artifact::parse(&artifact).unwrap().constants.is_empty());
+    let weights =
+        xdna_graph::npy::read(std::fs::read(path("w.npy")).unwrap(), DType::Int8).unwrap();
+
+    let serve = Serve::start(PROGRAM, &[]);
+    let mut driver = VmmTransport::driver(&serve.socket);
+    let program = driver.load(Image::artifact(&artifact)).unwrap();
+    let weights = driver.upload(weights.bytes()).unwrap();
+    let [input, output] = [1, 4].map(|size| driver.allocate(128 * 128 * size).unwrap());
+    for seed in [1, 2] {
+        let (inputs, mut result) = (graph.random_inputs(seed), vec![0; 128 * 128 * 4]);
+        driver.write(&input, 0, inputs[0].bytes()).unwrap();
+        driver.run(&program, &[&input, &weights], &[&output]).unwrap();
+        driver.read(&output, 0, &mut result).unwrap();
+        assert!(result == on_the_host(&graph, &inputs));
+    }
+}
+
+#[test]
+fn what_cannot_be_loaded_is_refused_with_its_reason_in_the_log() {
+    let serve = Serve::start(PROGRAM, &PATIENT);
+    let mut driver = VmmTransport::driver(&serve.socket);
+    let (tosa, mut artifact) = (matmul(64, None).to_tosa(), loopback());
+    let invalid = Err(Error::Refused(StatusCode::INVALID_ARGUMENT));
+    assert_eq!(driver.load(Image::tosa(&tosa[..tosa.len() / 2])), invalid);
+    assert!(serve.log().contains("was not compiled"));
+    artifact.pop();
+    assert_eq!(driver.load(Image::artifact(&artifact)), invalid);
+
+    let mut for_integers = Image::tosa(&tosa);
+    for_integers.target = Target::Integer.identity().0;
+    assert_eq!(driver.load(for_integers), Err(Error::Refused(StatusCode::UNSUPPORTED)));
+    assert!(serve.log().contains("integer"));
+    driver.load(Image::tosa(&tosa)).unwrap();
+}
+
+fn loopback() -> Vec<u8> {
+    Artifact::loopback(64).unwrap().to_bytes().unwrap()
+}
+
+#[test]
+fn a_charge_that_is_too_small_or_unbounded_is_refused_unless_the_setting_bounds_it() {
+    let artifact = loopback();
+    let needed = Artifact::parse(&artifact).unwrap().resident_bytes();
+    let (ok, limit) = (StatusCode::OK, StatusCode::RESOURCE_LIMIT);
+    for (arguments, unbounded) in [(&[][..], limit), (&["--unbounded-charge", "8MiB"], ok)] {
+        let serve = Serve::start(PROGRAM, arguments);
+        let mut guest = RawGuest::connect(&serve.socket);
+        let context = guest.context();
+        let mut load = |charge| {
+            guest.call(&frames::load(context, Image::artifact(&artifact), charge)).status()
+        };
+        assert_eq!(
+            [needed - 1, needed, u64::MAX, u64::MAX].map(&mut load),
+            [limit, ok, unbounded, unbounded]
+        );
+    }
+}
+
+#[test]
+fn the_buffer_quota_holds_whatever_the_alignment() {
+    let serve = Serve::start(PROGRAM, &["--buffer-quota", "4MiB"]);
+    let mut guest = RawGuest::connect(&serve.socket);
+    let context = guest.context();
+    let before = serve.memory("VmHWM");
+    for alignment in [1_u64 << 30, 1 << 40, 1 << 63] {
+        let mut frame = frames::allocate(context, 64);
+        frame[32..40].copy_from_slice(&alignment.to_le_bytes());
+        assert!(![StatusCode::OK, StatusCode::DEVICE_LOST].contains(&guest.call(&frame).status()));
+    }
+    let statuses = [(); 3].map(|()| guest.call(&frames::allocate(context, 3 << 19)).status());
+    assert_eq!(statuses, [StatusCode::OK, StatusCode::OK, StatusCode::RESOURCE_LIMIT]);
+    assert!(serve.log().contains("of the buffer quota of 4194304"));
+    assert!(serve.memory("VmHWM") < before + (64 << 20));
+}
+
+/// A chain of products, each of a shape of its own, so that no work can be shared.
+fn costly_graph() -> Vec<u8> {
+    let mut builder = Builder::new();
+    let mut last = builder.input("x", DType::Bf16, &[1, 1024, 1024]).unwrap();
+    for step in 0..10_000 {
+        let size = vec![1, 512 + step % 499, 1024];
+        let op = xdna_graph::Op::Slice { start: vec![0; 3], size };
+        let rows = builder.op(op, &[last]).unwrap();
+        let columns = builder.transpose(rows, &[0, 2, 1]).unwrap();
+        let product = builder.matmul(columns, rows, DType::Fp32).unwrap();
+        last = builder.cast(product, DType::Bf16).unwrap();
+    }
+    builder.finish(&[last]).unwrap().to_tosa()
+}
+
+#[test]
+fn a_costly_graph_is_refused_within_the_limits_of_time_and_memory() {
+    let graph = costly_graph();
+    for (limits, status, words) in [
+        (["0.05", "1GiB"], StatusCode::DEADLINE_EXPIRED, "longer than the limit of 50ms"),
+        (["100", "16MiB"], StatusCode::OUT_OF_MEMORY, "more than the limit of 16777216 bytes"),
+    ] {
+        let serve =
+            Serve::start(PROGRAM, &["--compile-time", limits[0], "--compile-memory", limits[1]]);
+        let mut driver = VmmTransport::driver(&serve.socket);
+        assert_eq!(driver.load(Image::tosa(&graph)), Err(Error::Refused(status)));
+        assert!(serve.log().contains(words));
+        churn(&mut driver, 1);
+    }
+}
+
+/// Starts a job that would take the simulator minutes, and returns its event.
+fn start_long_job(guest: &mut RawGuest) -> u64 {
+    const SIZE: u64 = 4096;
+    let objects = guest.set_up(Image::tosa(&matmul(SIZE as usize, None).to_tosa()), 256 << 20);
+    let bindings = [(1, 1), (1, 1), (4, 2)].map(|(width, access)| {
+        let bytes = SIZE * SIZE * width;
+        (guest.call(&frames::allocate(objects.context, bytes)).word(), bytes, access)
+    });
+    guest.call(&frames::submit(objects.queue, objects.program, &bindings)).word()
+}
+
+#[test]
+fn a_long_job_never_blocks_the_queue_and_a_guest_killed_during_it_leaks_nothing() {
+    let serve = Serve::start(PROGRAM, &PATIENT);
+    let connected_and_idle = || {
+        let mut driver = VmmTransport::driver(&serve.socket);
+        churn(&mut driver, 1);
+        (serve.handles(), serve.memory("RssAnon") + serve.memory("RssShmem"))
+    };
+    let (handles, memory) = connected_and_idle();
+    for _ in 0..3 {
+        let mut guest = RawGuest::connect(&serve.socket);
+        let event = start_long_job(&mut guest);
+        let context = guest.context();
+        let buffer = guest.call(&frames::allocate(context, 4)).word();
+        guest.call(&frames::write(buffer, 0, b"live")).ok();
+        assert_eq!(guest.call(&frames::read(buffer, 0, 4)).ok(), b"live");
+        guest.call(&frames::load(context, Image::artifact(&loopback()), 8 << 20)).ok();
+        guest.call(&frames::on(KnownOpcode::FreeBuffer, buffer)).ok();
+        assert_eq!(guest.call(&frames::on(KnownOpcode::PollEvent, event)).word(), 0, "pending");
+    }
+    let (handles_after, memory_after) = connected_and_idle();
+    assert_eq!(handles_after, handles);
+    // One guest's buffers come to 96 MiB.
+    assert!(memory_after < memory + (64 << 20), "{memory} bytes grew to {memory_after}");
+}
+
+#[test]
+fn sigterm_ends_it_cleanly_when_idle_and_mid_job() {
+    for busy in [false, true] {
+        let mut serve = Serve::start(PROGRAM, &PATIENT);
+        let mut guest = busy.then(|| RawGuest::connect(&serve.socket));
+        guest.as_mut().map(start_long_job);
+        assert!(serve.terminate().success());
+        assert!(!serve.socket.exists());
+    }
+}
+
+#[test]
+fn each_guest_has_a_device_to_itself() {
+    let devices = [(); 2].map(|()| Serve::start(PROGRAM, &[]));
+    let mut drivers = devices.each_ref().map(|serve| VmmTransport::driver(&serve.socket));
+    let buffers = [0, 1].map(|guest| drivers[guest].upload(&[guest as u8; 64]).unwrap());
+    assert_eq!(buffers[0].raw(), buffers[1].raw(), "the same ID, in two devices");
+    let [first, mut second] = drivers;
+    drop(first);
+    eventually("the first is released", || devices[0].log().contains("has gone"));
+    let mut back = [0; 64];
+    second.read(&buffers[1], 0, &mut back).unwrap();
+    assert_eq!(back, [1; 64]);
+}
+
+#[test]
+fn memory_stays_flat_over_many_commands() {
+    let serve = Serve::start(PROGRAM, &[]);
+    let mut driver = VmmTransport::driver(&serve.socket);
+    churn(&mut driver, 2_000);
+    let before = serve.memory("RssAnon");
+    churn(&mut driver, 20_000);
+    assert!(serve.memory("RssAnon") <= before + (512 << 10));
+}
+
+#[test]
+fn the_systemd_unit_starts_a_command_that_exists() {
+    let unit = include_str!("../../../packaging/xdna-accel@.service");
+    let line = unit.lines().find_map(|line| line.strip_prefix("ExecStart=/usr/bin/xdna-accel "));
+    let arguments = line.unwrap().split(' ').filter(|word| *word != "$OPTIONS");
+    let help = std::process::Command::new(PROGRAM).args(arguments).arg("--help").output().unwrap();
+    assert!(help.status.success());
+}
