@@ -52,10 +52,6 @@ pub(super) struct Surroundings {
     pub received: (u32, bool),
     /// The core's clock at the start of the present cycle, if that cycle reads it.
     pub clock: u64,
-    /// A bit for each shuffle mode used.
-    pub shuffle_modes: u64,
-    /// A bit for each multiplier mode used, by bits 1 to 7 of its mode word.
-    pub multiplier_modes: u128,
 }
 
 /// As `bytemuck::pod_read_unaligned`, whose inner `Result` splits a vector load after its first byte.

@@ -4,12 +4,15 @@
 //! 16 are inferred from them.
 
 use super::each;
-use super::float::{Addend, accumulate};
-use super::mode::{Mode, NEGATE_PRODUCT, WIDE_Y};
+use super::float::{Addend, accumulate, accumulate_quickly, sign, weight};
+use super::mode::{Mode, NEGATE_PRODUCT, SECOND, WIDE_Y};
 use super::rounding;
 use crate::core::machine::{Call, Machine};
 use crate::core::registers::LINE;
 use crate::core::simd::PairProducts;
+
+/// What the exponents of a product add up to when its scale is one.
+const BIAS: u32 = 2 * 133;
 
 /// Shifts each lane right by its block's largest exponent less its own, and by `spare` bits more.
 /// Writes `mantissas, exponents`, with an exponent for every 8 lanes.
@@ -97,13 +100,24 @@ pub(in crate::core) fn multiply(m: &mut Machine, call: &Call, pair_products: imp
         }
         _ => return mode.refuse(m, call),
     };
-    let sign = u64::from(mode.has(NEGATE_PRODUCT)) << 63;
-    let scale = |exponent: u32| f64::from_bits(sign | u64::from(exponent + 1023 - 2 * 133) << 52);
-    accumulate::<64>(
-        m,
-        call,
-        mode,
-        #[inline(always)]
-        |i| Addend::exact(f64::from(sums[i]) * scale(exponents[i])),
-    );
+    let sign = sign(mode, NEGATE_PRODUCT);
+    let quick_term = |i: usize| {
+        // An exponent out of range gives a NaN, which is never trusted, unless the sum is zero.
+        let in_range = exponents[i].wrapping_sub(BIAS - 100) <= 200 || sums[i] == 0;
+        let scale =
+            f32::from_bits(sign | (exponents[i].clamp(BIAS - 100, BIAS + 100) + 127 - BIAS) << 23);
+        let term = if in_range { sums[i] as f32 * scale } else { f32::NAN };
+        (term, weight(term))
+    };
+    if mode.form_has(SECOND) || !accumulate_quickly(m, call, mode, 64, quick_term) {
+        let scale =
+            |i: usize| f64::from_bits(u64::from(sign | (exponents[i] + 1023 - BIAS) << 20) << 32);
+        accumulate(
+            m,
+            call,
+            mode,
+            #[inline(always)]
+            |i| Addend::exact(f64::from(sums[i]) * scale(i)),
+        );
+    }
 }

@@ -6,7 +6,7 @@
 //! this chip, and is inferred for BF16.
 
 use super::each;
-use super::mode::{Mode, NEGATE_FIRST, NEGATE_PRODUCT, NEGATE_SECOND, SECOND};
+use super::mode::{Mode, NEGATE_FIRST, NEGATE_PRODUCT, NEGATE_SECOND, SECOND, WIDE_X, operand};
 use crate::core::FloatModel;
 use crate::core::machine::{Call, Machine};
 
@@ -16,7 +16,7 @@ const EXPONENT: u32 = 0xFF << 23;
 const CHIP_NAN: u32 = EXPONENT | 1;
 const QUIET_NAN: u32 = EXPONENT | 1 << 22;
 /// What a 32-lane multiply leaves in the other lanes, which is not published.
-const POISON: u32 = 0x7FBA_DBAD;
+const POISON: u32 = 0x4BAD_BAD0;
 
 /// A term of a lane's sum, and the power of two that it counts as when the grid is chosen.
 #[derive(Clone, Copy)]
@@ -68,113 +68,107 @@ fn sum(terms: [Addend; 3], model: FloatModel) -> u32 {
     if total.is_nan() { nan } else { bits }
 }
 
-/// The rule in single precision, for two terms whose sum can neither overflow nor be subnormal.
 #[inline(always)]
-fn quick_sum(a: f32, a_weight: f32, b: f32, zero: f32) -> u32 {
+pub(super) fn weight(value: f32) -> f32 {
+    f32::from_bits(value.to_bits() & EXPONENT)
+}
+
+/// The rule in single precision, for two terms. Also says whether that may not have been enough.
+#[inline(always)]
+fn quick_sum(a: f32, a_weight: f32, b: f32) -> (u32, bool) {
     let weight = larger(a_weight, weight(b));
     let (small, large) = if a.abs() < b.abs() { (a, b) } else { (b, a) };
     // The larger term is on the grid already, and so is any that reaches the weight.
     let rounder = weight.copysign(small);
     let small = if small.abs() < weight { (small + rounder) - rounder } else { small };
-    (large + small + zero).to_bits()
+    let sum = large + small + 0.0;
+    let has_subnormal_factor = (a_weight == 0.0) & (a != 0.0);
+    let is_tiny = (weight < 0.5f32.powi(100)) & (large != 0.0);
+    (sum.to_bits(), !sum.is_finite() | has_subnormal_factor | is_tiny)
 }
 
 #[inline(always)]
-fn weight(value: f32) -> f32 {
-    f32::from_bits(value.to_bits() & EXPONENT)
-}
-
-/// Whether each lane is zero, or has a magnitude from `2^-limit` up to `2^limit`.
-macro_rules! moderate {
-    ($lanes:expr, $lane:ty, $limit:expr) => {{
-        let power = |exponent: i32| ((127 + exponent) as $lane) << (<$lane>::BITS - 8);
-        let (mut least, mut most) = (<$lane>::MAX, 0);
-        for lane in $lanes {
-            least = least.min((lane << 1).wrapping_sub(1));
-            most = most.max(lane << 1);
-        }
-        (least >= power(-$limit) - 1) & (most < power($limit))
-    }};
-}
-
-#[inline(always)]
-fn sign(mode: Mode, bit: u32) -> u32 {
+pub(super) fn sign(mode: Mode, bit: u32) -> u32 {
     if mode.has(bit) { SIGN } else { 0 }
 }
 
 /// An accumulator operand, negated as the mode says. One that is absent is -0, which changes no sum.
 #[inline(always)]
-fn accumulator<const N: usize>(m: &Machine, call: &Call, mode: Mode, second: bool) -> [u32; N] {
+fn accumulator(m: &Machine, call: &Call, mode: Mode, second: bool) -> [u32; 64] {
     let (present, input, negate) = if second {
         (mode.form_has(SECOND), 3, NEGATE_SECOND)
     } else {
         (mode.adds_first(), 2, NEGATE_FIRST)
     };
-    let (lanes, sign): ([u32; N], _) = (m.input(call, input), sign(mode, negate));
-    if present { each(|i| lanes[i] ^ sign) } else { [SIGN; N] }
+    let (lanes, sign): ([u32; 64], _) = (m.input(call, input), sign(mode, negate));
+    if present { each(|i| lanes[i] ^ sign) } else { [SIGN; 64] }
+}
+
+/// Adds the first accumulator to a term and its weight for each lane, and says whether the first
+/// `lanes` are sure to be right.
+#[inline(always)]
+pub(super) fn accumulate_quickly(
+    m: &mut Machine,
+    call: &Call,
+    mode: Mode,
+    lanes: u32,
+    term: impl Fn(usize) -> (f32, f32),
+) -> bool {
+    let first = accumulator(m, call, mode, false);
+    let (mut sums, mut doubts) = ([0; 64], 0);
+    for i in 0..64 {
+        let (value, weight) = term(i);
+        let (sum, doubt) = quick_sum(value, weight, f32::from_bits(first[i]));
+        sums[i] = sum;
+        doubts |= u32::from(doubt & ((i as u32) < lanes));
+    }
+    m.output(call, 0, sums);
+    doubts == 0 && !m.surroundings.float.negative_zero
 }
 
 /// Adds the accumulators to a term for each lane.
 #[inline(always)]
-pub(super) fn accumulate<const N: usize>(
-    m: &mut Machine,
-    call: &Call,
-    mode: Mode,
-    term: impl Fn(usize) -> Addend,
-) {
+pub(super) fn accumulate(m: &mut Machine, call: &Call, mode: Mode, term: impl Fn(usize) -> Addend) {
     let model = m.surroundings.float;
-    let (first, second) =
-        (accumulator::<N>(m, call, mode, false), accumulator::<N>(m, call, mode, true));
-    let mut sums = [0; N];
-    for i in 0..N {
-        sums[i] = sum(
-            [term(i), Addend::from_bits(first[i], model), Addend::from_bits(second[i], model)],
-            model,
-        );
+    let (first, second) = (accumulator(m, call, mode, false), accumulator(m, call, mode, true));
+    let mut sums = [0; 64];
+    for i in 0..64 {
+        let addend = |bits| Addend::from_bits(bits, model);
+        sums[i] = sum([term(i), addend(first[i]), addend(second[i])], model);
     }
     m.output(call, 0, sums);
 }
 
+/// The elementwise BF16 multiply, of 32 or 64 lanes.
 #[inline(always)]
-fn zero(m: &Machine) -> f32 {
-    if m.surroundings.float.negative_zero { -0.0 } else { 0.0 }
-}
-
-/// The elementwise BF16 multiply of `N` lanes.
-#[inline(always)]
-pub(in crate::core) fn multiply<const N: usize>(m: &mut Machine, call: &Call) {
+pub(in crate::core) fn multiply(m: &mut Machine, call: &Call) {
     let mode = Mode::read(m, call);
     if mode.shape() != (2, 3, 1) {
         return mode.refuse(m, call);
     }
-    let (x, y): ([u16; N], [u16; N]) = (m.input(call, 0), m.input(call, 1));
-    let negation = (sign(mode, NEGATE_PRODUCT) >> 16) as u16;
-    let x: [u16; N] = each(|i| x[i] ^ negation);
-    let widen = |lane: u16| u32::from(lane) << 16;
-    let first = accumulator::<N>(m, call, mode, false);
-    if moderate!(x, u16, 50)
-        & moderate!(y, u16, 50)
-        & moderate!(first, u32, 102)
-        & !mode.form_has(SECOND)
-    {
-        let (zero, mut sums) = (zero(m), [0; N]);
-        for i in 0..N {
-            let (x, y) = (f32::from_bits(widen(x[i])), f32::from_bits(widen(y[i])));
-            sums[i] = quick_sum(x * y, weight(x) * weight(y), f32::from_bits(first[i]), zero);
-        }
-        m.output(call, 0, sums);
-    } else {
+    let (x, y): ([u16; 64], [u16; 64]) = (operand(m, call, mode, 0), operand(m, call, mode, 1));
+    let negation = sign(mode, NEGATE_PRODUCT);
+    let factors = |i: usize| (u32::from(x[i]) << 16 ^ negation, u32::from(y[i]) << 16);
+    let quick_product = |i: usize| {
+        let (x, y) = factors(i);
+        let (x, y) = (f32::from_bits(x), f32::from_bits(y));
+        (x * y, weight(x) * weight(y))
+    };
+    let lanes = if mode.form_has(WIDE_X) { 64 } else { 32 };
+    if mode.form_has(SECOND) || !accumulate_quickly(m, call, mode, lanes, quick_product) {
         let model = m.surroundings.float;
-        accumulate::<N>(
+        accumulate(
             m,
             call,
             mode,
             #[inline(always)]
-            |i| Addend::from_bits(widen(x[i]), model).times(Addend::from_bits(widen(y[i]), model)),
+            |i| {
+                Addend::from_bits(factors(i).0, model).times(Addend::from_bits(factors(i).1, model))
+            },
         );
     }
-    if N < 64 {
-        m.write(call.outputs[0] + N as u16, [POISON; N]);
+    if lanes == 32 {
+        m.write(call.outputs[0] + 32, [POISON; 32]);
     }
 }
 
@@ -185,16 +179,8 @@ pub(in crate::core) fn add(m: &mut Machine, call: &Call) {
     if mode.shape().0 != 2 {
         return mode.refuse(m, call);
     }
-    let (first, second) =
-        (accumulator::<64>(m, call, mode, false), accumulator::<64>(m, call, mode, true));
-    if moderate!(first, u32, 102) & moderate!(second, u32, 102) {
-        let (zero, mut sums) = (zero(m), [0; 64]);
-        for i in 0..64 {
-            let a = f32::from_bits(first[i]);
-            sums[i] = quick_sum(a, weight(a), f32::from_bits(second[i]), zero);
-        }
-        m.output(call, 0, sums);
-    } else {
-        accumulate::<64>(m, call, mode, |_| Addend::exact(-0.0));
+    let second: [f32; 64] = bytemuck::cast(accumulator(m, call, mode, true));
+    if !accumulate_quickly(m, call, mode, 64, |i| (second[i], weight(second[i]))) {
+        accumulate(m, call, mode, |_| Addend::exact(-0.0));
     }
 }

@@ -3,7 +3,7 @@
 use super::each;
 use super::mode::{
     Mode, NEGATE_FIRST, NEGATE_PRODUCT, NEGATE_SECOND, SECOND, SHIFT_FIRST, SIGNED_X, SIGNED_Y,
-    WIDE_X, WIDE_Y,
+    operand,
 };
 use crate::core::machine::{Call, Machine};
 use crate::core::simd::PairProducts;
@@ -43,13 +43,6 @@ fn shape(mode: Mode) -> Option<(usize, usize, Pattern)> {
         (1, 3, 6) => (16, 16, Convolution { terms: 4, channels: 8 }),
         _ => return None,
     })
-}
-
-/// Input 0 or 1 as 1024 bits; a 512-bit register has zeros above it.
-#[inline(always)]
-fn operand<T: bytemuck::Pod>(m: &Machine, call: &Call, mode: Mode, input: usize) -> T {
-    let [low, high]: [[u8; 64]; 2] = m.input(call, input);
-    bytemuck::cast([low, if mode.form_has([WIDE_X, WIDE_Y][input]) { high } else { [0; 64] }])
 }
 
 /// All that is left of a sign-extended element of `bits`, if the mode does not say that it is signed.

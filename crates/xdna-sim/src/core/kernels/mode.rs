@@ -1,8 +1,11 @@
 //! The mode word of the multiplier (documented: llvm-aie `aie2p_vmult.h` at 07ff079b), and the
 //! operands that all its kernels take: `x, y, first, second, mode, x exponents, y exponents -> d`.
 
+use bytemuck::Pod;
+
 use crate::core::FaultKind;
-use crate::core::machine::{Call, Machine};
+use crate::core::machine::{Call, Machine, from_bytes};
+use crate::core::registers::{LINE, ZERO};
 
 // Bits of the variant, which say what the form has.
 pub(in crate::core) const PRODUCT: u32 = 1;
@@ -28,12 +31,8 @@ pub(super) struct Mode {
 
 impl Mode {
     #[inline(always)]
-    pub fn read(m: &mut Machine, call: &Call) -> Mode {
-        let mode = Mode { word: m.scalar(call, 4) ^ call.immediate, form: call.variant };
-        if mode.form_has(PRODUCT) {
-            m.surroundings.multiplier_modes |= 1 << (mode.word >> 1 & 127);
-        }
-        mode
+    pub fn read(m: &Machine, call: &Call) -> Mode {
+        Mode { word: m.scalar(call, 4) ^ call.immediate, form: call.variant }
     }
 
     /// The accumulator mode, the precision and the variant.
@@ -66,4 +65,12 @@ impl Mode {
     pub fn refuse(self, m: &mut Machine, call: &Call) {
         m.fault(call, FaultKind::UnknownMode("multiplier", self.word ^ call.immediate));
     }
+}
+
+/// Input 0 or 1 as 1024 bits; a 512-bit register has zeros above it.
+#[inline(always)]
+pub(super) fn operand<T: Pod>(m: &Machine, call: &Call, mode: Mode, input: usize) -> T {
+    let low = call.inputs[input];
+    let high = if mode.form_has([WIDE_X, WIDE_Y][input]) { low + LINE } else { ZERO };
+    from_bytes(bytemuck::bytes_of::<[[u64; 8]; 2]>(&[m.read(low), m.read(high)]))
 }

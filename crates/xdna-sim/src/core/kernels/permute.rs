@@ -61,7 +61,6 @@ fn shuffle_by(
     let Some(sources) = SHUFFLES.get(mode as usize) else {
         return m.fault(call, FaultKind::UnknownMode("shuffle", mode));
     };
-    m.surroundings.shuffle_modes |= 1 << mode;
     m.output(call, 0, permute(m.input(call, 0), m.input(call, 1), sources));
 }
 

@@ -166,8 +166,7 @@ impl Lowering<'_> {
             }
             match (self.instr.reg(last - 1)?.file(), self.attributes.float) {
                 (RegFile::X | RegFile::Y, false) => with_pair_products!(integer::multiply),
-                (RegFile::X, true) => vectorised!(float::multiply::<32>),
-                (RegFile::Y, true) => vectorised!(float::multiply::<64>),
+                (RegFile::X | RegFile::Y, true) => vectorised!(float::multiply),
                 (RegFile::Ex | RegFile::Ey, _) => with_pair_products!(block_float::multiply),
                 _ => {
                     self.unsupported("sparse vectors");

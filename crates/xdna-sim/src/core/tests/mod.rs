@@ -1,14 +1,24 @@
 //! Tests of the core, on programs assembled from text.
 
+mod block_float;
+mod convert;
 mod faults;
+mod float;
 mod forms;
+mod integer;
+mod memory;
 mod pipeline;
+mod scalar;
 mod speed;
+mod vector;
+
+use std::fmt::Debug;
 
 use bytemuck::Pod;
 use xdna_isa::{Form, Instr, Operand, OperandKind, Reg};
 
-use super::{Bench, FaultKind, Stop};
+use super::simd::Level;
+use super::{Bench, FaultKind, FloatModel, Program, Stop};
 
 /// An instruction of a form, with the first register of each class and the immediate nearest to zero.
 pub(super) fn sample(form: Form) -> Instr {
@@ -34,6 +44,32 @@ fn assemble(source: &str) -> Vec<u8> {
 
 fn bench(source: &str) -> Bench {
     Bench::new(&assemble(source))
+}
+
+/// A bench for each family of host vector instructions, all of which must give the same bits.
+fn benches(source: &str, float: FloatModel) -> impl Iterator<Item = Bench> + use<> {
+    let bytes = assemble(source);
+    Level::available().map(move |level| Bench::with(Program::for_level(&bytes, level), 0, float))
+}
+
+/// What a program leaves in a register, under every family of host vector instructions.
+#[track_caller]
+fn result<T: Pod + PartialEq + Debug>(
+    source: &str,
+    set_up: impl Fn(Bench) -> Bench,
+    name: &str,
+) -> T {
+    let results: Vec<T> = benches(source, FloatModel::default())
+        .map(|bench| set_up(bench).finish().get(name))
+        .collect();
+    assert!(results.iter().all(|result| *result == results[0]), "{source}: {results:?}");
+    results[0]
+}
+
+fn random_bytes<T: Pod>(random: &mut fastrand::Rng) -> T {
+    let mut value = T::zeroed();
+    random.fill(bytemuck::bytes_of_mut(&mut value));
+    value
 }
 
 /// Typed access to a bench's registers, by name.
