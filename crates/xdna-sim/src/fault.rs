@@ -18,7 +18,7 @@ pub struct Fault {
 }
 
 /// The names of faults.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum FaultKind {
     /// The stream or PDI does not parse.

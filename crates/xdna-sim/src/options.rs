@@ -42,6 +42,9 @@ pub struct Options {
     /// Makes faults of what AMD's programs get away with and ours never do: an unset mode register
     /// or lock, an approximated instruction, an untested distance from a lock.
     pub strict: bool,
+    /// Charges [`TOKEN_CYCLES`](crate::timing::TOKEN_CYCLES) for each address patch instead of each
+    /// token. XDNA2's measurements fit either; this shows how much a figure rests on the choice.
+    pub costly_patches: bool,
     /// Whether reports keep a timeline.
     pub trace: bool,
     /// The choices among unknown floating-point behaviours.
@@ -57,6 +60,7 @@ impl Default for Options {
             threads: 0,
             cycle_limit: 2 * CLOCK_HZ,
             strict: false,
+            costly_patches: false,
             trace: false,
             float: FloatModel::default(),
             progress: None,

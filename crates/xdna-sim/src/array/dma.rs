@@ -130,6 +130,9 @@ impl Machine<'_> {
             let engine = self.engine_mut(channel);
             engine.queue.clear();
             engine.transfer = None;
+            if channel.tile.kind() == TileKind::Core {
+                self.forget_idle_buffers(channel.tile);
+            }
         }
         self.engine_mut(channel).control = word;
         self.array.agenda.wake(unit, self.array.now);

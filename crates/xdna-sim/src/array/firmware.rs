@@ -122,7 +122,9 @@ impl Machine<'_> {
         self.firmware.fetched = next.is_some();
         match next {
             Some(op) => {
-                self.work(Activity::Configure, configuration_cycles(self.firmware.size(op)))
+                let costly = self.options.costly_patches && matches!(op, Op::Patch { .. });
+                let cycles = configuration_cycles(self.firmware.size(op));
+                self.work(Activity::Configure, cycles + if costly { TOKEN_CYCLES } else { 0 });
             }
             None if self.firmware.finished_at.is_none() => {
                 self.firmware.finished_at = Some(now);
@@ -153,7 +155,10 @@ impl Machine<'_> {
                 self.engine_mut(channel).tokens.pop_front();
                 self.firmware.tokens += 1;
                 self.trace(Unit::FIRMWARE, Activity::TokenWait, self.firmware.busy_until..now);
-                self.work(Activity::Token, TOKEN_CYCLES);
+                self.work(
+                    Activity::Token,
+                    if self.options.costly_patches { 0 } else { TOKEN_CYCLES },
+                );
             }
             None => {}
         }

@@ -49,7 +49,7 @@ pub(super) struct Processor {
     traffic: VecDeque<(Range<u64>, BankWords)>,
     /// The fraction of a stolen cycle that is not yet charged.
     stolen: f64,
-    /// The bytes that each descriptor has covered since the core started, and for which channel.
+    /// The bytes that each descriptor has covered in this stage, and for which channel.
     buffers: Vec<(u8, Channel, Range<u64>)>,
     kernel_start: Option<u64>,
     /// The counters when the command began, with the waits that its report leaves out.
@@ -166,8 +166,8 @@ impl Machine<'_> {
     }
 
     pub(super) fn reset_core(&mut self, tile: Tile) -> Step {
+        self.forget_idle_buffers(tile);
         let (unit, processor) = (Unit::core(tile), self.processor(tile));
-        processor.buffers.clear();
         (processor.shares_memory, processor.kernel_start) = (false, None);
         let state = std::mem::replace(&mut processor.state, State::Reset);
         if let State::Stopped(Stop::Request(Request::Acquire { side, lock, value })) = state {
@@ -232,6 +232,13 @@ impl Machine<'_> {
         buffers.push((index, channel, bytes));
     }
 
+    /// Forgets the buffers of channels that have no task, as a reset ends a stage.
+    pub(super) fn forget_idle_buffers(&mut self, tile: Tile) {
+        let array = &mut *self.array;
+        let busy = |channel| !array.engines[Unit::channel(channel).index()].queue.is_empty();
+        array.processors[core_index(tile)].buffers.retain(|buffer| busy(buffer.1));
+    }
+
     /// Lets a core go on from its own clock.
     fn resume(&mut self, tile: Tile) -> Step {
         let processor = self.processor(tile);
@@ -251,7 +258,7 @@ impl Machine<'_> {
                 Ok(())
             }
             State::Ahead(Err(ref error)) => {
-                fault(FaultKind::Core(error.kind.clone()), format!("{unit}: {error}"))
+                fault(FaultKind::Core(error.kind), format!("{unit}: {error}"))
             }
             State::Ahead(Ok(stop)) => {
                 processor.state = State::Stopped(stop);

@@ -84,9 +84,14 @@ impl Design {
         self.op(Ok(Op::wait(channel)))
     }
 
-    /// Loads and starts a core.
+    /// Loads and starts a core. Instructions are separated by `|`, and each is given time to finish.
     pub fn core(&mut self, tile: Tile, assembly: &str) -> &mut Self {
-        let code = xdna_isa::assemble(assembly).unwrap().bytes;
+        let line = |line: &str| match line.trim() {
+            label if label.ends_with(':') => format!(".p2align 4\n{label}\n"),
+            instruction => format!("{instruction}\n{}", "nop\n".repeat(7)),
+        };
+        let assembly: String = assembly.split('|').map(line).collect();
+        let code = xdna_isa::assemble(&assembly).unwrap().bytes;
         self.op(Op::core_control(tile, xdna_array::CORE_RESET))
             .op(Op::program(tile, 0, &code))
             .op(Op::core_control(tile, xdna_array::CORE_ENABLE))

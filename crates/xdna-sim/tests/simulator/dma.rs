@@ -89,7 +89,7 @@ fn padding_takes_the_channels_pad_value() {
 
 /// A ring of two buffers in the east neighbour, filled in halves and emptied whole, between a chain
 /// of shim descriptors and shim tasks of which only the last has a token.
-fn ring() -> Design {
+pub fn ring() -> Design {
     let (east, east_lock) = (2 * OWN, 2 * LOCK);
     let mut design = round_trip(MEMORY);
     design.locks(Tile::memory(2), &[4, 0]);
@@ -164,8 +164,8 @@ fn packet(first_word: u64, words: u32, id: u8) -> Descriptor {
     }
 }
 
-#[test]
-fn packets_merge_whole_and_part_by_id() {
+/// Two packets merge into one shim channel, and a third goes to the other with its header.
+pub fn packets() -> Design {
     let second = Channel::s2mm(Tile::shim(1), 1);
     let mut design = Design::default();
     design.op(Op::data(MEMORY, 0, &crate::design::to_bytes(&ramp(1000))));
@@ -182,8 +182,13 @@ fn packets_merge_whole_and_part_by_id() {
     let finish_on_last = ChannelControl { finish_on_last: 1, ..ChannelControl::default() };
     design.op(Op::write(second.tile, second.control(), finish_on_last.encode().unwrap()));
     design.shim(second, Descriptor::linear(4 * 998, 4)).wait(OUT).wait(second);
+    design
+}
+
+#[test]
+fn packets_merge_whole_and_part_by_id() {
     let header = 1 << 31 | 1 << 21 | 1 << 16 | 3;
-    assert_eq!(design.run(&[], 1002).0, [ramp(998), vec![header, 999, 1000, MARK]].concat());
+    assert_eq!(packets().run(&[], 1002).0, [ramp(998), vec![header, 999, 1000, MARK]].concat());
 }
 
 #[test]

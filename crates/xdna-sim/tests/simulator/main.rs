@@ -1,6 +1,9 @@
 //! The simulator, judged by hand-built designs, by measurements and by AMD's own programs.
 
 mod calibration;
+mod cores;
 mod design;
 mod dma;
+mod faults;
+mod mutation;
 mod vendor;
