@@ -63,7 +63,7 @@ pub enum Error {
     FirstCommand(Box<Error>),
     /// The driver stopped a command at its job timeout.
     #[error(
-        "the command hung, or outlasted the driver's job timeout (2 s or 60 s, by driver); its outputs are not valid{}",
+        "the command hung, or outlasted the driver's job timeout (amdxdna's `tdr_timeout_ms`), and its outputs are not valid{}",
         suffix(.0)
     )]
     TimedOut(Option<String>),

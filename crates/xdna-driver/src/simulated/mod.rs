@@ -4,6 +4,8 @@ mod array;
 mod connection;
 mod kernel;
 mod pages;
+#[cfg(test)]
+mod tests;
 
 use std::io;
 use std::sync::atomic::{AtomicBool, Ordering};
