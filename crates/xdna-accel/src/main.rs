@@ -4,6 +4,7 @@
 //! of `commands`, with its arguments and a `run` function.
 
 mod commands;
+mod design;
 mod device;
 mod files;
 mod program;

@@ -39,15 +39,20 @@ impl CoreTime {
         self.mac + self.other_issue + self.bank
     }
 
+    /// The cycles by cause, with what is left of `available` as idle.
+    pub fn causes(&self, available: u64) -> [(&'static str, u64); 6] {
+        [
+            ("mac", self.mac),
+            ("other_issue", self.other_issue),
+            ("lock", self.lock),
+            ("bank", self.bank),
+            ("stream", self.stream),
+            ("idle", available.saturating_sub(self.busy() + self.lock + self.stream)),
+        ]
+    }
+
     fn to_json(self, available: u64) -> Value {
-        json!({
-            "mac": self.mac,
-            "other_issue": self.other_issue,
-            "lock": self.lock,
-            "bank": self.bank,
-            "stream": self.stream,
-            "idle": available.saturating_sub(self.busy() + self.lock + self.stream),
-        })
+        Value::from_iter(self.causes(available))
     }
 }
 

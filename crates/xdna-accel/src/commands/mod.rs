@@ -2,9 +2,11 @@
 
 mod check;
 mod compile;
+mod inspect;
 mod manual;
 mod run;
 mod serve;
+mod sim;
 
 use anyhow::Result;
 
@@ -16,6 +18,10 @@ pub(crate) enum Command {
     Compile(compile::Args),
     /// Run a graph or an artifact, on the NPU or the simulator
     Run(run::Args),
+    /// Describe an artifact, xclbin, PDI, stream or core ELF, and disassemble its programs
+    Inspect(inspect::Args),
+    /// Run a design that another toolchain built on the simulator, and say why if it hangs
+    Sim(sim::Args),
     /// Offer the NPU or the simulator to one virtual machine, as a vhost-user device
     Serve(serve::Args),
     /// Compile one graph for `serve`, which runs this under limits
@@ -34,6 +40,8 @@ impl Command {
             Self::Run(args) => run::run(&args),
             Self::Serve(args) => serve::run(&args),
             Self::CompileForGuest => serve::compile_for_guest(),
+            Self::Inspect(args) => inspect::run(&args),
+            Self::Sim(args) => sim::run(&args),
             Self::Manual(args) => manual::run(&args),
         }
     }

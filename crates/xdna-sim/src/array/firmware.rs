@@ -68,6 +68,14 @@ impl<'a> Firmware<'a> {
         }
     }
 
+    /// The host addresses of the command's buffers.
+    pub(super) fn arguments(&self) -> &'a [u64] {
+        match self.command {
+            Command::Stream { arguments, .. } => arguments,
+            Command::Pdi { .. } => &[],
+        }
+    }
+
     /// The bytes that the next operation takes in the command.
     fn size(&self, op: &Op) -> u64 {
         let overhead = |ops: usize| (ops as f64 * self.pdi_overhead) as usize;
@@ -202,10 +210,7 @@ impl Machine<'_> {
         if tile.kind() != TileKind::Shim || !matches!(register, Register::Descriptor(_, 1)) {
             return fault(FaultKind::BadPatch, format!("{tile} {register} is no shim address"));
         }
-        let arguments = match self.firmware.command {
-            Command::Stream { arguments, .. } => arguments,
-            Command::Pdi { .. } => &[],
-        };
+        let arguments = self.firmware.arguments();
         let Some(&buffer) = arguments.get(argument as usize) else {
             let (needed, given) = (u64::from(argument) + 1, arguments.len());
             let message =

@@ -48,7 +48,7 @@ impl Machine<'_> {
         out: &mut [Word],
     ) -> Step<BankWords> {
         let padding = self.engine(channel).pad_value.to_le_bytes();
-        each_window(channel, cursor, out.len(), |cursor, address, done| {
+        each_window(cursor, out.len(), |cursor, address, done| {
             let memory = match address {
                 None => (0, &[][..]),
                 Some(address) if channel.tile.kind() == TileKind::Shim => {
@@ -64,6 +64,7 @@ impl Machine<'_> {
             };
             Some(cursor.gather(memory, padding, &mut out[done..]))
         })
+        .or_else(|address| self.outside(channel, address))
     }
 
     /// Writes the next words of a pattern.
@@ -73,7 +74,7 @@ impl Machine<'_> {
         cursor: &mut Cursor,
         data: &[Word],
     ) -> Step<BankWords> {
-        each_window(channel, cursor, data.len(), |cursor, address, done| {
+        each_window(cursor, data.len(), |cursor, address, done| {
             let memory = if channel.tile.kind() == TileKind::Shim {
                 let (start, bytes) = self.host.writable((4 * address?).checked_sub(DDR_BIAS)?)?;
                 let (origin, skipped) = host_origin(start, bytes.len());
@@ -84,38 +85,50 @@ impl Machine<'_> {
             };
             Some(cursor.scatter(memory, &data[done..]))
         })
+        .or_else(|address| self.outside(channel, address))
     }
 
-    fn outside<T>(channel: Channel, address: u64) -> Step<T> {
+    fn outside<T>(&self, channel: Channel, address: u64) -> Step<T> {
         let verb = ["writes", "reads"][channel.direction as usize];
         if channel.tile.kind() != TileKind::Shim {
             let message = format!("{channel} {verb} {address:#x}, where it reaches no memory");
             return fault(FaultKind::TileAddress, message);
         }
-        let message = match address.checked_sub(DDR_BIAS) {
-            Some(host) => {
-                format!("{channel} {verb} host address {host:#x}, where it has no buffer")
+        let Some(host) = address.checked_sub(DDR_BIAS) else {
+            let message =
+                format!("{channel} {verb} {address:#x}: no buffer's address was patched in");
+            return fault(FaultKind::HostAddress, message);
+        };
+        let arguments = self.firmware.arguments().iter().enumerate();
+        let offsets =
+            arguments.filter_map(|(index, &start)| Some((host.checked_sub(start)?, index, start)));
+        let nearest = offsets.min().and_then(|(offset, index, start)| {
+            let (origin, bytes) = self.host.readable(start)?;
+            Some((offset, index, (origin + bytes.len() as u64).checked_sub(start)?))
+        });
+        let message = match nearest {
+            Some((offset, index, size)) => {
+                format!("{channel} {verb} byte {offset} of buffer {index}, which has {size} bytes")
             }
-            None => format!("{channel} {verb} {address:#x}: no buffer's address was patched in"),
+            None => format!("{channel} {verb} host address {host:#x}, where it has no buffer"),
         };
         fault(FaultKind::HostAddress, message)
     }
 }
 
 /// Calls `copy` with the next address and the count of words done, until `words` are done. It
-/// copies as far as one window goes.
+/// copies as far as one window goes. The error is the byte address at which it could not.
 fn each_window(
-    channel: Channel,
     cursor: &mut Cursor,
     words: usize,
     mut copy: impl FnMut(&mut Cursor, Option<u64>, usize) -> Option<usize>,
-) -> Step<BankWords> {
+) -> Result<BankWords, u64> {
     let (mut done, mut banks) = (0, BankWords::default());
     while done < words {
         let address = cursor.address();
         let byte = 4 * address.unwrap_or(0);
         let Some(count @ 1..) = copy(cursor, address, done) else {
-            return Machine::outside(channel, byte);
+            return Err(byte);
         };
         banks[byte as usize / BANK_BYTES % BANKS] += count as u32;
         done += count;

@@ -97,7 +97,11 @@ fn a_value_wider_than_its_field() {
 #[test]
 fn an_offset_past_4_gib_keeps_its_top_half() {
     let bd = Descriptor::linear((4 << 30) + 256, 4);
-    fails(linger(looped().shim(IN, bd)), FaultKind::HostAddress, "reads host address 0x1100000100");
+    fails(
+        linger(looped().shim(IN, bd)),
+        FaultKind::HostAddress,
+        "reads byte 4294967552 of buffer 0",
+    );
 }
 
 #[test]
@@ -120,7 +124,7 @@ fn dma_outside_its_memory() {
     let past_the_end = Descriptor::linear(4, 256);
     let mut design = looped();
     design.shim(IN, BLOCK).shim(OUT, past_the_end).wait(OUT);
-    fails(&design, FaultKind::HostAddress, "writes host address 0x2000000400");
+    fails(&design, FaultKind::HostAddress, "writes byte 1024 of buffer 1, which has 1024 bytes");
     fails(
         linger(looped().task(IN, 0, BLOCK, 1)),
         FaultKind::HostAddress,

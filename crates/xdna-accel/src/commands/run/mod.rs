@@ -14,6 +14,7 @@ use xdna_graph::{Graph, Value, Verdict, npy};
 use crate::device::DeviceArgs;
 use crate::files::{self, Outputs};
 use crate::program::{CompileArgs, GraphFile, is_compiled};
+use crate::simulator;
 use crate::terminal::{counted, size};
 
 #[derive(clap::Args)]
@@ -156,9 +157,7 @@ fn execute(
         outputs.add_json(path, &json);
     }
     if let (Some(path), Some(simulated)) = (&args.trace, &report.simulated) {
-        let mut trace = Vec::new();
-        simulated.report.write_trace(&mut trace)?;
-        outputs.add(path, trace);
+        outputs.add(path, simulator::trace_file(&simulated.report)?);
     }
     outputs.commit()
 }
@@ -172,16 +171,7 @@ fn add_arrays(outputs: &mut Outputs, folder: Option<&Path>, stem: &str, values: 
 
 fn say_cost(report: &Report) {
     if let Some(simulated) = &report.simulated {
-        let run = &simulated.report;
-        run.warnings.iter().for_each(|warning| log::warn!("{warning}"));
-        log::info!(
-            "ran on the simulator (device sim): {}, {} array cycles, {:.0} µs simulated; DDR read {}, wrote {}",
-            counted(run.cores(), "core"),
-            run.array_cycles,
-            run.seconds() * 1e6,
-            size(run.ddr_read_bytes),
-            size(run.ddr_write_bytes),
-        );
+        simulator::say_cost(&simulated.report);
     } else {
         log::info!("ran on the NPU (device npu): {:.0} µs measured", report.wall_seconds * 1e6);
     }
