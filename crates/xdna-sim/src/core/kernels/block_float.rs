@@ -84,7 +84,8 @@ fn products(m: &Machine, call: &Call, half: u16, pair_products: impl PairProduct
     pair_products(each(|i| x[i].into()), each(|i| y[i].into()))
 }
 
-/// Rows of `x` times rows of `y`, each a block of 8: 8 by 8 of them, or 4 by 16.
+/// Rows of `x` times rows of `y`, each a block of 8: 8 by 8 of them, or 4 by 16. The number of
+/// the second mode is inferred.
 #[inline(always)]
 pub(in crate::core) fn multiply(m: &mut Machine, call: &Call, pair_products: impl PairProducts) {
     let mode = Mode::read(m, call);

@@ -2,8 +2,8 @@
 
 use super::each;
 use super::mode::{
-    Mode, NEGATE_FIRST, NEGATE_PRODUCT, NEGATE_SECOND, SECOND, SHIFT_FIRST, SIGNED_X, SIGNED_Y,
-    operand,
+    Mode, NEGATE_FIRST, NEGATE_PRODUCT, NEGATE_SECOND, NEGATE_TERMS, SECOND, SHIFT_FIRST, SIGNED_X,
+    SIGNED_Y, operand,
 };
 use crate::core::machine::{Call, Machine};
 use crate::core::simd::PairProducts;
@@ -13,34 +13,34 @@ use crate::core::simd::PairProducts;
 enum Pattern {
     /// Row-major matrices: `x` has `terms` columns, and `y` and the result have `columns`.
     Matrix { terms: usize, columns: usize },
+    /// Four products of 4 by 4 matrices, whose elements are interleaved (the layout is inferred).
+    FourMatrices,
     /// Lane by lane. Each further term comes from the next as many lanes.
     Elementwise { terms: usize },
     /// `y` holds the taps of each channel, and slides over `x`.
     Convolution { terms: usize, channels: usize },
-    /// As `Elementwise`, on pairs of real and imaginary parts. The mode word negates products.
-    Complex { terms: usize },
 }
 
-/// The bits of `x` and `y`, and the pattern, of each dense mode (llvm-aie `aie2p_vmult.h` at 07ff079b).
+/// The bits of `x` and `y`, and the pattern, of each dense real mode (documented: llvm-aie `aie2p_vmult.h` at 07ff079b).
 fn shape(mode: Mode) -> Option<(usize, usize, Pattern)> {
-    use Pattern::{Complex, Convolution, Elementwise, Matrix};
+    use Pattern::{Convolution, Elementwise, FourMatrices, Matrix};
     Some(match mode.shape() {
-        (0, 0, 0) => (8, 4, Matrix { terms: 16, columns: 16 }),
         (0, 1, 0) => (8, 8, Matrix { terms: 8, columns: 8 }),
         (0, 1, 1) => (8, 8, Elementwise { terms: 2 }),
         (0, 1, 2) => (8, 8, Convolution { terms: 8, channels: 8 }),
         (0, 1, 4) => (8, 8, Convolution { terms: 8, channels: 1 }),
-        (0, 2, 0) => (16, 8, Matrix { terms: 4, columns: 8 }),
+        (0, 2, 1) => (16, 8, FourMatrices),
         (0, 3, 0) => (16, 16, Matrix { terms: 2, columns: 8 }),
-        (0, 3, 1) => (16, 16, Elementwise { terms: 1 }),
-        (1, 0, 0) => (32, 16, Matrix { terms: 2, columns: 8 }),
-        (1, 0, 1) => (32, 16, Complex { terms: 1 }),
-        (1, 2, 0) => (16, 8, Matrix { terms: 8, columns: 8 }),
         (1, 3, 0) => (16, 16, Matrix { terms: 4, columns: 8 }),
+        (1, 3, 1) => (16, 16, Convolution { terms: 4, channels: 8 }),
         (1, 3, 2) => (16, 16, Elementwise { terms: 2 }),
         (1, 3, 3) => (16, 16, Convolution { terms: 4, channels: 1 }),
-        (1, 3, 4) => (16, 16, Complex { terms: 2 }),
-        (1, 3, 6) => (16, 16, Convolution { terms: 4, channels: 8 }),
+        // `aie_api` has these shapes. Their numbers are inferred from AIE2's.
+        (0, 0, 0) => (8, 4, Matrix { terms: 16, columns: 16 }),
+        (0, 2, 0) => (16, 8, Matrix { terms: 4, columns: 8 }),
+        (0, 3, 1) => (16, 16, Elementwise { terms: 1 }),
+        (1, 0, 0) => (32, 16, Matrix { terms: 2, columns: 8 }),
+        (1, 2, 0) => (16, 8, Matrix { terms: 8, columns: 8 }),
         _ => return None,
     })
 }
@@ -78,13 +78,8 @@ fn general_products(
         Pattern::Convolution { terms, channels } => {
             sum(terms, &|t| (t * channels + lane, t * channels + lane % channels))
         }
-        Pattern::Complex { terms } => {
-            let product = |(t, part): (usize, usize)| {
-                let (pair, imaginary) = (t * lanes + (lane & !1), lane % 2);
-                let negated = mode.negated_terms() >> (4 * imaginary + 2 * t + part) & 1 != 0;
-                x[pair + part] * y[pair + (part ^ imaginary)] * if negated { -1 } else { 1 }
-            };
-            (0..terms).flat_map(|t| [(t, 0), (t, 1)]).map(product).sum()
+        Pattern::FourMatrices => {
+            sum(4, &|t| (lane / 16 * 16 + 4 * t + lane % 4, 16 * t + lane % 16))
         }
     };
     each(|i| if i < lanes { lane(i) } else { 0 })
@@ -120,6 +115,9 @@ accumulator!(accumulate_64, i64, 32);
 #[inline(always)]
 pub(in crate::core) fn multiply(m: &mut Machine, call: &Call, pair_products: impl PairProducts) {
     let mode = Mode::read(m, call);
+    if mode.has(NEGATE_TERMS) {
+        return mode.refuse(m, call);
+    }
     let bytes = |input: usize| -> [i32; 128] {
         let (lanes, kept): ([i8; 128], _) =
             (operand(m, call, mode, input), kept(mode, input, 8) as i32);

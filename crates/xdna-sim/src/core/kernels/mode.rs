@@ -22,6 +22,8 @@ pub(super) const ZERO_FIRST: u32 = 1;
 pub(super) const SIGNED_Y: u32 = 1 << 8;
 pub(super) const SIGNED_X: u32 = 1 << 9;
 pub(super) const SHIFT_FIRST: u32 = 1 << 10;
+/// Negates single terms of a sum, for complex numbers. Which bit has which term is not published.
+pub(super) const NEGATE_TERMS: u32 = 0xFF << 16;
 
 #[derive(Clone, Copy)]
 pub(super) struct Mode {
@@ -54,12 +56,6 @@ impl Mode {
     #[inline(always)]
     pub fn adds_first(self) -> bool {
         self.form_has(FIRST) && !self.has(ZERO_FIRST)
-    }
-
-    /// A bit for each term of a lane's sum that is negated.
-    #[inline(always)]
-    pub fn negated_terms(self) -> u32 {
-        self.word >> 16 & 0xFF
     }
 
     pub fn refuse(self, m: &mut Machine, call: &Call) {

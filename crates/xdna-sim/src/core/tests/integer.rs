@@ -21,6 +21,13 @@ fn matrix(inner: usize, columns: usize) -> Pairs {
     })
 }
 
+fn interleaved(channels: usize, pairs: Pairs) -> Pairs {
+    let place = move |index: usize, lane: usize| index * channels + lane % channels;
+    Box::new(move |lane| {
+        pairs(lane / channels).into_iter().map(|(i, j)| (place(i, lane), place(j, lane))).collect()
+    })
+}
+
 fn elementwise(lanes: usize, terms: usize) -> Pairs {
     Box::new(move |lane| (lane..lanes * terms).step_by(lanes).map(|index| (index, index)).collect())
 }
@@ -33,13 +40,14 @@ fn convolution(taps: usize, channels: usize) -> Pairs {
 
 #[test]
 fn every_real_mode_gives_its_products_with_every_sign() {
-    let modes: [([u32; 3], [usize; 2], Pairs); 14] = [
+    let modes: [([u32; 3], [usize; 2], Pairs); 15] = [
         ([0, 0, 0], [8, 4], matrix(16, 16)),
         ([0, 1, 0], [8, 8], matrix(8, 8)),
         ([0, 1, 1], [8, 8], elementwise(64, 2)),
         ([0, 1, 2], [8, 8], convolution(8, 8)),
         ([0, 1, 4], [8, 8], convolution(8, 1)),
         ([0, 2, 0], [16, 8], matrix(4, 8)),
+        ([0, 2, 1], [16, 8], interleaved(4, matrix(4, 4))),
         ([0, 3, 0], [16, 16], matrix(2, 8)),
         ([0, 3, 1], [16, 16], elementwise(64, 1)),
         ([1, 0, 0], [32, 16], matrix(2, 8)),
@@ -47,7 +55,7 @@ fn every_real_mode_gives_its_products_with_every_sign() {
         ([1, 3, 0], [16, 16], matrix(4, 8)),
         ([1, 3, 2], [16, 16], elementwise(32, 2)),
         ([1, 3, 3], [16, 16], convolution(4, 1)),
-        ([1, 3, 6], [16, 16], convolution(4, 8)),
+        ([1, 3, 1], [16, 16], convolution(4, 8)),
     ];
     let mut random = fastrand::Rng::with_seed(2);
     for ([wide, precision, variant], bits, pairs) in modes {
