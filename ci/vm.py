@@ -25,7 +25,7 @@ FRAME_BYTES = 16 << 20
 
 INIT = """#!/bin/busybox sh
 /bin/busybox --install -s /bin
-mkdir /proc /sys /dev
+mkdir -p /proc /sys /dev
 mount -t proc proc /proc
 mount -t sysfs sysfs /sys
 mount -t devtmpfs dev /dev

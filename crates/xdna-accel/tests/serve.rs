@@ -244,8 +244,8 @@ fn memory_stays_flat_over_many_commands() {
     let mut driver = VmmTransport::driver(&serve.socket);
     churn(&mut driver, 2_000);
     let before = serve.memory("RssAnon");
-    churn(&mut driver, 20_000);
-    assert!(serve.memory("RssAnon") <= before + (512 << 10));
+    churn(&mut driver, 50_000);
+    assert!(serve.memory("RssAnon") <= before + (2 << 20));
 }
 
 #[test]

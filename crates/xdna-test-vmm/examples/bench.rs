@@ -67,15 +67,12 @@ fn transfers(serve: &Serve) -> bool {
 /// Whether the device's memory stays flat.
 fn memory(serve: &Serve) -> bool {
     let mut driver = VmmTransport::driver(&serve.socket);
-    churn(&mut driver, COMMANDS / 10);
-    let before = serve.memory("RssAnon");
-    churn(&mut driver, COMMANDS);
-    let after = serve.memory("RssAnon");
-    println!(
-        "private memory: {} KiB, and {} KiB {COMMANDS} commands later",
-        before >> 10,
-        after >> 10
-    );
+    let [start, before, after] = [1, COMMANDS, COMMANDS].map(|commands| {
+        churn(&mut driver, commands);
+        serve.memory("RssAnon")
+    });
+    let sizes = [start, before, after].map(|bytes| bytes >> 10);
+    println!("private memory after one job, then after each {COMMANDS} commands: {sizes:?} KiB");
     after <= before + FLAT_BYTES
 }
 

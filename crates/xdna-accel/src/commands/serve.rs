@@ -46,8 +46,19 @@ fn seconds(text: &str) -> Result<Duration, &'static str> {
     time.filter(|time| !time.is_zero()).ok_or("give a number of seconds above zero")
 }
 
+/// After one large block is freed, glibc serves the next from its heap, and seldom gives that
+/// back. A fixed threshold keeps the device's memory from creeping up over a guest's lifetime.
+#[cfg(target_env = "gnu")]
+#[expect(unsafe_code, reason = "the allocator's settings have no safe interface")]
+fn return_freed_memory() {
+    // SAFETY: it takes two integers, and no other thread is running yet.
+    unsafe { libc::mallopt(libc::M_MMAP_THRESHOLD, 128 << 10) };
+}
+
 pub(crate) fn run(args: &Args) -> Result<()> {
     crate::terminal::log_refusals();
+    #[cfg(target_env = "gnu")]
+    return_freed_memory();
     // This path still names the running program after a package upgrade has replaced its file.
     let (program, arguments) = ("/proc/self/exe", ["compile-for-guest"]);
     let mut compiler =
