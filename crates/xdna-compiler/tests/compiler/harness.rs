@@ -1,0 +1,71 @@
+//! Runs a graph on a strict simulator, with no driver between.
+
+use xdna_array::artifact::{Buffer, Executable, Role, Setup};
+use xdna_compiler::{Compiled, Options};
+use xdna_graph::{Graph, Value};
+use xdna_sim::{Buffers, Mode, Report, Simulator};
+
+/// What an output holds before the run, so that an unwritten element shows.
+const MARKER: u8 = 0xa5;
+
+pub struct Run {
+    pub compiled: Compiled,
+    pub outputs: Vec<Value>,
+    /// Of the submission, without loading the PDI.
+    pub report: Report,
+}
+
+pub fn simulator(mode: Mode) -> xdna_sim::Options {
+    xdna_sim::Options { mode, strict: true, threads: 1, ..Default::default() }
+}
+
+/// Each buffer is exactly as long as its slot, so the simulator faults any access outside it.
+#[track_caller]
+pub fn run(graph: &Graph, inputs: &[Value], options: &Options, simulator: xdna_sim::Options) -> Run {
+    let compiled = xdna_compiler::compile(graph, options).unwrap_or_else(|error| panic!("{error}"));
+    let stages: Vec<&str> = compiled.stages.iter().map(|stage| &stage.name[..]).collect();
+    let artifact = &compiled.artifact;
+    let executable = Executable::new(artifact.clone()).unwrap_or_else(|e| panic!("{e}\n{stages:#?}"));
+    let mut buffers = Buffers(Vec::new());
+    for argument in executable.arguments() {
+        let mut bytes = match argument.buffer {
+            Buffer::Slot(slot) if artifact.slots[usize::from(slot)].role == Role::Input => {
+                inputs[usize::from(slot)].bytes().to_vec()
+            }
+            Buffer::Constants => artifact.constants.clone(),
+            _ => Vec::new(),
+        };
+        bytes.resize(argument.bytes as usize, MARKER);
+        buffers.0.push(bytes);
+    }
+    let (mut simulator, mut report) = (Simulator::new(simulator), Report::default());
+    simulator.load_pdi(&executable.pdi(), &mut buffers).unwrap();
+    for command in 0..artifact.commands.len() {
+        let stream = executable.stream(command, Setup::Pdi, Some(&buffers.addresses()));
+        let result = simulator.run(&stream, &[], &mut buffers);
+        report.append(result.unwrap_or_else(|fault| panic!("{fault}\n{stages:#?}")));
+    }
+    assert_eq!(report.warnings, [""; 0]);
+    let outputs = graph.outputs().iter().zip(&buffers.0[inputs.len()..]).map(|(&id, bytes)| {
+        let tensor = &graph[id];
+        Value::new(tensor.dtype, &tensor.shape, bytes[..tensor.byte_len()].to_vec()).unwrap()
+    });
+    Run { outputs: outputs.collect(), compiled, report }
+}
+
+/// Runs the graph, and holds every output to TOSA's accuracy rules.
+#[track_caller]
+pub fn check_on(graph: &Graph, inputs: &[Value], options: &Options, mode: Mode) -> Run {
+    let run = run(graph, inputs, options, simulator(mode));
+    for verdict in graph.verify(inputs, &run.outputs).unwrap() {
+        let stages: Vec<&str> = run.compiled.stages.iter().map(|stage| &stage.name[..]).collect();
+        assert!(verdict.passed, "{verdict}\n{stages:#?}");
+    }
+    run
+}
+
+/// [`check_on`] random inputs and the hostile simulator.
+#[track_caller]
+pub fn check(graph: &Graph, seed: u64) -> Run {
+    check_on(graph, &graph.random_inputs(seed), &Options::default(), Mode::Hostile(seed))
+}

@@ -1,0 +1,4 @@
+//! Compiles graphs, verifies the artifacts, and runs them on the simulator.
+
+mod harness;
+mod products;
