@@ -41,6 +41,11 @@ impl Simulator {
         self.array.scramble(&self.options, &mut self.random);
     }
 
+    /// The core programs that have run lately, each of which knows the bundles that were executed.
+    pub fn programs(&self) -> impl Iterator<Item = &crate::core::Program> {
+        self.array.programs.iter().map(|program| &**program)
+    }
+
     /// Runs the configuration in a PDI. Its report has no submission cost.
     pub fn load_pdi(&mut self, pdi: &[u8], host: &mut dyn HostMemory) -> Result<Report, Fault> {
         let ops = pdi::parse(pdi).map_err(malformed)?;

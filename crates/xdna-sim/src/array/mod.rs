@@ -66,7 +66,7 @@ pub(crate) struct Array {
     /// Room for the words of one burst.
     burst: Vec<pattern::Word>,
     /// Decoded programs, the newest first.
-    programs: VecDeque<Arc<Program>>,
+    pub programs: VecDeque<Arc<Program>>,
     threads: usize,
     pub(crate) stop: Arc<AtomicBool>,
 }
