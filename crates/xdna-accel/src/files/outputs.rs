@@ -1,12 +1,14 @@
 //! Writes that happen whole or not at all.
 
 use std::collections::HashSet;
-use std::fs::{self, Permissions};
+use std::fs::{self, File, Permissions};
 use std::io::{self, Write};
+use std::os::fd::AsRawFd;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
+use rustix::fs::{AtFlags, CWD, Mode, OFlags, linkat};
 use tempfile::TempPath;
 
 /// The files that one command writes. None appears, or replaces an older one, until all have been
@@ -73,10 +75,28 @@ fn stage(path: &Path, contents: &[u8]) -> io::Result<Option<(TempPath, PathBuf)>
     };
     let folder = destination.parent().ok_or(io::ErrorKind::InvalidFilename)?;
     fs::create_dir_all(folder)?;
-    let mut file = tempfile::Builder::new()
-        .prefix(".xdna-accel-")
-        .permissions(permissions)
-        .tempfile_in(folder)?;
+    let mut names = tempfile::Builder::new();
+    names.prefix(".xdna-accel-");
+    let temporary = write_then_name(&names, folder, contents, &permissions).or_else(|_| {
+        // Not every file system has files without names.
+        let mut file = names.permissions(permissions).tempfile_in(folder)?;
+        file.write_all(contents).map(|()| file.into_temp_path())
+    })?;
+    Ok(Some((temporary, destination)))
+}
+
+/// The file has no name until it is whole, so even a kill leaves no part of it behind.
+fn write_then_name(
+    names: &tempfile::Builder,
+    folder: &Path,
+    contents: &[u8],
+    permissions: &Permissions,
+) -> io::Result<TempPath> {
+    let flags = OFlags::TMPFILE | OFlags::WRONLY | OFlags::CLOEXEC;
+    let mut file =
+        File::from(rustix::fs::open(folder, flags, Mode::from_raw_mode(permissions.mode()))?);
     file.write_all(contents)?;
-    Ok(Some((file.into_temp_path(), destination)))
+    let source = format!("/proc/self/fd/{}", file.as_raw_fd());
+    let link = |name: &Path| Ok(linkat(CWD, &source, CWD, name, AtFlags::SYMLINK_FOLLOW)?);
+    Ok(names.make_in(folder, link)?.into_temp_path())
 }

@@ -56,7 +56,8 @@ pub const OPERATORS: &[Operator] = &[
     operator(Code::TRANSPOSE, ANY),
     operator(Code::RESHAPE, ANY),
     operator(Code::SLICE, ANY),
-    operator(Code::CONCAT, ANY),
+    // TOSA puts an INT16 CONCAT, alone of these, in an extension.
+    operator(Code::CONCAT, &[(&[Bool, Int8, Int32, Fp8E4M3, Fp8E5M2, Bf16, Fp16, Fp32], SAME)]),
     operator(Code::PAD, ANY),
     operator(Code::IDENTITY, ANY),
     operator(

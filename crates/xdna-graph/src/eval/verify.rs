@@ -1,11 +1,17 @@
 //! Judges a device's outputs.
 
+use std::cell::{LazyCell, RefCell};
 use std::fmt;
 
 use super::bounds::{Known, propagate};
 use super::interval::Interval;
+use super::{Step, sums};
 use crate::error::Result;
-use crate::{Graph, Node, Value};
+use crate::ir::power_of_two;
+use crate::{Graph, Node, Op, Value};
+
+/// However sensitive a graph is, a result of zeros must fail.
+const WIDEST_L2_TOLERANCE: f64 = 0.5;
 
 /// The judgement of one output. It displays as a sentence.
 #[derive(Clone, Debug, PartialEq)]
@@ -25,6 +31,7 @@ impl Verdict {
     ///
     /// Worst cases compound, so after a few layers those bounds allow nearly anything. Two correct
     /// BF16 runs of a six-layer encoder, PyTorch's and Arm's reference model's, differ by 2.9%.
+    /// A graph that magnifies errors more is allowed twice what errors of one ulp are seen to do.
     pub const L2_TOLERANCE: f64 = 0.05;
 }
 
@@ -39,7 +46,7 @@ impl Graph {
     pub fn verification_bytes(&self) -> usize {
         let node_bytes = |node: &Node| {
             // A sum keeps several FP64 arrays; anything else at most an interval for each element.
-            let (read, written) = if super::sums::is_sum(&node.op) { (16, 64) } else { (0, 24) };
+            let (read, written) = if sums::is_sum(&node.op) { (16, 64) } else { (0, 24) };
             let operands = node.inputs.iter().map(|&input| read * self[input].elements());
             operands.sum::<usize>() + written * self[node.output].elements()
         };
@@ -57,11 +64,40 @@ impl Graph {
         let lift = |value: &Value| Known::exact(value.clone());
         let known =
             self.interpret(inputs, lift, |node, operands| propagate(self, node, operands))?;
-        Ok(known.iter().zip(outputs).map(|(known, output)| judge(known, output)).collect())
+        // Four more runs of the graph, so they are made only if a verdict hangs on them.
+        let peers = LazyCell::new(|| {
+            (0..4).flat_map(|seed| self.perturbed(inputs, seed)).collect::<Vec<_>>()
+        });
+        let verdict = |(index, (known, output))| {
+            let distances = || peers.iter().map(|peer| relative_l2(known, &peer[index]));
+            judge(known, output, || distances().fold(0.0, f64::max))
+        };
+        Ok(known.iter().zip(outputs).enumerate().map(verdict).collect())
+    }
+
+    /// The outputs of another correct device: each result that TOSA does not fix exactly is moved
+    /// by about an ulp at most.
+    fn perturbed(&self, inputs: &[Value], seed: u64) -> Result<Vec<Value>> {
+        let seeds = RefCell::new(fastrand::Rng::with_seed(seed));
+        self.interpret(inputs, Value::clone, |node, operands| {
+            let exact = Step::new(self, node, operands).result();
+            let is_function = matches!(
+                node.op,
+                Op::Exp | Op::Reciprocal | Op::Rsqrt | Op::Erf | Op::Tanh | Op::Sigmoid
+            );
+            if !exact.dtype().is_float() || !is_function && !sums::is_sum(&node.op) {
+                return exact;
+            }
+            let (mut random, epsilon) =
+                (seeds.borrow_mut(), power_of_two(-exact.dtype().fraction_bits()));
+            let moved = |index| exact.get(index) * (1.0 + epsilon * (2.0 * random.f64() - 1.0));
+            Value::from_fn(exact.dtype(), exact.shape(), moved)
+        })
     }
 }
 
-fn judge(known: &Known, output: &Value) -> Verdict {
+/// `spread` gives the relative L2 distance of other correct results from the host's.
+fn judge(known: &Known, output: &Value, spread: impl Fn() -> f64) -> Verdict {
     let total = output.elements();
     let is_wrong = |&index: &usize| {
         let (value, expected) = (output.get(index), known.value.get(index));
@@ -70,7 +106,7 @@ fn judge(known: &Known, output: &Value) -> Verdict {
         flipped_zero || !known.interval(index).contains(value)
     };
     let wrong_elements = (0..total).filter(is_wrong).count();
-    let relative_l2 = relative_norm(known, |index, expected| output.get(index) - expected);
+    let relative_l2 = relative_l2(known, output);
     let width = relative_norm(known, |index, _| {
         let Interval { low, high } = known.interval(index);
         (high - low) / 2.0
@@ -96,15 +132,26 @@ fn judge(known: &Known, output: &Value) -> Verdict {
         (true, format!("all {total} elements are exact"))
     } else if !known.compounded || width <= tolerance {
         (true, format!("all {total} elements are within TOSA's bounds ({l2})"))
-    } else if relative_l2 <= tolerance {
-        (
-            true,
-            format!("{l2} is within {tolerance}, and all {total} elements are within their bounds"),
-        )
     } else {
-        (false, format!("{l2} is past the tolerance of {tolerance}"))
+        let tolerance = if relative_l2 <= tolerance {
+            tolerance
+        } else {
+            (2.0 * spread()).clamp(tolerance, WIDEST_L2_TOLERANCE)
+        };
+        let passed = relative_l2 <= tolerance;
+        let side = if passed { "within" } else { "past" };
+        (
+            passed,
+            format!(
+                "{l2} is {side} the tolerance of {tolerance:.2}; no element is outside its bounds"
+            ),
+        )
     };
     Verdict { passed, wrong_elements, relative_l2, reason }
+}
+
+fn relative_l2(known: &Known, output: &Value) -> f64 {
+    relative_norm(known, |index, expected| output.get(index) - expected)
 }
 
 /// The norm of `term` over that of the host's result, where that is finite.

@@ -116,3 +116,16 @@ fn only_subnormals_wider_than_fp8_may_be_flushed() {
         assert_eq!(judge(&graph, |_, _| 0.0).passed, may_flush);
     }
 }
+
+#[test]
+fn a_graph_that_magnifies_errors_gets_the_tolerance_that_they_need() {
+    let mut graph = Builder::new();
+    let x = graph.input("x", DType::Bf16, &[200]).unwrap();
+    let gain = graph.constant("gain", Value::from_fn(DType::Bf16, &[1], |_| 20.0));
+    let tanh = graph.op(Op::Tanh, &[x]).unwrap();
+    let scaled = graph.op(Op::Mul { shift: 0 }, &[tanh, gain]).unwrap();
+    let exp = graph.op(Op::Exp, &[scaled]).unwrap();
+    let graph = graph.finish(&[exp]).unwrap();
+    assert!(judge(&graph, |_, x| x * 1.08).passed);
+    assert!(!judge(&graph, |_, x| x * 0.6).passed);
+}
