@@ -2,9 +2,11 @@
 
 mod check;
 mod compile;
+mod doctor;
 mod inspect;
 mod manual;
 mod run;
+mod selftest;
 mod serve;
 mod sim;
 
@@ -24,6 +26,10 @@ pub(crate) enum Command {
     Sim(sim::Args),
     /// Offer the NPU or the simulator to one virtual machine, as a vhost-user device
     Serve(serve::Args),
+    /// Say what this machine has, and what keeps its NPU from working
+    Doctor,
+    /// Test the NPU stage by stage, and write one file for a bug report
+    Selftest(selftest::Args),
     /// Compile one graph for `serve`, which runs this under limits
     #[command(hide = true)]
     CompileForGuest,
@@ -39,6 +45,8 @@ impl Command {
             Self::Compile(args) => compile::run(&args),
             Self::Run(args) => run::run(&args),
             Self::Serve(args) => serve::run(&args),
+            Self::Doctor => doctor::run(),
+            Self::Selftest(args) => selftest::run(&args),
             Self::CompileForGuest => serve::compile_for_guest(),
             Self::Inspect(args) => inspect::run(&args),
             Self::Sim(args) => sim::run(&args),

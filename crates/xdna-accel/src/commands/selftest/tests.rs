@@ -1,0 +1,132 @@
+//! The suite as test cases, on the simulator and on an NPU if there is one.
+
+use anyhow::ensure;
+use serde_json::{Value, json};
+use xdna_backend::{Backend, SimulatorOptions};
+use xdna_driver::{Device, Mishap, SimulatedNode};
+
+use super::Suite;
+use super::probes::PROBES;
+use super::stages::{STAGES, Stage};
+
+fn simulator() -> Backend {
+    Backend::simulator(SimulatorOptions { strict: true, ..SimulatorOptions::default() }).unwrap()
+}
+
+fn npu() -> Option<Backend> {
+    let required =
+        std::env::var("VIRTIO_ACCEL_XDNA_REQUIRE_HARDWARE").is_ok_and(|value| value == "1");
+    match Backend::npu() {
+        Err(error) if !required => {
+            eprintln!("skipped: {error}");
+            None
+        }
+        opened => Some(opened.expect("VIRTIO_ACCEL_XDNA_REQUIRE_HARDWARE=1")),
+    }
+}
+
+macro_rules! cases {
+    ($($name:ident: $stages:expr, $probes:expr;)*) => {
+        cases!(on_simulator, Some(simulator()), $($name: $stages, $probes;)*);
+        cases!(on_npu, npu(), $($name: $stages, $probes;)*);
+    };
+    ($module:ident, $backend:expr, $($name:ident: $stages:expr, $probes:expr;)*) => {
+        mod $module {
+            use super::*;
+            $(#[test]
+            fn $name() {
+                let Some(backend) = $backend else { return };
+                Suite::new(&backend).unwrap().run($stages, $probes, &mut json!({})).unwrap();
+            })*
+        }
+    };
+}
+
+cases! {
+    no_op: &STAGES[0..1], &[];
+    dma_loopback: &STAGES[1..2], &[];
+    one_core: &STAGES[2..3], &[];
+    one_column: &STAGES[3..4], &[];
+    whole_array: &STAGES[4..5], &[];
+    all_fp8_codes: &STAGES[5..6], &[];
+    fused_equals_unfused: &STAGES[6..], &[];
+    probes: &[], &PROBES;
+}
+
+/// Without this, a probe that saw nothing would still agree with itself.
+#[test]
+fn the_probes_see_what_the_simulator_models() {
+    let backend = simulator();
+    let expected = [
+        "64 of 64 lanes count to 2000",
+        "1.00 cycles a MAC",
+        "3f800000 3f800001 3f800001 3f800002 3f800000 40000000 0 34800000",
+        "31800000 c00000",
+        "0",
+        "7f800001 7f800001",
+        "0",
+        "3f80 3f82 3f81 bf80 3f81 7f80",
+        "1000 of 1000 passes",
+        "3.00 cycles a pass of 3 bundles",
+        "1000 of 1000 passes",
+        "14.00 cycles a pass of 12 bundles",
+        "right from PDI, stream, stream, PDI",
+        "64 of 64 bytes right",
+        "right",
+    ];
+    assert_eq!(
+        PROBES.map(|probe| super::in_words(&(probe.run)(&backend), String::clone)),
+        expected
+    );
+}
+
+#[test]
+fn each_unknown_of_the_float_unit_shows_in_its_own_probe() {
+    let switches: [fn(&mut SimulatorOptions); 4] = [
+        |options| options.float.flush_inputs = true,
+        |options| options.float.keep_subnormal_results = true,
+        |options| options.float.quiet_nan = true,
+        |options| options.float.negative_zero = true,
+    ];
+    for (number, switch) in switches.into_iter().enumerate() {
+        let (mut options, mut report) = (SimulatorOptions::default(), json!({}));
+        switch(&mut options);
+        Suite::new(&Backend::simulator(options).unwrap())
+            .unwrap()
+            .run(&[], &PROBES[3..7], &mut report)
+            .unwrap();
+        let differing = (0..4).filter(|&probe| report["probes"][probe]["agrees"] == false);
+        assert_eq!(differing.collect::<Vec<_>>(), [number]);
+    }
+}
+
+#[test]
+fn the_first_failure_stops_the_suite_and_is_retried_conservatively() {
+    let picky = |subject: &super::Subject| {
+        ensure!(subject.conservative, "too fast");
+        Ok(Vec::new())
+    };
+    let stages =
+        [Stage { name: "picky", compiled: true, run: picky }, Stage { name: "later", ..STAGES[0] }];
+    let mut report = json!({});
+    let error = Suite::new(&simulator()).unwrap().run(&stages, &PROBES, &mut report).unwrap_err();
+    assert_eq!(error.to_string(), "stage `picky` failed: too fast");
+    assert_eq!(
+        report,
+        json!({ "stages": [{ "name": "picky", "result": "failed: too fast", "conservative": "passed" }] })
+    );
+}
+
+#[test]
+fn a_device_that_hangs_fails_its_stage_or_its_probe() {
+    for (stages, probes, cause) in
+        [(&STAGES[..1], &[][..], "job timeout"), (&[], &PROBES[8..9], "hardware loop")]
+    {
+        let node = SimulatedNode::new(SimulatorOptions::default());
+        node.inject(Mishap::CommandHangs(2));
+        let backend = Backend::on(Device::simulated(&node).unwrap()).unwrap();
+        let error =
+            Suite::new(&backend).unwrap().run(stages, probes, &mut Value::Null).unwrap_err();
+        assert!(error.to_string().contains(cause), "{error}");
+    }
+}
