@@ -6,6 +6,7 @@
 mod back_end;
 mod core_memory;
 mod error;
+mod lanes;
 mod library;
 mod link;
 mod lower;

@@ -1,0 +1,103 @@
+//! CAST, through INT32 or FP32 where there is no direct routine, and exact BF16 parts.
+
+use xdna_graph::DType::{self, Bf16, Bool, Fp8E4M3, Fp8E5M2, Fp16, Fp32, Int8, Int16, Int32};
+
+use super::{Expression, Value, sign_bit};
+
+impl Expression {
+    /// `x` as another type, rounded once.
+    pub fn cast(&mut self, x: Value, to: DType) -> Value {
+        let from = self.dtype(x);
+        let (routine, step, words): (_, _, &[u32]) = match (from, to) {
+            _ if from == to => return x,
+            (Fp8E4M3, _) => ("cast_e4m3_bf16", Bf16, &[]),
+            (Fp8E5M2, _) => ("cast_e5m2_bf16", Bf16, &[]),
+            (Bf16, _) => ("cast_bf16_f32", Fp32, &[]),
+            (Fp16, _) => ("cast_f16_f32", Fp32, &[]),
+            (Fp32, Bf16) => ("cast_f32_bf16", Bf16, &[]),
+            (Fp32, Fp16) => ("cast_f32_f16", to, &small_float(to)),
+            (Fp32, Fp8E4M3 | Fp8E5M2) => ("cast_f32_fp8", to, &small_float(to)),
+            (Fp32, _) => {
+                let word = self.fixed_from_f32(x, 0);
+                return self.saturate(word, to);
+            }
+            (Bool | Int8, _) => ("cast_i8_i32", Int32, &[0]),
+            (Int16, _) => ("cast_i16_i32", Int32, &[]),
+            (Int32, Bool) => {
+                let sign = self.clamp_integers(x, -1.0, 1.0);
+                let square = self.multiply_words(sign, sign, 0);
+                return self.unary("cast_i32_i8", square, Bool, &[]);
+            }
+            (Int32, Int8) => ("cast_i32_i8", to, &[]),
+            (Int32, Int16) => ("cast_i32_i16", to, &[]),
+            (Int32, Bf16) => ("cast_i32_f32_odd", Fp32, &plane_units(0)),
+            // The other small floats overflow before FP32 has to round.
+            (Int32, _) => ("cast_i32_f32", Fp32, &plane_units(0)),
+        };
+        let next = self.unary(routine, x, step, words);
+        self.cast(next, to)
+    }
+
+    /// Three BF16 values whose sum is the float `x`, the largest first. Each is the truncation of
+    /// what those before it leave; infinity and NaN are all in the first. Two suffice for FP16.
+    /// A part below 2^-126 may be lost.
+    pub fn bf16_parts(&mut self, x: Value) -> [Value; 3] {
+        let whole = self.cast(x, Fp32);
+        let first = self.unary("truncate_f32_bf16", whole, Bf16, &[0xffff]);
+        let mut rest = whole;
+        let [second, third] = [(); 2].map(|()| {
+            rest = self.unary("truncation_error_f32", rest, Fp32, &[]);
+            self.unary("truncate_f32_bf16", rest, Bf16, &[0])
+        });
+        [first, second, third]
+    }
+
+    /// The first of [`bf16_parts`](Self::bf16_parts), but 0 for infinity and NaN.
+    pub fn finite_bf16_part(&mut self, x: Value) -> Value {
+        let whole = self.cast(x, Fp32);
+        self.unary("truncate_f32_bf16", whole, Bf16, &[0])
+    }
+
+    /// The INT32 `x + offset`, for an INT8 `x`.
+    pub(super) fn widen_int8(&mut self, x: Value, offset: i32) -> Value {
+        self.unary("cast_i8_i32", x, Int32, &[offset as u32])
+    }
+
+    /// The integer of type `to` that is nearest to the INT32 `x`.
+    pub(super) fn saturate(&mut self, mut x: Value, to: DType) -> Value {
+        if matches!(to, Int8 | Int16) {
+            x = self.clamp_integers(x, to.lowest(), to.highest());
+        }
+        self.cast(x, to)
+    }
+
+    /// The INT32 nearest to `x * 2^bits`.
+    pub(super) fn fixed_from_f32(&mut self, x: Value, bits: i32) -> Value {
+        let limit = Fp32.encode(2f64.powi(31 - bits));
+        self.unary("cast_f32_i32", x, Int32, &[limit, (bits << 23) as u32])
+    }
+
+    /// The FP32 nearest to `x / 2^bits`.
+    pub(super) fn f32_from_fixed(&mut self, x: Value, bits: i32) -> Value {
+        self.unary("cast_i32_f32", x, Fp32, &plane_units(bits))
+    }
+}
+
+/// The BF16 powers of two whose FP32 last places are the weights of a word's two halves.
+fn plane_units(fraction_bits: i32) -> [u32; 2] {
+    [39, 23].map(|exponent| Bf16.encode(2f64.powi(exponent - fraction_bits)))
+}
+
+/// FP16 or an FP8, as `@narrow_float` takes it.
+fn small_float(dtype: DType) -> [u32; 7] {
+    let smallest_normal = 1 << dtype.fraction_bits();
+    [
+        (23 - dtype.fraction_bits()) as u32,
+        Fp32.encode(dtype.decode(smallest_normal) / 2.0),
+        Fp32.encode(dtype.decode(1) * 2f64.powi(23)),
+        smallest_normal,
+        dtype.encode(f64::INFINITY),
+        dtype.encode(f64::NAN),
+        sign_bit(dtype),
+    ]
+}

@@ -1,0 +1,285 @@
+//! Elementwise and reduction arithmetic, as calls of the routines in `kernels/lanes/`.
+//!
+//! An [`Expression`] describes what to compute on one block of rows and columns in a core's
+//! memory. Every operator rounds to its own type, so the bits do not depend on what is fused.
+//! `docs/numerics.md` gives each method and its error.
+
+mod arithmetic;
+mod broadcast;
+mod cast;
+mod compare;
+mod cost;
+mod emit;
+mod functions;
+mod polynomials;
+mod reduce;
+mod rescale;
+
+pub(crate) use emit::Emitted;
+pub(crate) use reduce::Reduction;
+use xdna_graph::{DType, Op};
+
+/// Arrays hold a multiple of this many elements.
+pub(crate) const LANES: usize = 64;
+/// Arrays start on a multiple of this many bytes.
+pub(crate) const VECTOR_BYTES: usize = 64;
+
+/// Which elements of a block a value stores. Each is padded to [`LANES`] with garbage.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Kind {
+    /// One element.
+    Scalar,
+    /// One element for each row, side by side.
+    Row,
+    /// One element for each column.
+    Column,
+    /// All of them, with each row padded.
+    Block,
+}
+
+impl Kind {
+    /// The least kind to which both broadcast.
+    pub fn join(self, other: Self) -> Self {
+        match (self, other) {
+            (Self::Scalar, kind) | (kind, Self::Scalar) => kind,
+            _ if self == other => self,
+            _ => Self::Block,
+        }
+    }
+}
+
+/// An array of one [`Expression`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Value(usize);
+
+#[derive(Clone, Debug)]
+enum Origin {
+    /// The caller fills it.
+    Input,
+    /// The caller fills it with the block's part of this.
+    Table(xdna_graph::Value),
+    /// A scalar with these bits, which has no memory.
+    Constant(u32),
+    Computed,
+    /// A reduction's workspace: one vector for each row.
+    Workspace,
+    /// Computed as the INT32 sum of a block and a bias for each column.
+    Biased(Value, Value),
+    /// Computed by a RESCALE that can also clamp.
+    Rescaled(rescale::ToInt8),
+}
+
+#[derive(Clone, Debug)]
+struct Node {
+    dtype: DType,
+    kind: Kind,
+    origin: Origin,
+}
+
+/// One argument of a routine, before rows and addresses are known.
+#[derive(Clone, Copy, Debug)]
+enum Arg {
+    Word(u32),
+    /// The address of a result.
+    Write(Value),
+    /// The address of an operand, which a result of the same size may overwrite.
+    Read(Value),
+    /// An address this many bytes into an operand that must stay apart from the results.
+    Held(Value, u32),
+    /// An address this many bytes into a value whose padding the routine changes.
+    Padding(Value, u32),
+    /// The elements of an array.
+    Count(Value),
+    /// The 32-bit words of an array.
+    Words(Value),
+    /// The block's rows, times this.
+    PerRow(u32),
+}
+
+#[derive(Clone, Debug)]
+struct Instruction {
+    routine: &'static str,
+    args: Vec<Arg>,
+}
+
+/// Operators on a block. Only what an [`output`](Self::output) needs is emitted.
+#[derive(Clone, Debug)]
+pub(crate) struct Expression {
+    columns: usize,
+    nodes: Vec<Node>,
+    instructions: Vec<Instruction>,
+    outputs: Vec<Value>,
+}
+
+/// Whether [`Expression::apply`] takes `op` with operands of this type.
+pub(crate) fn supports(op: &Op, dtype: DType) -> bool {
+    let mut expression = Expression::new(LANES);
+    let operand = expression.input(dtype, Kind::Block);
+    expression.apply(op, &[operand; 2][..1 + usize::from(op.is_binary())]).is_some()
+}
+
+impl Expression {
+    /// For blocks with this many valid columns.
+    pub fn new(columns: usize) -> Self {
+        Self { columns, nodes: Vec::new(), instructions: Vec::new(), outputs: Vec::new() }
+    }
+
+    /// Elements from one row of a block to the next.
+    pub fn pitch(&self) -> usize {
+        self.columns.next_multiple_of(LANES)
+    }
+
+    /// An array that the caller fills.
+    pub fn input(&mut self, dtype: DType, kind: Kind) -> Value {
+        self.node(dtype, kind, Origin::Input)
+    }
+
+    /// A scalar, as [`DType::encode`] gives it.
+    pub fn constant(&mut self, dtype: DType, bits: u32) -> Value {
+        self.node(dtype, Kind::Scalar, Origin::Constant(bits & element_mask(dtype)))
+    }
+
+    /// The result of an elementwise operator, or of a REDUCE along each row whatever its axis.
+    /// A RESCALE's channels are the columns. `None` if there is no such operator on these types.
+    pub fn apply(&mut self, op: &Op, operands: &[Value]) -> Option<Value> {
+        match (op, operands) {
+            (_, &[a, b]) if self.dtype(a) != self.dtype(b) => None,
+            (Op::Add, &[a, b]) => self.add(a, b, false),
+            (Op::Sub, &[a, b]) => self.add(a, b, true),
+            (&Op::Mul { shift }, &[a, b]) => self.multiply(a, b, shift),
+            (&Op::Maximum(nan), &[a, b]) => self.extreme(a, b, true, nan),
+            (&Op::Minimum(nan), &[a, b]) => self.extreme(a, b, false, nan),
+            (&Op::Clamp { min, max, nan }, &[x]) => self.clamp(x, min, max, nan),
+            (Op::Abs, &[x]) => self.abs(x),
+            (&Op::Negate { input_zp, output_zp }, &[x]) => self.negate(x, input_zp + output_zp),
+            (&Op::Cast { to }, &[x]) => Some(self.cast(x, to)),
+            (Op::Rescale(rescale), &[x]) => self.rescale(x, rescale),
+            (Op::Identity, &[x]) => Some(x),
+            (Op::ReduceSum { .. } | Op::ReduceMax { .. }, &[x]) => {
+                let reduction = Reduction::of(op, self.dtype(x))?;
+                let terms = self.lift(reduction, x);
+                let state = self.across(reduction, terms);
+                Some(self.finish(reduction, state))
+            }
+            (_, &[x]) => self.function(op, x),
+            _ => None,
+        }
+    }
+
+    /// Asks for a result, and returns the value whose address will hold it. That is a copy if
+    /// `value` is not computed, or is an output already.
+    pub fn output(&mut self, value: Value) -> Value {
+        let mut value = self.stored(value);
+        if self.is_input(value) || self.outputs.contains(&value) {
+            value = self.repeat(value, self.kind(value));
+        }
+        self.outputs.push(value);
+        value
+    }
+
+    /// The inputs that operators added, such as a RESCALE's multipliers. Each has an element for
+    /// every channel or count of its operator; the caller supplies the part that a block needs.
+    pub fn tables(&self) -> impl Iterator<Item = (Value, &xdna_graph::Value)> {
+        self.nodes.iter().enumerate().filter_map(|(index, node)| match &node.origin {
+            Origin::Table(table) => Some((Value(index), table)),
+            _ => None,
+        })
+    }
+
+    pub fn dtype(&self, value: Value) -> DType {
+        self.nodes[value.0].dtype
+    }
+
+    pub fn kind(&self, value: Value) -> Kind {
+        self.nodes[value.0].kind
+    }
+
+    /// The memory that `value` takes in a block of `rows`.
+    pub fn bytes(&self, value: Value, rows: usize) -> usize {
+        let elements = match (self.origin(value), self.kind(value)) {
+            (Origin::Workspace, _) => return rows.next_multiple_of(2) * VECTOR_BYTES,
+            (_, Kind::Scalar) => LANES,
+            (_, Kind::Row) => rows.next_multiple_of(LANES),
+            (_, Kind::Column) => self.pitch(),
+            (_, Kind::Block) => rows * self.pitch(),
+        };
+        elements * self.dtype(value).size()
+    }
+
+    fn node(&mut self, dtype: DType, kind: Kind, origin: Origin) -> Value {
+        self.nodes.push(Node { dtype, kind, origin });
+        Value(self.nodes.len() - 1)
+    }
+
+    fn origin(&self, value: Value) -> &Origin {
+        &self.nodes[value.0].origin
+    }
+
+    fn is_input(&self, value: Value) -> bool {
+        matches!(self.origin(value), Origin::Input | Origin::Table(_))
+    }
+
+    fn constant_bits(&self, value: Value) -> Option<u32> {
+        match *self.origin(value) {
+            Origin::Constant(bits) => Some(bits),
+            _ => None,
+        }
+    }
+
+    /// A constant that `dtype` holds exactly.
+    fn number(&mut self, dtype: DType, number: f64) -> Value {
+        self.constant(dtype, dtype.encode(number))
+    }
+
+    fn result(&mut self, dtype: DType, kind: Kind) -> Value {
+        self.node(dtype, kind, Origin::Computed)
+    }
+
+    fn call(&mut self, routine: &'static str, args: &[Arg], words: &[u32]) {
+        let args = args.iter().copied().chain(words.iter().map(|&word| Arg::Word(word))).collect();
+        self.instructions.push(Instruction { routine, args });
+    }
+
+    /// Calls `routine(out, x, extent, words...)`.
+    fn unary(&mut self, routine: &'static str, x: Value, to: DType, words: &[u32]) -> Value {
+        let x = self.stored(x);
+        let out = self.result(to, self.kind(x));
+        self.call(routine, &[Arg::Write(out), Arg::Read(x), extent(routine, out)], words);
+        out
+    }
+
+    /// Calls `routine(out, a, b, extent, period of b, words...)`.
+    fn binary(&mut self, routine: &'static str, a: Value, b: Value, words: &[u32]) -> Value {
+        let kind = self.kind(a).join(self.kind(b));
+        let a = self.expand(a, kind);
+        let b = self.periodic(b, kind);
+        let out = self.result(self.dtype(a), kind);
+        let (count, period) = (extent(routine, out), extent(routine, b));
+        self.call(routine, &[Arg::Write(out), Arg::Read(a), Arg::Read(b), count, period], words);
+        out
+    }
+
+    /// Commuting operands, in the order that needs the least broadcasting.
+    fn larger_first(&self, a: Value, b: Value) -> (Value, Value) {
+        let rank = |value| (self.constant_bits(value).is_none(), self.kind(value) as u8);
+        if rank(a) < rank(b) { (b, a) } else { (a, b) }
+    }
+}
+
+/// The length of an array, in the unit that `routine` counts.
+fn extent(routine: &str, value: Value) -> Arg {
+    if cost::counts_words(routine) { Arg::Words(value) } else { Arg::Count(value) }
+}
+
+fn element_mask(dtype: DType) -> u32 {
+    u32::MAX >> (32 - 8 * dtype.size())
+}
+
+/// A word filled with one element.
+fn pattern(dtype: DType, bits: u32) -> u32 {
+    (bits & element_mask(dtype)) * (u32::MAX / element_mask(dtype))
+}
+
+fn sign_bit(dtype: DType) -> u32 {
+    1 << (8 * dtype.size() - 1)
+}
