@@ -22,6 +22,8 @@ const FILES: &[&str] = kernels![
     "lanes/functions.mlir",
     "lanes/reduce.mlir",
     "lanes/scale_integer.mlir",
+    "maps/bytes.mlir",
+    "maps/transpose.mlir",
     "matmul_float.mlir",
     "matmul_formats.mlir",
     "matmul_int8.mlir",

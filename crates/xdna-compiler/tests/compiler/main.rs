@@ -1,4 +1,5 @@
 //! Compiles graphs, verifies the artifacts, and runs them on the simulator.
 
 mod harness;
+mod maps;
 mod products;
