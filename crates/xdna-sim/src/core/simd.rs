@@ -1,7 +1,7 @@
 //! Compiles hot functions once for each family of host vector instructions, and picks at run time.
 //!
 //! This is the only `unsafe` code of the core. Every variant comes from the same portable source,
-//! but for two operations at the end of this file, and all give the same bits.
+//! but for three operations at the end of this file, and all give the same bits.
 #![allow(unsafe_code)]
 
 use super::machine::{Call, Machine};
@@ -120,6 +120,21 @@ pub(super) fn permute(low: [u8; 64], high: [u8; 64], indices: &[u8; 64]) -> [u8;
     let both = [low, high];
     let both = both.as_flattened();
     indices.map(|index| both[usize::from(index) % 128])
+}
+
+/// Bit `i` of the result is the top bit of byte `i`. There are 16, 32 or 64 bytes.
+#[inline(always)]
+pub(super) fn top_bits(bytes: &[u8]) -> u64 {
+    let mut bits = 0;
+    for (index, &group) in bytes.as_chunks::<16>().0.iter().enumerate() {
+        #[cfg(target_arch = "x86_64")]
+        // SAFETY: every x86-64 processor has SSE2.
+        let group = unsafe { std::arch::x86_64::_mm_movemask_epi8(bytemuck::cast(group)) } as u64;
+        #[cfg(not(target_arch = "x86_64"))]
+        let group = group.iter().rfold(0, |bits, &byte| bits << 1 | u64::from(byte >> 7));
+        bits |= group << (16 * index);
+    }
+    bits
 }
 
 /// The product of 8 by 8 matrices. `x` is row-major, and `y` has each pair of rows interleaved.

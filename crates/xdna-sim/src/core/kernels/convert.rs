@@ -78,6 +78,10 @@ pub(in crate::core) fn shift_round<const N: usize, const HALF: usize>(
     } else if wide {
         let lanes: [i64; HALF] = m.input(call, 0);
         truncate::<HALF>(m, call, each(|i| narrow(lanes[i])), bytes);
+    } else if shift < 32 {
+        let lanes: [i32; N] = m.input(call, 0);
+        let (low, high) = (low.max(i32::MIN.into()) as i32, high.min(i32::MAX.into()) as i32);
+        truncate::<N>(m, call, each(|i| rounding.apply_32(lanes[i]).max(low).min(high)), bytes);
     } else {
         let lanes: [i32; N] = m.input(call, 0);
         truncate::<N>(m, call, each(|i| narrow(lanes[i].into())), bytes);

@@ -7,7 +7,7 @@ use xdna_isa::{Attributes, Op};
 
 use super::each;
 use crate::core::machine::{Call, Machine};
-use crate::core::simd::{Kernels, vectorised};
+use crate::core::simd::{Kernels, top_bits, vectorised};
 
 trait Lane: Pod + Ord + Not<Output = Self> + BitXor<Output = Self> {
     const SIGN: Self;
@@ -46,9 +46,9 @@ pub(in crate::core) fn kernel(op: Op, attributes: &Attributes) -> Option<(Kernel
             }
         };
     }
-    let comparison = |test: u32, result: u32| {
+    let comparison = |variant: u32| {
         let kernels = if attributes.float { vectorised!(compare_bf16) } else { by_width!(compare) };
-        (kernels, test | result)
+        (kernels, variant)
     };
     Some(match op {
         Op::VAnd => (vectorised!(bitwise), 0),
@@ -57,32 +57,29 @@ pub(in crate::core) fn kernel(op: Op, attributes: &Attributes) -> Option<(Kernel
         Op::VSub => (by_width!(add_or_subtract), 1),
         Op::VAddSub => (by_width!(add_and_subtract), 0),
         Op::VSelect => (by_width!(select), 0),
-        Op::VEqZero => comparison(EQUAL, PICK),
-        Op::VLt | Op::VMaxLt => comparison(LESS, PICK),
-        Op::VGe | Op::VMinGe => comparison(NOT_LESS, PICK),
-        Op::VSubLt => comparison(LESS, DIFFERENCE),
-        Op::VSubGe => comparison(NOT_LESS, DIFFERENCE),
-        Op::VMaxDiffLt => comparison(LESS, EXCESS),
-        Op::VAbsGtZero => comparison(GREATER, DISTANCE),
-        Op::VNegGtZero => comparison(GREATER, NEGATION | ALWAYS_SIGNED),
-        Op::VNotLtZero => comparison(LESS, COMPLEMENT | ALWAYS_SIGNED),
+        Op::VEqZero => comparison(EQUAL),
+        Op::VLt | Op::VMaxLt => comparison(MAXIMUM),
+        Op::VGe | Op::VMinGe => comparison(MINIMUM),
+        Op::VSubLt => comparison(SUBTRACT_LESS),
+        Op::VSubGe => comparison(SUBTRACT_NOT_LESS),
+        Op::VMaxDiffLt => comparison(EXCESS),
+        Op::VAbsGtZero => comparison(MAGNITUDE),
+        Op::VNegGtZero => comparison(NEGATION | ALWAYS_SIGNED),
+        Op::VNotLtZero => comparison(COMPLEMENT | ALWAYS_SIGNED),
         _ => return None,
     })
 }
 
-// The variant of a comparison: what the mask tests, and what the lanes become.
-const TEST: u32 = 3;
-const LESS: u32 = 0;
-const NOT_LESS: u32 = 1;
-const GREATER: u32 = 2;
-const EQUAL: u32 = 3;
-const RESULT: u32 = 7 << 2;
-const PICK: u32 = 0;
-const DIFFERENCE: u32 = 1 << 2;
-const EXCESS: u32 = 2 << 2;
-const DISTANCE: u32 = 3 << 2;
-const NEGATION: u32 = 4 << 2;
-const COMPLEMENT: u32 = 5 << 2;
+// The variants of a comparison.
+const MAXIMUM: u32 = 0;
+const MINIMUM: u32 = 1;
+const EQUAL: u32 = 2;
+const SUBTRACT_LESS: u32 = 3;
+const SUBTRACT_NOT_LESS: u32 = 4;
+const EXCESS: u32 = 5;
+const MAGNITUDE: u32 = 6;
+const NEGATION: u32 = 7;
+const COMPLEMENT: u32 = 8;
 const ALWAYS_SIGNED: u32 = 1 << 5;
 
 #[inline(always)]
@@ -108,8 +105,10 @@ fn add_or_subtract<T: Lane, const N: usize>(m: &mut Machine, call: &Call) {
 /// Takes `set` where the mask has a one, and `clear` elsewhere.
 #[inline(always)]
 fn blend<T: Lane, const N: usize>(mask: u64, clear: [T; N], set: [T; N]) -> [T; N] {
-    let bytes = mask.to_le_bytes();
-    let spread: [u8; N] = each(|i| bytes[i / 8] & 1 << (i % 8));
+    let eight_bits = |group: usize| {
+        ((mask >> (8 * group) & 0xFF) * 0x0101_0101_0101_0101) & 0x8040_2010_0804_0201
+    };
+    let spread: [u8; 64] = bytemuck::cast::<[u64; 8], _>(each(eight_bits));
     each(|i| if spread[i] != 0 { set[i] } else { clear[i] })
 }
 
@@ -128,14 +127,10 @@ fn add_and_subtract<T: Lane, const N: usize>(m: &mut Machine, call: &Call) {
     );
 }
 
-/// Packs bytes that are 0 or 1 into a mask.
+/// A flag of a comparison: all ones or all zeros.
 #[inline(always)]
-fn mask<const N: usize>(flags: &[u8; N]) -> u64 {
-    let mut mask = 0;
-    for (index, eight) in flags.as_chunks().0.iter().enumerate() {
-        mask |= u64::from_le_bytes(*eight).wrapping_mul(0x0102_0408_1020_4080) >> 56 << (8 * index);
-    }
-    mask
+fn flag(holds: bool) -> u8 {
+    0u8.wrapping_sub(holds.into())
 }
 
 #[inline(always)]
@@ -144,22 +139,29 @@ fn compare<T: Lane, const N: usize>(m: &mut Machine, call: &Call) {
     let signed = m.scalar(call, 2) != 0 || call.variant & ALWAYS_SIGNED != 0;
     let bias = if signed { T::SIGN } else { T::zeroed() };
     let less = |a: T, b: T| a ^ bias < b ^ bias;
-    let flags: [u8; N] = match call.variant & TEST {
-        LESS => each(|i| less(a[i], b[i]).into()),
-        NOT_LESS => each(|i| (!less(a[i], b[i])).into()),
-        GREATER => each(|i| less(b[i], a[i]).into()),
-        _ => each(|i| (a[i] == b[i]).into()),
-    };
-    let result: [T; N] = match call.variant & RESULT {
-        PICK => each(|i| if flags[i] != 0 { b[i] } else { a[i] }),
-        DIFFERENCE => each(|i| a[i].minus(b[i])),
-        EXCESS => each(|i| if flags[i] != 0 { T::zeroed() } else { a[i].minus(b[i]) }),
-        DISTANCE => each(|i| if flags[i] != 0 { a[i] } else { b[i].minus(a[i]) }),
-        NEGATION => each(|i| b[i].minus(a[i])),
-        _ => each(|i| !a[i]),
-    };
-    m.output(call, 0, result);
-    m.output(call, 1, mask(&flags));
+    // One loop of constant shape for each case, so that each is vectorised on its own.
+    macro_rules! lanes {
+        (|$a:ident, $b:ident| $test:expr, $if_true:expr, $if_false:expr) => {{
+            let (mut result, mut flags) = ([T::zeroed(); N], [0; N]);
+            for i in 0..N {
+                let ($a, $b) = (a[i], b[i]);
+                (result[i], flags[i]) = (if $test { $if_true } else { $if_false }, flag($test));
+            }
+            m.output(call, 0, result);
+            m.output(call, 1, top_bits(&flags));
+        }};
+    }
+    match call.variant & !ALWAYS_SIGNED {
+        MAXIMUM => lanes!(|a, b| less(a, b), b, a),
+        MINIMUM => lanes!(|a, b| !less(a, b), b, a),
+        EQUAL => lanes!(|a, b| a == b, a, a),
+        SUBTRACT_LESS => lanes!(|a, b| less(a, b), a.minus(b), a.minus(b)),
+        SUBTRACT_NOT_LESS => lanes!(|a, b| !less(a, b), a.minus(b), a.minus(b)),
+        EXCESS => lanes!(|a, b| less(a, b), T::zeroed(), a.minus(b)),
+        MAGNITUDE => lanes!(|a, b| less(b, a), a, b.minus(a)),
+        NEGATION => lanes!(|a, b| less(b, a), b.minus(a), b.minus(a)),
+        _ => lanes!(|a, b| less(a, b), !a, !a),
+    }
 }
 
 /// Orders by sign and magnitude, so -0 is below +0, and is false for a NaN, which leaves `a` (AIE2).
@@ -168,9 +170,12 @@ fn compare_bf16(m: &mut Machine, call: &Call) {
     let (a, b): ([i16; 32], [i16; 32]) = (m.input(call, 0), m.input(call, 1));
     let key = |bits: i16| bits ^ (bits >> 15 & 0x7FFF);
     let is_number = |bits: i16| bits & 0x7FFF <= 0x7F80;
-    let wanted = call.variant & TEST == LESS;
-    let flags: [u8; 32] =
-        each(|i| (is_number(a[i]) & is_number(b[i]) & ((key(a[i]) < key(b[i])) == wanted)).into());
-    m.output::<[i16; 32]>(call, 0, each(|i| if flags[i] != 0 { b[i] } else { a[i] }));
-    m.output(call, 1, mask(&flags));
+    let wanted = call.variant == MAXIMUM;
+    let (mut result, mut flags) = ([0; 32], [0; 32]);
+    for i in 0..32 {
+        let holds = is_number(a[i]) & is_number(b[i]) & ((key(a[i]) < key(b[i])) == wanted);
+        (result[i], flags[i]) = (if holds { b[i] } else { a[i] }, flag(holds));
+    }
+    m.output(call, 0, result);
+    m.output(call, 1, top_bits(&flags));
 }
