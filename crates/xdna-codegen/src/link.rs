@@ -1,0 +1,187 @@
+//! Lays functions out in program memory, and writes the bytes, the listing and the ELF.
+
+use std::collections::HashMap;
+use std::fmt::Write;
+
+use object::elf;
+use object::write::elf::{FileHeader, ProgramHeader, SectionHeader, Sym, Writer};
+use xdna_isa::{Bundle, Instr, pad_to_alignment};
+
+use crate::machine::Label;
+use crate::schedule::{Issue, Piece};
+use crate::{Error, FunctionReport};
+
+/// `EM_AIE`, and the flags that name AIE2P (documented: `BinaryFormat/ELF.h` of llvm-aie).
+const MACHINE: u16 = 264;
+const FLAGS: u32 = 3;
+
+/// One function with its bundles sized. It starts and ends on a branch target's alignment.
+pub(crate) struct Routine {
+    pub name: String,
+    /// Its number among the imported functions.
+    pub index: usize,
+    pub bytes: usize,
+    bundles: Vec<(Issue, usize)>,
+    /// Offsets from its start.
+    labels: HashMap<Label, usize>,
+}
+
+fn internal(error: impl std::fmt::Display) -> Error {
+    Error::Internal(error.to_string())
+}
+
+impl Routine {
+    /// Aligns each label by widening the bundles before it, which costs no cycles.
+    pub fn new(name: String, index: usize, pieces: Vec<Piece>) -> Result<Routine, Error> {
+        let mut routine =
+            Routine { name, index, bytes: 0, bundles: Vec::new(), labels: HashMap::new() };
+        let mut run = Vec::new();
+        for piece in pieces {
+            match piece {
+                Piece::Issue(issue) => run.push(issue),
+                Piece::Label(label) => {
+                    routine.append(std::mem::take(&mut run))?;
+                    routine.labels.insert(label, routine.bytes);
+                }
+            }
+        }
+        routine.append(run)?;
+        Ok(routine)
+    }
+
+    fn append(&mut self, run: Vec<Issue>) -> Result<(), Error> {
+        let bundles = run.iter().map(|issue| Bundle::new(issue.iter().map(|(instr, _)| *instr)));
+        let mut bundles: Vec<Bundle> = bundles.collect::<Result<_, _>>().map_err(internal)?;
+        if !pad_to_alignment(&mut bundles, 0) {
+            return Err(internal("a label cannot be aligned"));
+        }
+        self.bytes += bundles.iter().map(Bundle::size).sum::<usize>();
+        self.bundles.extend(run.into_iter().zip(bundles.iter().map(Bundle::size)));
+        Ok(())
+    }
+
+    pub fn report(&self) -> FunctionReport {
+        FunctionReport { name: self.name.clone(), bytes: self.bytes }
+    }
+}
+
+/// The bytes of `routines`, one after another, and their listing.
+pub(crate) fn encode(routines: &[Routine]) -> Result<(Vec<u8>, String), Error> {
+    let mut end = 0;
+    let mut starts = HashMap::new();
+    for routine in routines {
+        starts.insert(Label::Function(routine.index), end);
+        end += routine.bytes;
+    }
+    let (mut text, mut listing) = (Vec::new(), String::new());
+    for routine in routines {
+        let start = text.len();
+        let address = |label| {
+            routine.labels.get(&label).map(|offset| start + offset).or(starts.get(&label).copied())
+        };
+        let resolve = |&(instr, label): &(Instr, Option<Label>)| {
+            let Some(label) = label else { return Ok(instr) };
+            let address =
+                address(label).ok_or_else(|| internal(format!("{label:?} is not placed")))?;
+            let (_, others) =
+                instr.operands().split_last().ok_or_else(|| internal("a label has no operand"))?;
+            Instr::new(instr.form(), &[others, &[(address as i32).into()]].concat())
+                .map_err(internal)
+        };
+        writeln!(listing, "{}:", routine.name).map_err(internal)?;
+        for (issue, size) in &routine.bundles {
+            let bundle = Bundle::new(issue.iter().map(resolve).collect::<Result<Vec<_>, _>>()?)
+                .map_err(internal)?;
+            let target = if routine.labels.values().any(|offset| start + offset == text.len()) {
+                '>'
+            } else {
+                ' '
+            };
+            writeln!(listing, "{target} {:04x}: {bundle}", text.len()).map_err(internal)?;
+            bundle
+                .padded_to(*size)
+                .ok_or_else(|| internal("a bundle changed its size"))?
+                .encode(&mut text);
+        }
+    }
+    Ok((text, listing))
+}
+
+/// An executable with one segment at address 0, and a symbol for each routine.
+pub(crate) fn elf(text: &[u8], routines: &[Routine]) -> Result<Vec<u8>, Error> {
+    let mut bytes = Vec::new();
+    let mut writer = Writer::new(object::Endianness::Little, false, &mut bytes);
+    let (size, alignment) = (text.len() as u64, xdna_isa::BRANCH_ALIGNMENT as usize);
+    writer.reserve_file_header();
+    writer.reserve_program_headers(1);
+    let (section, section_name) =
+        (writer.reserve_section_index(), writer.add_section_name(b".text"));
+    let offset = writer.reserve(text.len(), alignment) as u64;
+    let names: Vec<_> =
+        routines.iter().map(|routine| writer.add_string(routine.name.as_bytes())).collect();
+    names.iter().for_each(|_| _ = writer.reserve_symbol_index(Some(section)));
+    writer.reserve_symtab_section_index();
+    writer.reserve_symtab();
+    writer.reserve_strtab_section_index();
+    writer.reserve_strtab();
+    writer.reserve_shstrtab_section_index();
+    writer.reserve_shstrtab();
+    writer.reserve_section_headers();
+
+    let header = FileHeader {
+        os_abi: 0,
+        abi_version: 0,
+        e_type: elf::ET_EXEC,
+        e_machine: MACHINE,
+        e_entry: 0,
+        e_flags: FLAGS,
+    };
+    writer.write_file_header(&header).map_err(internal)?;
+    writer.write_align_program_headers();
+    writer.write_program_header(&ProgramHeader {
+        p_type: elf::PT_LOAD,
+        p_flags: elf::PF_R | elf::PF_X,
+        p_offset: offset,
+        p_vaddr: 0,
+        p_paddr: 0,
+        p_filesz: size,
+        p_memsz: size,
+        p_align: alignment as u64,
+    });
+    writer.write_align(alignment);
+    writer.write(text);
+    writer.write_null_symbol();
+    let mut st_value = 0;
+    for (routine, name) in routines.iter().zip(names) {
+        let (st_info, st_size) = (elf::STB_GLOBAL << 4 | elf::STT_FUNC, routine.bytes as u64);
+        writer.write_symbol(&Sym {
+            name: Some(name),
+            section: Some(section),
+            st_info,
+            st_other: 0,
+            st_shndx: 0,
+            st_value,
+            st_size,
+        });
+        st_value += st_size;
+    }
+    writer.write_strtab();
+    writer.write_shstrtab();
+    writer.write_null_section_header();
+    writer.write_section_header(&SectionHeader {
+        name: Some(section_name),
+        sh_type: elf::SHT_PROGBITS,
+        sh_flags: (elf::SHF_ALLOC | elf::SHF_EXECINSTR).into(),
+        sh_addr: 0,
+        sh_offset: offset,
+        sh_size: size,
+        sh_link: 0,
+        sh_info: 0,
+        sh_addralign: alignment as u64,
+        sh_entsize: 0,
+    });
+    writer.write_symtab_section_header(1);
+    writer.write_strtab_section_header();
+    writer.write_shstrtab_section_header();
+    Ok(bytes)
+}

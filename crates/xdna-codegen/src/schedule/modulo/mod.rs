@@ -1,0 +1,98 @@
+//! Modulo scheduling of an innermost loop, with its local values renamed to suit.
+//!
+//! A register is taken only from the cycle in which a write lands to the last read, so a load can issue while its register
+//! still holds another value. Nothing is renamed between trips: no value lives longer than one interval.
+
+mod problem;
+mod search;
+
+use problem::Problem;
+
+use super::Counted;
+use super::task::{MAX_STAGES, Task};
+use super::trace::{BRANCH_CYCLES, Exit, Timed};
+use crate::Error;
+
+pub(super) struct Pipeline {
+    /// The cycles from one trip to the next.
+    pub interval: i32,
+    /// How many trips are under way at once.
+    pub stages: i32,
+    /// Times count from the start of the trip's first pass through the kernel.
+    trip: Vec<Timed>,
+    branch: Task,
+}
+
+impl Pipeline {
+    /// The tasks of those `stages` in one pass through the kernel that starts at cycle `start`.
+    fn pass(
+        &self,
+        start: i32,
+        stages: impl std::ops::RangeBounds<i32>,
+    ) -> impl Iterator<Item = Timed> {
+        let running =
+            self.trip.iter().filter(move |(time, _)| stages.contains(&(time / self.interval)));
+        running.map(move |(time, task)| (start + time % self.interval, task.clone()))
+    }
+
+    fn full_pass(&self, start: i32) -> impl Iterator<Item = Timed> {
+        self.pass(start, ..).chain([(start + self.interval - BRANCH_CYCLES, self.branch.clone())])
+    }
+
+    pub fn kernel(&self) -> Vec<Timed> {
+        self.full_pass(0).collect()
+    }
+
+    /// The prologue and the first pass.
+    pub fn entrance(&self) -> Exit {
+        let prologue = (1..self.stages)
+            .flat_map(|passes| self.pass((passes - self.stages) * self.interval, ..passes));
+        Exit { fixed: prologue.chain(self.full_pass(0)).collect(), grace: self.interval }
+    }
+
+    /// The last two passes, which are all that can still be in flight, and the epilogue.
+    pub fn aftermath(&self) -> Vec<Timed> {
+        let epilogue =
+            (1..self.stages).flat_map(|done| self.pass((done - 1) * self.interval, done..));
+        self.full_pass(-2 * self.interval)
+            .chain(self.full_pass(-self.interval))
+            .chain(epilogue)
+            .collect()
+    }
+}
+
+/// The fastest pipeline found, if it beats `plain_cycles` a trip.
+pub(super) fn pipeline(
+    counted: &Counted,
+    body: Vec<Task>,
+    writable: u128,
+    plain_cycles: i32,
+) -> Result<Option<Pipeline>, Error> {
+    let (hints, branch) = (counted.info.hints, counted.repeat()?);
+    let max_stages =
+        hints.max_stages.min(counted.info.trips.unwrap_or(u32::MAX)).min(MAX_STAGES as u32) as i32;
+    let problem = Problem::new(counted.body, &body, &branch, counted.live, writable);
+    let pays = |interval: i32, stages: i32| {
+        let trips = i64::from(counted.info.trips.unwrap_or(u32::MAX));
+        10 * (trips + i64::from(stages) - 1) * i64::from(interval)
+            <= 9 * trips * i64::from(plain_cycles)
+    };
+    let mut interval = problem.least_interval(max_stages, plain_cycles);
+    while pays(interval, 1) {
+        match search::search(&problem, interval, max_stages) {
+            Ok(solution) => {
+                let trip = problem.rename(counted.body, &body, &solution)?;
+                let stages = trip.iter().map(|(time, _)| time / interval + 1).max().unwrap_or(1);
+                return Ok(pays(interval, stages).then_some(Pipeline {
+                    interval,
+                    stages,
+                    trip,
+                    branch,
+                }));
+            }
+            // The further from a solution, the longer the stride.
+            Err(conflicts) => interval += 1 + (interval / 16).max(conflicts.min(interval) / 6),
+        }
+    }
+    Ok(None)
+}

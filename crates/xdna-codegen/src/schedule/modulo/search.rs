@@ -1,0 +1,452 @@
+//! Looks for a schedule at one interval.
+//!
+//! Dependences always hold. Slots, ports, banks and registers are cells of one table, with a column for each cycle of the
+//! interval. A greedy pass fills it, and then moves repair the cells that hold two claims. A cell that stays contended grows
+//! dearer, which drives the search out of dead ends. The random numbers are seeded, so the result is repeatable.
+
+use super::problem::Problem;
+use crate::schedule::trace::BRANCH_CYCLES;
+
+const UNPLACED: i32 = i32::MIN;
+const FAR: i32 = 1 << 20;
+/// Greedy passes that are repaired before an interval is given up.
+const ATTEMPTS: u64 = 3;
+/// Moves without progress after which an attempt ends, for each task.
+const PATIENCE: usize = 12;
+/// The most tasks that one move may push along.
+const MAX_PUSHED: usize = 24;
+
+pub(super) struct Solution {
+    /// The branch issues in its place in the interval.
+    pub times: Vec<i32>,
+    pub choices: Vec<usize>,
+    pub shifts: Vec<i8>,
+}
+
+/// The claims on each cell, and what the excess costs.
+struct Table {
+    interval: i32,
+    claims: Vec<u16>,
+    prices: Vec<i32>,
+    cost: i32,
+    conflicts: i32,
+}
+
+/// A resource, and the first and the count of the cycles in which it is claimed.
+type Run = (u8, i32, i32);
+
+impl Table {
+    fn cells(&self, (resource, first, count): Run) -> impl Iterator<Item = usize> + use<> {
+        let (interval, row) =
+            (self.interval as usize, usize::from(resource) * self.interval as usize);
+        let first = first.rem_euclid(self.interval) as usize;
+        (first..first + (count as usize).min(interval))
+            .map(move |cycle| row + if cycle >= interval { cycle - interval } else { cycle })
+    }
+
+    /// The price of the cells of `run` that have at least `claims`.
+    fn price(&self, run: Run, claims: u16) -> i32 {
+        self.cells(run)
+            .filter(|&cell| self.claims[cell] >= claims)
+            .map(|cell| self.prices[cell])
+            .sum()
+    }
+
+    fn change(&mut self, run: Run, sign: i16) {
+        for cell in self.cells(run) {
+            let after = self.claims[cell].wrapping_add_signed(sign);
+            if after.max(self.claims[cell]) > 1 {
+                self.cost += i32::from(sign) * self.prices[cell];
+                self.conflicts += i32::from(sign);
+            }
+            self.claims[cell] = after;
+        }
+    }
+
+    fn raise_prices(&mut self) {
+        for (price, &claims) in
+            self.prices.iter_mut().zip(&self.claims).filter(|(_, claims)| **claims > 1)
+        {
+            *price += 1;
+            self.cost += i32::from(claims) - 1;
+        }
+    }
+}
+
+/// For each task, its neighbours and the least gap to each.
+type Neighbours = Vec<Vec<(usize, i32)>>;
+
+struct Search<'a> {
+    problem: &'a Problem,
+    /// Predecessors, then successors.
+    neighbours: &'a [Neighbours; 2],
+    webs_of: &'a [Vec<usize>],
+    /// The most cycles from the first task to the last.
+    max_span: i32,
+    table: Table,
+    state: Solution,
+    /// The claims of each web, before its shift.
+    runs: Vec<Vec<Run>>,
+    random: fastrand::Rng,
+}
+
+/// A schedule, or else the fewest conflicts that any attempt was left with.
+pub(super) fn search(problem: &Problem, interval: i32, max_stages: i32) -> Result<Solution, i32> {
+    let count = problem.choices.len();
+    let mut neighbours = [vec![Vec::new(); count], vec![Vec::new(); count]];
+    for edge in problem.edges.iter().filter(|edge| edge.from != edge.to) {
+        let gap = edge.distance - edge.trips * interval;
+        neighbours[0][edge.to].push((edge.from, gap));
+        neighbours[1][edge.from].push((edge.to, gap));
+    }
+    let mut webs_of = vec![Vec::new(); count];
+    for (at, web) in problem.webs.iter().enumerate() {
+        web.lives
+            .iter()
+            .flat_map(|life| &life.events)
+            .for_each(|&(task, _)| webs_of[task].push(at));
+    }
+    webs_of.iter_mut().for_each(Vec::dedup);
+
+    let mut fewest = i32::MAX;
+    for attempt in 0..ATTEMPTS {
+        let cells = problem.resources * interval as usize;
+        let mut search = Search {
+            problem,
+            neighbours: &neighbours,
+            webs_of: &webs_of,
+            max_span: max_stages * interval - 1,
+            table: Table {
+                interval,
+                claims: vec![0; cells],
+                prices: vec![1; cells],
+                cost: 0,
+                conflicts: 0,
+            },
+            state: Solution {
+                times: vec![UNPLACED; count],
+                choices: vec![0; count],
+                shifts: vec![0; problem.webs.len()],
+            },
+            runs: vec![Vec::new(); problem.webs.len()],
+            random: fastrand::Rng::with_seed(attempt),
+        };
+        search.place_greedily(attempt % 2 == 1);
+        let conflicts = search.repair();
+        if conflicts == 0
+            && let Some(solution) = search.finish()
+        {
+            return Ok(solution);
+        }
+        fewest = fewest.min(conflicts);
+        if fewest > 4 + count as i32 / 8 && attempt > 0 {
+            break;
+        }
+    }
+    Err(fewest)
+}
+
+impl<'a> Search<'a> {
+    fn task_runs(&self, task: usize, choice: usize) -> impl Iterator<Item = Run> + use<'a> {
+        let time = self.state.times[task];
+        let claims = if time == UNPLACED { &[][..] } else { &self.problem.choices[task][choice] };
+        claims.iter().map(move |&(resource, cycle)| (resource, time + i32::from(cycle), 1))
+    }
+
+    fn task_price(&self, task: usize, choice: usize, claims: u16) -> i32 {
+        self.task_runs(task, choice).map(|run| self.table.price(run, claims)).sum()
+    }
+
+    fn web_price(&self, web: usize, shift: i8, claims: u16) -> i32 {
+        self.runs[web]
+            .iter()
+            .map(|&(unit, first, count)| {
+                self.table.price((unit.wrapping_add_signed(shift), first, count), claims)
+            })
+            .sum()
+    }
+
+    fn claim_task(&mut self, task: usize, sign: i16) {
+        self.task_runs(task, self.state.choices[task]).for_each(|run| self.table.change(run, sign));
+    }
+
+    fn claim_web(&mut self, web: usize, sign: i16) {
+        for &(unit, first, count) in &self.runs[web] {
+            self.table
+                .change((unit.wrapping_add_signed(self.state.shifts[web]), first, count), sign);
+        }
+    }
+
+    fn measure_web(&mut self, web: usize) {
+        self.runs[web].clear();
+        for life in &self.problem.webs[web].lives {
+            let placed = life.events.iter().filter(|(task, _)| self.state.times[*task] != UNPLACED);
+            let cycles = placed.map(|&(task, after)| self.state.times[task] + after);
+            let (first, last) = cycles
+                .fold((FAR, -FAR), |(first, last), cycle| (first.min(cycle), last.max(cycle)));
+            self.runs[web].extend((first <= last).then_some((life.unit, first, last - first + 1)));
+        }
+    }
+
+    /// The cheapest of `count` options, trying `first` first and stopping at one that is free.
+    fn cheapest(count: usize, first: usize, price: impl Fn(usize) -> i32) -> usize {
+        let mut best = (i32::MAX, first);
+        for option in (first..count).chain(0..first) {
+            let price = if count == 1 { 0 } else { price(option) };
+            if price < best.0 {
+                best = (price, option);
+            }
+            if price == 0 {
+                break;
+            }
+        }
+        best.1
+    }
+
+    /// Gives `moved` tasks their new times, and then their cheapest choices and registers.
+    fn apply(&mut self, moved: &[(usize, i32)], webs: &[usize], shuffle: bool) {
+        self.lift(moved, webs);
+        for &(task, _) in moved {
+            let count = self.problem.choices[task].len();
+            let first = if shuffle { self.random.usize(..count) } else { 0 };
+            self.state.choices[task] =
+                Self::cheapest(count, first, |choice| self.task_price(task, choice, 1));
+            self.claim_task(task, 1);
+        }
+        for &web in webs {
+            let shifts = &self.problem.webs[web].shifts;
+            if self.web_price(web, self.state.shifts[web], 1) > 0 {
+                let first = if shuffle { self.random.usize(..shifts.len()) } else { 0 };
+                self.state.shifts[web] = shifts
+                    [Self::cheapest(shifts.len(), first, |at| self.web_price(web, shifts[at], 1))];
+            }
+            self.claim_web(web, 1);
+        }
+    }
+
+    /// Withdraws the claims of these tasks and webs, and changes the times.
+    fn lift(&mut self, moved: &[(usize, i32)], webs: &[usize]) {
+        for &(task, time) in moved {
+            self.claim_task(task, -1);
+            self.state.times[task] = time;
+        }
+        for &web in webs {
+            self.claim_web(web, -1);
+            self.measure_web(web);
+        }
+    }
+
+    /// Places each task next to those placed before it, which keeps values short-lived.
+    ///
+    /// Going backwards, each is as late as its users allow; going forwards, as early as its inputs do.
+    fn place_greedily(&mut self, forwards: bool) {
+        let count = self.state.times.len();
+        // The least time of each task, then the greatest.
+        let mut bounds = [vec![-FAR; count], vec![FAR; count]];
+        for (task, late) in self.greedy_order(forwards) {
+            let (least, greatest) = (bounds[0][task], bounds[1][task]);
+            let (start, step) = if late {
+                (greatest.min(least.max(0)), -1)
+            } else {
+                (least.max(greatest.min(0)), 1)
+            };
+            let times = (0..self.table.interval)
+                .map(|at| start + at * step)
+                .filter(|time| (least..=greatest).contains(time));
+            let (webs, base) = (&self.webs_of[task], self.table.cost);
+            let mut best = (i32::MAX, start);
+            for time in times {
+                self.apply(&[(task, time)], webs, false);
+                if self.table.cost < best.0 {
+                    best = (self.table.cost, time);
+                }
+                if self.table.cost <= base {
+                    break;
+                }
+            }
+            self.apply(&[(task, best.1)], webs, false);
+            for (side, sign) in [(0, 1), (1, -1)] {
+                bounds[side][task] = best.1;
+                let mut changed = vec![task];
+                while let Some(from) = changed.pop() {
+                    for &(to, gap) in &self.neighbours[1 - side][from] {
+                        let bound = bounds[side][from] + sign * gap;
+                        if sign * bound > sign * bounds[side][to] {
+                            bounds[side][to] = bound;
+                            changed.push(to);
+                        }
+                    }
+                }
+            }
+        }
+    }
+
+    /// Each task, with whether it goes as late as it can.
+    fn greedy_order(&self, forwards: bool) -> Vec<(usize, bool)> {
+        let count = self.state.times.len();
+        if !forwards {
+            return (0..count).rev().map(|task| (task, true)).collect();
+        }
+        // A task with no input waits for its first user, and then goes just before it.
+        let inputs = |task: usize| {
+            self.neighbours[0][task]
+                .iter()
+                .filter(move |&&(from, gap)| from < task && gap > 0)
+                .map(|edge| edge.0)
+        };
+        let is_source = |task: usize| {
+            !self.webs_of[task].is_empty()
+                && inputs(task).all(|from| {
+                    self.webs_of[from].iter().all(|web| !self.webs_of[task].contains(web))
+                })
+        };
+        let mut order: Vec<(usize, bool)> = Vec::new();
+        let mut listed = vec![false; count];
+        for task in (0..count).filter(|&task| !is_source(task)).chain(0..count) {
+            for (next, late) in [(task, false)]
+                .into_iter()
+                .chain(inputs(task).filter(|&from| is_source(from)).map(|from| (from, true)))
+            {
+                order.extend((!std::mem::replace(&mut listed[next], true)).then_some((next, late)));
+            }
+        }
+        order
+    }
+
+    /// `task` at `time`, and every task that must then move too, unless those are too many.
+    fn push(&self, task: usize, time: i32) -> Option<Vec<(usize, i32)>> {
+        let (side, sign) = if time > self.state.times[task] { (1, 1) } else { (0, -1) };
+        let (mut moved, mut changed) = (vec![(task, time)], vec![0]);
+        while let Some(at) = changed.pop() {
+            let (from, time) = moved[at];
+            for &(to, gap) in &self.neighbours[side][from] {
+                let bound = time + sign * gap;
+                if sign * bound <= sign * self.state.times[to] {
+                    continue;
+                }
+                let at = moved.iter().position(|&(task, _)| task == to).unwrap_or(moved.len());
+                if at == MAX_PUSHED {
+                    return None;
+                } else if at == moved.len() {
+                    moved.push((to, bound));
+                    changed.push(at);
+                } else if sign * bound > sign * moved[at].1 {
+                    moved[at].1 = bound;
+                    changed.push(at);
+                }
+            }
+        }
+        Some(moved)
+    }
+
+    /// The tasks whose claims, or whose values' claims, are contended.
+    fn culprits(&self) -> Vec<usize> {
+        let tasks = (0..self.state.times.len())
+            .filter(|&task| self.task_price(task, self.state.choices[task], 2) > 0);
+        let webs =
+            (0..self.runs.len()).filter(|&web| self.web_price(web, self.state.shifts[web], 2) > 0);
+        let mut users: Vec<usize> = webs
+            .flat_map(|web| &self.problem.webs[web].lives)
+            .flat_map(|life| &life.events)
+            .map(|event| event.0)
+            .collect();
+        users.extend(tasks);
+        users.sort_unstable();
+        users.dedup();
+        users
+    }
+
+    /// The first and the last time, leaving out the branch.
+    fn extent(&self) -> (i32, i32) {
+        let times = &self.state.times[..self.state.times.len() - 1];
+        (times.iter().min().copied().unwrap_or(0), times.iter().max().copied().unwrap_or(0))
+    }
+
+    /// Moves `task` to `time`, and takes that back unless `keep` likes the outcome.
+    fn try_move(&mut self, task: usize, time: i32, keep: impl Fn(&Self) -> bool) -> bool {
+        let Some(moved) = self.push(task, time) else { return false };
+        let mut webs: Vec<usize> =
+            moved.iter().flat_map(|&(task, _)| &self.webs_of[task]).copied().collect();
+        webs.sort_unstable();
+        webs.dedup();
+        let times: Vec<(usize, i32)> =
+            moved.iter().map(|&(task, _)| (task, self.state.times[task])).collect();
+        let choices: Vec<usize> = moved.iter().map(|&(task, _)| self.state.choices[task]).collect();
+        let shifts: Vec<i8> = webs.iter().map(|&web| self.state.shifts[web]).collect();
+        self.apply(&moved, &webs, true);
+        if keep(self) {
+            return true;
+        }
+        self.lift(&times, &webs);
+        for (&(task, _), choice) in times.iter().zip(choices) {
+            self.state.choices[task] = choice;
+            self.claim_task(task, 1);
+        }
+        for (&web, shift) in webs.iter().zip(shifts) {
+            self.state.shifts[web] = shift;
+            self.claim_web(web, 1);
+        }
+        false
+    }
+
+    /// Gives the fewest conflicts that it saw.
+    fn repair(&mut self) -> i32 {
+        let (mut fewest, mut stale) = (self.table.conflicts, 0);
+        let patience = PATIENCE * self.state.times.len();
+        while self.table.conflicts > 0 && stale < patience {
+            let (culprits, before) = (self.culprits(), self.table.cost);
+            for _ in 0..culprits.len().clamp(4, 24) {
+                let task = culprits[self.random.usize(..culprits.len())];
+                let reach = if self.random.u8(..4) == 0 { self.table.interval.min(12) } else { 2 };
+                let (time, cost, (first, last)) = (
+                    self.state.times[task] + self.random.i32(-reach..=reach),
+                    self.table.cost,
+                    self.extent(),
+                );
+                let span = self.max_span.max(last - first);
+                self.try_move(task, time, |this| {
+                    this.table.cost <= cost && (|(first, last)| last - first <= span)(this.extent())
+                });
+                stale += 1;
+                if self.table.conflicts < fewest {
+                    (fewest, stale) = (self.table.conflicts, 0);
+                }
+                if fewest == 0 {
+                    return 0;
+                }
+            }
+            if self.table.cost >= before {
+                self.table.raise_prices();
+            }
+        }
+        fewest
+    }
+
+    /// Draws the ends of the trip together, and starts the kernel where that gives the fewest stages.
+    fn finish(mut self) -> Option<Solution> {
+        let (interval, branch) = (self.table.interval, self.state.times.len() - 1);
+        for (late, sign) in [(false, 1), (true, -1)] {
+            let mut failed = false;
+            while !failed {
+                let (first, last) = self.extent();
+                let edge = if late { last } else { first };
+                let Some(task) = (0..branch).find(|&task| self.state.times[task] == edge) else {
+                    break;
+                };
+                let inside = |this: &Self| {
+                    this.table.conflicts == 0 && this.extent().0 >= first && this.extent().1 <= last
+                };
+                failed = !(1..=interval.min(last - first))
+                    .any(|step| self.try_move(task, edge + sign * step, inside));
+            }
+        }
+        let (first, last) = self.extent();
+        let start = (0..interval).map(|lead| first - lead).find(|start| {
+            self.try_move(branch, start + interval - BRANCH_CYCLES, |this| {
+                this.table.conflicts == 0
+            })
+        })?;
+        self.state.times.iter_mut().for_each(|time| *time -= start);
+        (last - start <= self.max_span).then_some(self.state)
+    }
+}
