@@ -11,7 +11,7 @@ const LOCKS_IN_A_TILE: u32 = 16;
 pub(in crate::core) fn branch<const IF_ZERO: bool>(m: &mut Machine, call: &Call) {
     let target = m.scalar_or_immediate(call, 1);
     let taken = (m.scalar(call, 0) == 0) == IF_ZERO;
-    if taken && !target.is_multiple_of(BRANCH_ALIGNMENT as u32) {
+    if taken && !target.is_multiple_of(BRANCH_ALIGNMENT) {
         return m.fault(call, FaultKind::UnalignedBranch(target));
     }
     m.surroundings.branch = taken.then_some(target);

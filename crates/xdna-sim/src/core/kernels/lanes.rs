@@ -105,11 +105,19 @@ fn add_or_subtract<T: Lane, const N: usize>(m: &mut Machine, call: &Call) {
 /// Takes `set` where the mask has a one, and `clear` elsewhere.
 #[inline(always)]
 fn blend<T: Lane, const N: usize>(mask: u64, clear: [T; N], set: [T; N]) -> [T; N] {
-    let eight_bits = |group: usize| {
-        ((mask >> (8 * group) & 0xFF) * 0x0101_0101_0101_0101) & 0x8040_2010_0804_0201
+    // For the mask bits of 64 bits of lanes, those lanes all ones or all zeros.
+    let spread: &[u64; 256] = &const {
+        let (mut spread, mut bits) = ([0; 256], 1usize);
+        while bits < 1 << (N / 8) {
+            let lane = u64::MAX >> (64 - 512 / N) << (512 / N * bits.trailing_zeros() as usize);
+            spread[bits] = spread[bits & (bits - 1)] | lane;
+            bits += 1;
+        }
+        spread
     };
-    let spread: [u8; 64] = bytemuck::cast::<[u64; 8], _>(each(eight_bits));
-    each(|i| if spread[i] != 0 { set[i] } else { clear[i] })
+    let (clear, set): ([u64; 8], [u64; 8]) = (bytemuck::cast(clear), bytemuck::cast(set));
+    let chosen = |group: usize| spread[(mask >> (N / 8 * group)) as usize % (1 << (N / 8))];
+    bytemuck::cast::<[u64; 8], _>(each(|i| clear[i] & !chosen(i) | set[i] & chosen(i)))
 }
 
 #[inline(always)]
