@@ -3,6 +3,24 @@
 // The operands arrive in squares of 8 x 8, row by row, as the matrix unit takes them. The sums lie
 // in blocks of 2 x 2 squares, placed as the blocks of `matmul_float.mlir` are.
 
+// The addresses of block %i from row %first_row on: its sums, its 16 rows of A, and its 16 columns of
+// B, where two squares take %pair_bytes.
+func.func private @block_of_squares(%i: i32, %first_row: i32, %a: i32, %b: i32, %pair_bytes: i32) -> (i32, i32, i32) {
+  %two = arith.constant 2 : i32
+  %three = arith.constant 3 : i32
+  %strip_bytes = arith.constant 2048 : i32
+  %first_block = arith.shrui %first_row, %two : i32
+  %block = arith.addi %first_block, %i : i32
+  %sums = func.call @block_of_sums(%block) : (i32) -> i32
+  %strip = arith.shrui %i, %two : i32
+  %a_offset = arith.muli %strip, %strip_bytes : i32
+  %a_block = arith.addi %a, %a_offset : i32
+  %pair = arith.andi %i, %three : i32
+  %b_offset = arith.muli %pair, %pair_bytes : i32
+  %b_block = arith.addi %b, %b_offset : i32
+  return %sums, %a_block, %b_block : i32, i32, i32
+}
+
 // Adds A[%rows][128] x B[128][64] to the sums from row %first_row on. Both are multiples of 16.
 func.func private @multiply_int8(%a_address: i32, %b_address: i32, %first_row: i32, %rows: i32) {
   %c0 = arith.constant 0 : index
@@ -14,24 +32,14 @@ func.func private @multiply_int8(%a_address: i32, %b_address: i32, %first_row: i
   %zero = arith.constant 0 : i32
   %one = arith.constant 1 : i32
   %two = arith.constant 2 : i32
-  %three = arith.constant 3 : i32
-  %strip_bytes = arith.constant 2048 : i32
   %pair_bytes = arith.constant 128 : i32
   %mode = arith.constant 776 : i32
-  %first_block = arith.shrui %first_row, %two : i32
   %blocks = arith.shrui %rows, %two : i32
   scf.for %i = %zero to %blocks step %one : i32 {
-    %block = arith.addi %first_block, %i : i32
-    %sums_address = func.call @block_of_sums(%block) : (i32) -> i32
-    %sums = "aie.buffer"(%sums_address) {bank = 0} : (i32) -> memref<?xi32>
-    %strip = arith.shrui %i, %two : i32
-    %a_offset = arith.muli %strip, %strip_bytes : i32
-    %a_block = arith.addi %a_address, %a_offset : i32
-    %a = "aie.buffer"(%a_block) {bank = 3} : (i32) -> memref<?xi8>
-    %pair = arith.andi %i, %three : i32
-    %b_offset = arith.muli %pair, %pair_bytes : i32
-    %b_block = arith.addi %b_address, %b_offset : i32
-    %b = "aie.buffer"(%b_block) {bank = 2} : (i32) -> memref<?xi8>
+    %place:3 = func.call @block_of_squares(%i, %first_row, %a_address, %b_address, %pair_bytes) : (i32, i32, i32, i32, i32) -> (i32, i32, i32)
+    %sums = "aie.buffer"(%place#0) {bank = 0} : (i32) -> memref<?xi32>
+    %a = "aie.buffer"(%place#1) {bank = 3} : (i32) -> memref<?xi8>
+    %b = "aie.buffer"(%place#2) {bank = 2} : (i32) -> memref<?xi8>
     %in0 = vector.load %sums[%c0] : memref<?xi32>, vector<64xi32>
     %in1 = vector.load %sums[%c64] : memref<?xi32>, vector<64xi32>
     %in2 = vector.load %sums[%c128] : memref<?xi32>, vector<64xi32>

@@ -24,6 +24,7 @@ const FILES: &[&str] = kernels![
     "lanes/scale_integer.mlir",
     "maps/bytes.mlir",
     "maps/transpose.mlir",
+    "matmul_block.mlir",
     "matmul_float.mlir",
     "matmul_formats.mlir",
     "matmul_int8.mlir",

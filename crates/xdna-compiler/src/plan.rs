@@ -25,7 +25,7 @@ pub(crate) fn plan(context: Context) -> Result<Vec<Stage>> {
     planner.count(&planner.context.work.outputs.clone(), 1);
     let mut fused = HashSet::new();
     for (index, node) in nodes.iter().enumerate() {
-        if node.kind != Kind::Product {
+        if !matches!(node.kind, Kind::Product { .. }) {
             planner.waiting.extend((!fused.contains(&index)).then(|| node.clone()));
             continue;
         }

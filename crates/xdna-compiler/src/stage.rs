@@ -37,9 +37,9 @@ pub(crate) struct Region {
 pub(crate) enum Inlet {
     /// The words pass in order. The linker fills up the last message, and has the cores discard that.
     Stream,
-    /// The words fill one slot after another by `write`, and each slot goes to the cores `replay`
-    /// times by `read`, as whole messages. Each pattern must fit one descriptor. Only a column pipe
-    /// replays.
+    /// The words fill one slot after another by `write`, and go on to the cores by `read`, as whole
+    /// messages. Each pattern must fit one descriptor, and two slots the buffer. A column pipe may
+    /// send each pair of slots `replay` times.
     Slots { write: Pattern, read: Pattern, replay: usize },
 }
 

@@ -50,8 +50,8 @@ pub(crate) enum Kind {
     /// of an infinity or a NaN is 0, except term 0 when `finite` is off.
     Part { term: u8, finite: bool },
     /// `[B, M, K] x [B, K, N]`, summed in FP32 or INT32, with no zero points. Each operand is FP8 or
-    /// BF16, or both are INT8.
-    Product,
+    /// BF16, or both are INT8. `narrow_floats` says that the graph's own operands are FP8 or BF16.
+    Product { narrow_floats: bool },
 }
 
 /// One operation. Its output is a root.

@@ -10,7 +10,7 @@ use xdna_array::{
 use crate::core_memory::Pipe;
 use crate::error::{Error, Result};
 use crate::pattern::Pattern;
-use crate::stage::{BLOCK_BUFFER_WORDS, COLUMN_BUFFER_WORDS, Drain, MAX_TAKES, ROW_BUFFER_WORDS};
+use crate::stage::{BLOCK_BUFFER_WORDS, COLUMN_BUFFER_WORDS, Drain, MAX_REPLAY, MAX_TAKES, ROW_BUFFER_WORDS};
 
 /// Receives the blocks of row 0; the other rows follow.
 pub(super) const FIRST_JOIN_CHANNEL: u8 = 2;
@@ -39,40 +39,34 @@ impl Ring {
     pub fn start(&self, column: u8, pipe: Pipe) -> Result<Vec<Op>> {
         let (tile, index) = (Tile::memory(column), pipe as u8);
         let (base, capacity, writer, readers) = match pipe {
-            Pipe::Column => (COLUMN_BUFFER, COLUMN_BUFFER_WORDS, 0, 16),
+            Pipe::Column => (COLUMN_BUFFER, COLUMN_BUFFER_WORDS, 0, MAX_REPLAY),
             _ => (ROW_BUFFER, ROW_BUFFER_WORDS, 24, 1),
         };
         let slot_words = self.write.end().max(self.read.end());
-        let most = if self.replay == 1 { usize::from(LOCK_MAX) } else { readers / self.replay };
-        let slots = (capacity / slot_words).min(most);
-        if slots == 0 {
+        let slots = (capacity / slot_words).min(if self.replay == 1 { LOCK_MAX.into() } else { 2 });
+        if slots < 2 || self.replay > readers {
             return Err(Error::Internal(format!("{self:?} does not fit a memory tile")));
         }
-        let (empty, full) = (2 * index, 2 * index + 1);
-        let guarded = |pattern, base, take, give, count: usize| -> Result<Descriptor> {
-            let descriptor =
-                descriptor(base, pattern)?.acquiring(OWN_TILE_LOCKS + take, count as i8);
-            Ok(descriptor.releasing(OWN_TILE_LOCKS + give, count as i8))
-        };
-        let circling = |descriptor: Descriptor, index| {
-            descriptor.iterating(slots as u32, slot_words as u32).then(index)
+        let (empty, full) = (OWN_TILE_LOCKS + 2 * index, OWN_TILE_LOCKS + 2 * index + 1);
+        let circling = |pattern, take, give, index| -> Result<Op> {
+            let descriptor = descriptor(base, pattern)?.acquiring(take, 1).releasing(give, 1);
+            Ok(Op::descriptor(tile, index, &descriptor.iterating(slots as u32, slot_words as u32).then(index))?)
         };
         let (receive, send) = (Channel::s2mm(tile, index), Channel::mm2s(tile, index));
         let mut ops = [super::reset(receive)?, super::reset(send)?].concat();
-        ops.push(Op::lock(tile, empty, (slots * self.replay) as u8)?);
-        ops.push(Op::lock(tile, full, 0)?);
-        let write = guarded(&self.write, base, empty, full, self.replay)?;
-        ops.push(Op::descriptor(tile, writer, &circling(write, writer))?);
+        ops.push(Op::lock(tile, empty - OWN_TILE_LOCKS, slots as u8)?);
+        ops.push(Op::lock(tile, full - OWN_TILE_LOCKS, 0)?);
+        ops.push(circling(&self.write, empty, full, writer)?);
         let reader = writer + 1;
         if self.replay == 1 {
-            let read = guarded(&self.read, base, full, empty, 1)?;
-            ops.push(Op::descriptor(tile, reader, &circling(read, reader))?);
+            ops.push(circling(&self.read, full, empty, reader)?);
         } else {
-            // No step can be 0, so each replay of each slot has a descriptor of its own.
-            let count = slots * self.replay;
+            // The first reading of a slot waits for it, and the last frees it.
+            let count = 2 * self.replay;
             for at in 0..count {
-                let read =
-                    guarded(&self.read, base + at / self.replay * slot_words, full, empty, 1)?;
+                let mut read = descriptor(base + at % 2 * slot_words, &self.read)?;
+                read = if at < 2 { read.acquiring(full, 1) } else { read };
+                read = if at + 2 >= count { read.releasing(empty, 1) } else { read };
                 let next = reader + ((at + 1) % count) as u8;
                 ops.push(Op::descriptor(tile, reader + at as u8, &read.then(next))?);
             }

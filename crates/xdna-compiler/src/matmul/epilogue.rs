@@ -1,38 +1,138 @@
-//! What a core does with a finished tile of sums.
+//! What a core does with a finished tile of sums: a few rows at a time, it applies the fused nodes
+//! and sends the result.
+
+use std::collections::HashMap;
 
 use super::chain::Link;
-use super::tiling::{MAX_TILE_ROWS, Problem, Tiling};
+use super::tiling::{MAX_TILE_ROWS, Problem, TILE_COLUMNS, Tiling};
+use crate::core_memory::Pipe;
 use crate::error::Result;
+use crate::lanes::{self, Expression};
 use crate::plan::Context;
-use crate::script::Step;
-use crate::work::Id;
+use crate::program::Routines;
+use crate::script::{self, STAGE_BYTES, Step};
+use crate::work::{Id, Kind, Work};
+
+/// The script memory that the product itself may need.
+const PRODUCT_SCRIPT_BYTES: usize = 256;
+/// An epilogue with fewer routines surely fits in program memory beside the product.
+const FEW_ROUTINES: usize = 6;
 
 pub(super) struct Epilogue {
+    /// The fused nodes.
     pub nodes: Vec<usize>,
     pub output: Id,
-}
-
-pub(super) struct Finish {
+    /// Constants with an element for each column, in the order in which `steps` takes them.
+    by_column: Vec<xdna_graph::Value>,
+    /// For one tile.
     pub steps: Vec<Step>,
     pub cycles: usize,
 }
 
+/// Fused nodes as arithmetic on lanes.
+struct Formula {
+    expression: Expression,
+    sums: lanes::Value,
+    result: lanes::Value,
+    by_column: Vec<(lanes::Value, xdna_graph::Value)>,
+}
+
 impl Epilogue {
-    pub fn fitted(
-        context: &mut Context,
-        problem: Problem,
-        sums: Id,
-        _chain: &[Link],
-    ) -> Result<(Tiling, Self)> {
-        let tiling = Tiling::new(problem, MAX_TILE_ROWS, context.options.columns.into());
-        Ok((tiling, Self { nodes: Vec::new(), output: sums }))
+    /// The longest part of the chain that fits in a core, and the highest tiles that leave it room.
+    pub fn fitted(context: &mut Context, problem: Problem, sums: Id, chain: &[Link]) -> Result<(Tiling, Self)> {
+        let tiling = |rows| Tiling::new(problem, rows, context.options.columns.into());
+        for length in (1..=chain.len()).rev().filter(|length| chain[length - 1].may_end) {
+            let nodes: Vec<usize> = chain[..length].iter().map(|link| link.node).collect();
+            let Some(formula) = Formula::of(context.work, sums, &nodes) else { continue };
+            let output = context.work.nodes[nodes[length - 1]].output;
+            let mut tilings = [MAX_TILE_ROWS, 96, 64, 32].map(tiling).into_iter();
+            let Some((tiling, (steps, cycles))) = tilings.find_map(|t| Some((t, formula.steps(&t)?))) else {
+                continue;
+            };
+            let mut routines = Routines::from([problem.routine()]);
+            script::routines(&steps, &mut routines);
+            if script::size(&steps) + PRODUCT_SCRIPT_BYTES <= STAGE_BYTES
+                && (routines.len() < FEW_ROUTINES || context.programs.compile(&routines)?.is_some())
+            {
+                let by_column = formula.by_column.into_iter().map(|(_, values)| values).collect();
+                return Ok((tiling, Self { nodes, output, by_column, steps, cycles }));
+            }
+        }
+        let tiling = tiling(MAX_TILE_ROWS);
+        let steps = unchanged(&tiling);
+        Ok((tiling, Self { nodes: Vec::new(), output: sums, by_column: Vec::new(), steps, cycles: 0 }))
     }
 
-    pub fn values(&self, _first: usize) -> Vec<u8> {
-        Vec::new()
+    /// The constants for the 64 columns from `first` on.
+    pub fn values(&self, first: usize) -> Vec<u8> {
+        let mut bytes = Vec::new();
+        for values in &self.by_column {
+            let size = values.dtype().size();
+            let rest = values.bytes()[first * size..].iter().chain(std::iter::repeat(&0));
+            bytes.extend(rest.take(TILE_COLUMNS * size));
+        }
+        bytes
+    }
+}
+
+/// Sends the sums as they are.
+fn unchanged(tiling: &Tiling) -> Vec<Step> {
+    if !tiling.problem.in_squares() {
+        return vec![read_sums(tiling, 0, tiling.rows)];
+    }
+    let [_, spare] = tiling.rings.spare();
+    let strip = vec![read_sums(tiling, spare.start, 8), Step::pass(Pipe::Out, spare.start, 8 * TILE_COLUMNS * 4)];
+    vec![Step::Repeat(tiling.rows as u32 / 8, strip)]
+}
+
+fn read_sums(tiling: &Tiling, address: u32, rows: usize) -> Step {
+    let routine = if tiling.problem.in_squares() { "read_square_sums" } else { "read_float_sums" };
+    Step::call(routine, [address, rows as u32])
+}
+
+impl Formula {
+    fn of(work: &Work, sums: Id, nodes: &[usize]) -> Option<Self> {
+        let mut expression = Expression::new(TILE_COLUMNS);
+        let first = expression.input(work[sums].dtype, lanes::Kind::Block);
+        let (mut known, mut last, mut by_column) = (HashMap::from([(sums, first)]), first, Vec::new());
+        for node in nodes.iter().map(|&node| &work.nodes[node]) {
+            let Kind::Op(op) = &node.kind else { return None };
+            let mut operands = Vec::new();
+            for &input in &node.inputs {
+                operands.push(match &work[input].constant {
+                    None => known[&work[input].root],
+                    Some(one) if one.elements() == 1 => expression.constant(one.dtype(), one.bits(0)),
+                    Some(many) => {
+                        let value = expression.input(many.dtype(), lanes::Kind::Column);
+                        by_column.push((value, many.clone()));
+                        value
+                    }
+                });
+            }
+            last = expression.apply(op, &operands)?;
+            known.insert(node.output, last);
+        }
+        let result = expression.output(last);
+        by_column.extend(expression.tables().map(|(value, table)| (value, table.clone())));
+        (expression.kind(result) == lanes::Kind::Block).then_some(Self { expression, sums: first, result, by_column })
     }
 
-    pub fn finish(&self, tiling: &Tiling) -> Finish {
-        Finish { steps: vec![Step::call("read_float_sums", [0, tiling.rows as u32])], cycles: 0 }
+    /// The steps for one tile, on as many rows at a time as fit, and their cycles.
+    fn steps(&self, tiling: &Tiling) -> Option<(Vec<Step>, usize)> {
+        let (free, bytes) = (tiling.free_memory(), |value, rows| self.expression.bytes(value, rows));
+        let mut heights = (8..=tiling.rows).rev().filter(|&rows| rows % 8 == 0 && tiling.rows.is_multiple_of(rows));
+        let (rows, emitted) = heights.find_map(|rows| Some((rows, self.expression.emit(rows, &free, &[])?)))?;
+        let take = |&(value, _): &(lanes::Value, _)| Step::pass(Pipe::Column, emitted.address(value), bytes(value, 1));
+        let mut steps: Vec<Step> = self.by_column.iter().map(take).collect();
+        let taken: usize = self.by_column.iter().map(|&(value, _)| bytes(value, 1)).sum();
+        let unused = taken.next_multiple_of(tiling.rings.column) - taken;
+        steps.extend((unused > 0).then(|| Step::skip(Pipe::Column, unused)));
+
+        let mut body = vec![read_sums(tiling, emitted.address(self.sums), rows)];
+        body.extend(emitted.calls.iter().cloned().map(Step::Call));
+        body.push(Step::pass(Pipe::Out, emitted.address(self.result), bytes(self.result, rows)));
+        let runs = tiling.rows / rows;
+        steps.push(Step::Repeat(runs as u32, body));
+        Some((steps, runs * (emitted.cycles as usize + 16 * rows + 200)))
     }
 }

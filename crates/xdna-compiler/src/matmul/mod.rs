@@ -6,6 +6,7 @@ mod operands;
 mod stages;
 mod tiling;
 
+use xdna_array::artifact::Numerics;
 use xdna_graph::{Op, Quoted, eval};
 
 use self::epilogue::Epilogue;
@@ -41,13 +42,16 @@ pub(crate) fn plan(
     let node = work.nodes[index].clone();
     let [mut a, mut b] = [0, 1].map(|side| Matrices::dense(work, node.inputs[side]));
     let mut before = Vec::new();
-    if !a.is_aligned() {
-        a = padded(work, &node, a, a.columns.next_multiple_of(4 / a.size), &mut before)?;
+    // An exponent is shared among eight terms, so block floats cannot be zeroed after the fact.
+    let block_float = context.options.numerics == Numerics::BlockFloat && node.kind == Kind::Product { narrow_floats: true };
+    let whole = a.columns.next_multiple_of(if block_float { 64 } else { 4 / a.size });
+    if whole != a.columns {
+        a = padded(work, &node, a, whole, &mut before)?;
     }
     let (a_type, b_type, batches) =
         (work[a.tensor].dtype, work[b.tensor].dtype, work[node.output].shape[0]);
     let mut problem =
-        Problem { batches, m: a.rows, k: a.columns, n: b.columns, a: a_type, b: b_type };
+        Problem { batches, m: a.rows, k: a.columns, n: b.columns, a: a_type, b: b_type, block_float };
     let b_is_constant = work[b.tensor].constant.is_some();
     // Values by column follow B down its pipe, where they need whole rows of the tile.
     let by_column = b_is_constant || problem.n >= TILE_COLUMNS;
@@ -95,9 +99,9 @@ pub(crate) fn plan(
     );
     let panels = Panels::new(work, tiling, b, &|first| epilogue.values(first))?;
     let result = Matrices::dense(work, result);
-    let stages =
-        Tiled { name, tiling, a, panels, finish: epilogue.finish(&tiling), result }.stages(work)?;
-    Ok(Product { before, operands: [a.tensor, b.tensor], stages, fused: epilogue.nodes, after })
+    let fused = epilogue.nodes.clone();
+    let stages = Tiled { name, tiling, a, panels, epilogue, result }.stages(work)?;
+    Ok(Product { before, operands: [a.tensor, b.tensor], stages, fused, after })
 }
 
 /// The matrices with zeros after each row, up to `columns`.

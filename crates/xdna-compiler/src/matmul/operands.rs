@@ -28,10 +28,6 @@ impl Matrices {
         Self { tensor, rows, columns, row_stride: columns, batch_stride: rows * columns, size }
     }
 
-    pub fn is_aligned(&self) -> bool {
-        (self.columns * self.size).is_multiple_of(4)
-    }
-
     pub fn region(&self, batch: usize, rows: Range<usize>, columns: Range<usize>) -> Region {
         let words = |elements: usize| elements * self.size / 4;
         let first = batch * self.batch_stride + rows.start * self.row_stride + columns.start;
@@ -40,14 +36,14 @@ impl Matrices {
     }
 }
 
-/// Reads `rows` rows of `row_words` words as squares of 8 x 8 bytes.
-fn squares(rows: usize, row_words: usize) -> Pattern {
-    Pattern::run(0, 2).times(8, row_words).times(row_words / 2, 2).times(rows / 8, 8 * row_words)
-}
-
-/// How `rows` rows of `row_words` words go from a memory tile to the cores.
-fn delivery(problem: &Problem, rows: usize, row_words: usize) -> Pattern {
-    if problem.is_integer() { squares(rows, row_words) } else { Pattern::run(0, rows * row_words) }
+/// How `rows` rows of `row_words` words, of elements of `size` bytes, go from a memory tile to the
+/// cores: as they are, or as squares of 8 x 8.
+fn delivery(problem: &Problem, rows: usize, row_words: usize, size: usize) -> Pattern {
+    if !problem.in_squares() {
+        return Pattern::run(0, rows * row_words);
+    }
+    let side = 2 * size;
+    Pattern::run(0, side).times(8, row_words).times(row_words / side, side).times(rows / 8, 8 * row_words)
 }
 
 /// A slot holds one step of one tile. What A does not fill is garbage, and so are its sums.
@@ -56,7 +52,7 @@ pub(super) fn a_inlet(tiling: &Tiling, a: &Matrices) -> Inlet {
     let row = Pattern::run(0, problem.k.min(problem.depth()) * a.size / 4);
     Inlet::Slots {
         write: row.times(tiling.rows.min(problem.m), row_words),
-        read: delivery(problem, tiling.step_bytes() / tiling.row_bytes(), row_words),
+        read: delivery(problem, tiling.step_bytes() / tiling.row_bytes(), row_words, a.size),
         replay: 1,
     }
 }
@@ -118,7 +114,7 @@ impl Panels {
             return Ok(panels);
         }
         let row_words = TILE_COLUMNS * b.size / 4;
-        let order = |bytes: usize| delivery(&problem, bytes / 4 / row_words, row_words);
+        let order = |bytes: usize| delivery(&problem, bytes / 4 / row_words, row_words, b.size);
         let batches = if is_constant { problem.batches } else { 1 };
         let mut packed =
             Vec::with_capacity(batches * problem.n.div_ceil(TILE_COLUMNS) * packed_bytes);
@@ -186,7 +182,7 @@ impl Panels {
 
     pub fn inlet(&self) -> Inlet {
         let (message, replay) = (self.tiling.rings.column, self.replay);
-        let slot_words = if replay > 1 { self.bytes } else { message } / 4;
+        let slot_words = if replay > 1 { self.bytes / 2 } else { message } / 4;
         if self.is_constant {
             let whole = Pattern::run(0, slot_words);
             return Inlet::Slots { write: whole.clone(), read: whole, replay };
@@ -194,7 +190,7 @@ impl Panels {
         let row_words = TILE_COLUMNS * self.b.size / 4;
         let rows = slot_words / row_words;
         let write = Pattern::run(0, self.width() * self.b.size / 4).times(rows, row_words);
-        let read = delivery(&self.tiling.problem, rows, row_words);
+        let read = delivery(&self.tiling.problem, rows, row_words, self.b.size);
         Inlet::Slots { write: write.simplified(), read, replay }
     }
 

@@ -2,11 +2,9 @@
 
 use std::ops::Range;
 
-use xdna_graph::DType;
-
-use super::epilogue::Finish;
+use super::epilogue::Epilogue;
 use super::operands::{Matrices, Panels, a_inlet, a_regions};
-use super::tiling::{TILE_COLUMNS, Tiling};
+use super::tiling::{TILE_COLUMNS, Tiling, format};
 use crate::core_memory::{OUT_MESSAGE, Pipe};
 use crate::error::{Error, Result};
 use crate::pattern::Pattern;
@@ -25,7 +23,7 @@ pub(super) struct Tiled {
     pub tiling: Tiling,
     pub a: Matrices,
     pub panels: Panels,
-    pub finish: Finish,
+    pub epilogue: Epilogue,
     pub result: Matrices,
 }
 
@@ -64,7 +62,7 @@ impl Tiled {
 
     fn tile_cycles(&self) -> usize {
         let sending = self.block_bytes() / 8;
-        self.tiling.problem.steps() * self.tiling.step_cycles() + sending.max(self.finish.cycles)
+        self.tiling.problem.steps() * self.tiling.step_cycles() + sending.max(self.epilogue.cycles)
     }
 
     fn block_bytes(&self) -> usize {
@@ -167,13 +165,16 @@ impl Tiled {
     fn tile_script(&self) -> Vec<Step> {
         let (problem, rows) = (self.tiling.problem, self.tiling.rows as u32);
         let (steps, last) = (problem.steps() as u32, problem.last_terms());
-        let product = match float_routine(problem.a, problem.b) {
-            Some(routine) => Step::call(routine, [steps, rows, last.start as u32, last.end as u32]),
-            None => Step::call("product_int8", [steps, rows, self.tiling.message_rows() as u32]),
+        let product = match (problem.is_integer(), problem.block_float) {
+            (true, _) => vec![self.tiling.message_rows()],
+            (_, true) => vec![format(problem.a), format(problem.b)],
+            _ => vec![last.start, last.end],
         };
+        let args = [steps, rows].into_iter().chain(product.into_iter().map(|word| word as u32));
+        let product = Step::call(problem.routine(), args.collect::<Vec<_>>());
         let unused = self.block_bytes() - self.tiling.rows * TILE_COLUMNS * self.result.size;
         let padding = (unused > 0).then(|| Step::skip(Pipe::Out, unused));
-        [product].into_iter().chain(self.finish.steps.clone()).chain(padding).collect()
+        [product].into_iter().chain(self.epilogue.steps.clone()).chain(padding).collect()
     }
 }
 
@@ -190,13 +191,3 @@ fn repeat(runs: usize, mut body: Vec<Step>) -> Vec<Step> {
     }
 }
 
-fn float_routine(a: DType, b: DType) -> Option<&'static str> {
-    let format =
-        |dtype| [DType::Bf16, DType::Fp8E4M3, DType::Fp8E5M2].iter().position(|&d| d == dtype);
-    const ROUTINES: [[&str; 3]; 3] = [
-        ["product_bf16_bf16", "product_bf16_e4m3", "product_bf16_e5m2"],
-        ["product_e4m3_bf16", "product_e4m3_e4m3", "product_e4m3_e5m2"],
-        ["product_e5m2_bf16", "product_e5m2_e4m3", "product_e5m2_e5m2"],
-    ];
-    Some(ROUTINES[format(a)?][format(b)?])
-}

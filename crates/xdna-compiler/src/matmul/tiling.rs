@@ -26,6 +26,8 @@ pub(super) struct Problem {
     pub n: usize,
     pub a: DType,
     pub b: DType,
+    /// Whether floats go through the matrix unit, eight to an exponent.
+    pub block_float: bool,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -39,9 +41,37 @@ pub(super) struct Tiling {
     pub rings: Rings,
 }
 
+/// The number by which the kernels know a float's storage.
+pub(super) fn format(dtype: DType) -> usize {
+    match dtype {
+        DType::Fp8E4M3 => 1,
+        DType::Fp8E5M2 => 2,
+        _ => 0,
+    }
+}
+
 impl Problem {
     pub fn is_integer(&self) -> bool {
         self.a == DType::Int8
+    }
+
+    /// Whether it runs on the matrix unit, whose operands and sums are squares of 8 x 8.
+    pub fn in_squares(&self) -> bool {
+        self.is_integer() || self.block_float
+    }
+
+    /// The routine that sums a tile.
+    pub fn routine(&self) -> &'static str {
+        const FLOAT: [[&str; 3]; 3] = [
+            ["product_bf16_bf16", "product_bf16_e4m3", "product_bf16_e5m2"],
+            ["product_e4m3_bf16", "product_e4m3_e4m3", "product_e4m3_e5m2"],
+            ["product_e5m2_bf16", "product_e5m2_e4m3", "product_e5m2_e5m2"],
+        ];
+        match (self.is_integer(), self.block_float) {
+            (true, _) => "product_int8",
+            (_, true) => "product_block",
+            _ => FLOAT[format(self.a)][format(self.b)],
+        }
     }
 
     /// The terms of a sum in one step.
@@ -62,7 +92,7 @@ impl Problem {
 
     /// A tile's rows are a multiple of this.
     pub fn row_unit(&self) -> usize {
-        if self.is_integer() { 16 } else { 8 }
+        if self.in_squares() { 16 } else { 8 }
     }
 
     pub fn macs(&self) -> u64 {
@@ -81,7 +111,7 @@ impl Tiling {
         let mut rings = Rings::STANDARD;
         // Half of the column ring's bank then holds B widened.
         rings.column = problem.depth() * TILE_COLUMNS * problem.b.size();
-        if problem.is_integer() && problem.macs() >= LARGE {
+        if problem.is_integer() && problem.macs() >= LARGE || problem.block_float && problem.a == DType::Bf16 {
             rings.row *= 2;
         }
         let tiles = problem.n.div_ceil(TILE_COLUMNS);
@@ -131,7 +161,7 @@ impl Tiling {
     /// Roughly the cycles that a core needs for one step.
     pub fn step_cycles(&self) -> usize {
         let widened = |dtype: DType, rows| if dtype.is_fp8() { 8 * rows } else { 0 };
-        let per_row = if self.problem.is_integer() { 21 } else { 70 };
+        let per_row = if self.problem.in_squares() { 24 } else { 70 };
         let computing =
             per_row * self.rows + widened(self.problem.a, self.rows) + widened(self.problem.b, 64);
         (computing + 100).max(self.step_bytes().max(self.rings.column) / 7)

@@ -1,0 +1,113 @@
+// Block-float products, which are outside TOSA's bound: a core's tile of up to 128 x 64 FP32 sums.
+//
+// Operands and sums are laid out as in `matmul_int8.mlir`, with 64 terms in a step. Each run of 8
+// terms is rounded to share one exponent on its way to the matrix unit.
+
+// The matrix unit takes B with the terms along each row of a square.
+func.func private @transpose_squares(%address: i32) {
+  %c0 = arith.constant 0 : index
+  %c32 = arith.constant 32 : index
+  %c64 = arith.constant 64 : index
+  %end = arith.constant 4096 : index
+  %upper_mode = arith.constant 52 : i32
+  %lower_mode = arith.constant 53 : i32
+  %from = "aie.buffer"(%address) {bank = 2} : (i32) -> memref<?xbf16>
+  %to = "aie.buffer"(%address) {bank = 2} : (i32) -> memref<?xbf16>
+  scf.for %at = %c0 to %end step %c64 {
+    %below = arith.addi %at, %c32 : index
+    %first = vector.load %from[%at] : memref<?xbf16>, vector<32xbf16>
+    %second = vector.load %from[%below] : memref<?xbf16>, vector<32xbf16>
+    %upper = "aie.shuffle"(%first, %second, %upper_mode) : (vector<32xbf16>, vector<32xbf16>, i32) -> vector<32xbf16>
+    %lower = "aie.shuffle"(%first, %second, %lower_mode) : (vector<32xbf16>, vector<32xbf16>, i32) -> vector<32xbf16>
+    vector.store %upper, %to[%at] : memref<?xbf16>, vector<32xbf16>
+    vector.store %lower, %to[%below] : memref<?xbf16>, vector<32xbf16>
+  } {unroll = 2}
+  return
+}
+
+func.func private @load_block_square(%values: memref<?xbf16>, %at: index) -> vector<72xi8> {
+  %narrow = vector.load %values[%at] : memref<?xbf16>, vector<64xbf16>
+  %wide = arith.extf %narrow : vector<64xbf16> to vector<64xf32>
+  %square = "aie.to_bfp"(%wide) {rounding = 12} : (vector<64xf32>) -> vector<72xi8>
+  return %square : vector<72xi8>
+}
+
+// Adds A[%rows][64] x B[64][64] to the sums from row %first_row on. Both are multiples of 16.
+func.func private @multiply_block(%a_address: i32, %b_address: i32, %first_row: i32, %rows: i32) attributes {no_inline} {
+  %c0 = arith.constant 0 : index
+  %c8 = arith.constant 8 : index
+  %c64 = arith.constant 64 : index
+  %c128 = arith.constant 128 : index
+  %c192 = arith.constant 192 : index
+  %c512 = arith.constant 512 : index
+  %zero = arith.constant 0 : i32
+  %one = arith.constant 1 : i32
+  %two = arith.constant 2 : i32
+  %pair_bytes = arith.constant 256 : i32
+  %mode = arith.constant 780 : i32
+  %blocks = arith.shrui %rows, %two : i32
+  scf.for %i = %zero to %blocks step %one : i32 {
+    %place:3 = func.call @block_of_squares(%i, %first_row, %a_address, %b_address, %pair_bytes) : (i32, i32, i32, i32, i32) -> (i32, i32, i32)
+    %sums = "aie.buffer"(%place#0) {bank = 0} : (i32) -> memref<?xf32>
+    %a = "aie.buffer"(%place#1) {bank = 3} : (i32) -> memref<?xbf16>
+    %b = "aie.buffer"(%place#2) {bank = 2} : (i32) -> memref<?xbf16>
+    %in0 = vector.load %sums[%c0] : memref<?xf32>, vector<64xf32>
+    %in1 = vector.load %sums[%c64] : memref<?xf32>, vector<64xf32>
+    %in2 = vector.load %sums[%c128] : memref<?xf32>, vector<64xf32>
+    %in3 = vector.load %sums[%c192] : memref<?xf32>, vector<64xf32>
+    %out:4 = scf.for %upper_at = %c0 to %c512 step %c64 iter_args(%s0 = %in0, %s1 = %in1, %s2 = %in2, %s3 = %in3)
+        -> (vector<64xf32>, vector<64xf32>, vector<64xf32>, vector<64xf32>) {
+      %lower_at = arith.addi %upper_at, %c512 : index
+      %left_at = arith.muli %upper_at, %c8 : index
+      %right_at = arith.addi %left_at, %c64 : index
+      %upper = func.call @load_block_square(%a, %upper_at) : (memref<?xbf16>, index) -> vector<72xi8>
+      %left = func.call @load_block_square(%b, %left_at) : (memref<?xbf16>, index) -> vector<72xi8>
+      %right = func.call @load_block_square(%b, %right_at) : (memref<?xbf16>, index) -> vector<72xi8>
+      %lower = func.call @load_block_square(%a, %lower_at) : (memref<?xbf16>, index) -> vector<72xi8>
+      %t0 = "aie.mac"(%s0, %upper, %left, %mode) : (vector<64xf32>, vector<72xi8>, vector<72xi8>, i32) -> vector<64xf32>
+      %t1 = "aie.mac"(%s1, %upper, %right, %mode) : (vector<64xf32>, vector<72xi8>, vector<72xi8>, i32) -> vector<64xf32>
+      %t2 = "aie.mac"(%s2, %lower, %left, %mode) : (vector<64xf32>, vector<72xi8>, vector<72xi8>, i32) -> vector<64xf32>
+      %t3 = "aie.mac"(%s3, %lower, %right, %mode) : (vector<64xf32>, vector<72xi8>, vector<72xi8>, i32) -> vector<64xf32>
+      scf.yield %t0, %t1, %t2, %t3 : vector<64xf32>, vector<64xf32>, vector<64xf32>, vector<64xf32>
+    }
+    vector.store %out#0, %sums[%c0] : memref<?xf32>, vector<64xf32>
+    vector.store %out#1, %sums[%c64] : memref<?xf32>, vector<64xf32>
+    vector.store %out#2, %sums[%c128] : memref<?xf32>, vector<64xf32>
+    vector.store %out#3, %sums[%c192] : memref<?xf32>, vector<64xf32>
+  } {min_trips = 4}
+  return
+}
+
+// One tile. Arguments: the steps; the rows; the formats of A and B, as @open_operand takes them.
+func.func private @product_block(%args: memref<?xi32>) {
+  %c0 = arith.constant 0 : index
+  %c1 = arith.constant 1 : index
+  %c2 = arith.constant 2 : index
+  %c3 = arith.constant 3 : index
+  %zero = arith.constant 0 : i32
+  %one = arith.constant 1 : i32
+  %depth = arith.constant 64 : i32
+  %message_rows = arith.constant 32 : i32
+  %column_pipe = arith.constant 0x7c3a0 : i32
+  %row_pipe = arith.constant 0x7c3c0 : i32
+  %wide_b = arith.constant 0x7a000 : i32
+  %wide_a = arith.constant 0x7f000 : i32
+  %steps = memref.load %args[%c0] : memref<?xi32>
+  %rows = memref.load %args[%c1] : memref<?xi32>
+  %a_format = memref.load %args[%c2] : memref<?xi32>
+  %b_format = memref.load %args[%c3] : memref<?xi32>
+  func.call @clear_sums(%rows) : (i32) -> ()
+  scf.for %step = %zero to %steps step %one : i32 {
+    %b = func.call @open_operand(%column_pipe, %b_format, %wide_b, %depth) : (i32, i32, i32, i32) -> i32
+    func.call @transpose_squares(%b) : (i32) -> ()
+    scf.for %row = %zero to %rows step %message_rows : i32 {
+      %left = arith.subi %rows, %row : i32
+      %count = arith.minsi %left, %message_rows : i32
+      %a = func.call @open_operand(%row_pipe, %a_format, %wide_a, %count) : (i32, i32, i32, i32) -> i32
+      func.call @multiply_block(%a, %b, %row, %count) : (i32, i32, i32, i32) -> ()
+      func.call @close_operand(%row_pipe, %a_format) : (i32, i32) -> ()
+    } {min_trips = 1}
+    func.call @close_operand(%column_pipe, %b_format) : (i32, i32) -> ()
+  } {min_trips = 1}
+  return
+}
