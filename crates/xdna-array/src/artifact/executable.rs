@@ -1,8 +1,8 @@
 //! A verified artifact, and the bytes that firmware gets from it.
 
 use super::loader::{Additions, starts_work};
-use super::{Artifact, Buffer, MAX_CODE_BYTES, Role, Stage};
-use crate::verify::{self, Violation};
+use super::{Artifact, Buffer, MAX_RESTORE_BYTES, Role, Stage};
+use crate::verify::{self, Rule, Violation};
 use crate::{DDR_BIAS, FIRMWARE_BIASED_ARGUMENTS, Op, pdi, stream};
 
 /// An artifact with the loader's additions, which the verifier has passed.
@@ -41,7 +41,13 @@ impl Executable {
     pub fn new(mut artifact: Artifact) -> Result<Self, Violation> {
         verify::sizes(&artifact)?;
         let additions = Additions::of(&artifact);
-        let restores = restores(&artifact, &additions);
+        let restores = restores(&artifact, &additions).ok_or_else(|| Violation {
+            rule: Rule::Limit,
+            place: "the artifact".into(),
+            problem: format!(
+                "restoring the set-up for its commands takes over {MAX_RESTORE_BYTES} bytes"
+            ),
+        })?;
         let resident_bytes = charge(&artifact, &additions, &restores);
         for (command, ops) in
             artifact.commands.iter_mut().zip(restores).filter(|(_, ops)| !ops.is_empty())
@@ -50,6 +56,12 @@ impl Executable {
         }
         artifact.setup = additions.setup;
         verify::verify(&artifact)?;
+        // Spare capacity would be memory that `resident_bytes` does not count.
+        let stages = artifact.commands.iter_mut().flat_map(|command| &mut command.stages);
+        stages
+            .map(|stage| &mut stage.ops)
+            .chain([&mut artifact.setup])
+            .for_each(Vec::shrink_to_fit);
         let (arguments, working_set_bytes) = (arguments(&artifact), artifact.working_set_bytes());
         let exclusive = artifact.setup.iter().any(starts_work);
         Ok(Self { artifact, arguments, resident_bytes, working_set_bytes, exclusive })
@@ -143,11 +155,12 @@ fn arguments(artifact: &Artifact) -> Vec<Argument> {
         .collect()
 }
 
-/// The head of each command. It stops growing once the verifier is sure to refuse the size.
-fn restores(artifact: &Artifact, additions: &Additions) -> Vec<Vec<Op>> {
-    let restores = artifact.commands.iter().scan(0, |bytes, command| {
-        let ops = (*bytes <= MAX_CODE_BYTES).then(|| additions.restore(command))?;
-        *bytes += ops.iter().map(stream::size).sum::<usize>();
+/// The head of each command. A small artifact could ask for a great many, so they have a limit.
+fn restores(artifact: &Artifact, additions: &Additions) -> Option<Vec<Vec<Op>>> {
+    let mut room = MAX_RESTORE_BYTES;
+    let restores = artifact.commands.iter().map(|command| {
+        let ops = additions.restore(command);
+        room = room.checked_sub(ops.iter().map(stream::size).sum())?;
         Some(ops)
     });
     restores.collect()
@@ -155,7 +168,8 @@ fn restores(artifact: &Artifact, additions: &Additions) -> Vec<Vec<Op>> {
 
 pub(super) fn resident_bytes(artifact: &Artifact) -> u64 {
     let additions = Additions::of(artifact);
-    charge(artifact, &additions, &restores(artifact, &additions))
+    restores(artifact, &additions)
+        .map_or(u64::MAX, |restores| charge(artifact, &additions, &restores))
 }
 
 /// Operations stay on the host. The device heap holds a PDI and a self-contained stream of each command.

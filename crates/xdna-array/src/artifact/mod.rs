@@ -34,6 +34,8 @@ pub const MAX_SETUP_BYTES: usize = 8 << 20;
 pub const MAX_COMMAND_BYTES: usize = 16 << 20;
 /// The size of all commands together, as streams.
 pub const MAX_CODE_BYTES: usize = 256 << 20;
+/// The most that the loader adds to all commands together, to put back what they change of the set-up.
+pub const MAX_RESTORE_BYTES: usize = 32 << 20;
 /// The longest estimate of a command: half the shortest job timeout (documented: `tdr_timeout_ms`
 /// in amd/xdna-driver).
 pub const MAX_COMMAND_DURATION: Duration = Duration::from_secs(1);

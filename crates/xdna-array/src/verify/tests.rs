@@ -99,6 +99,18 @@ fn limit() {
 }
 
 #[test]
+fn a_small_artifact_cannot_make_the_loader_add_without_limit() {
+    let restored_by = |commands| {
+        verdict(|artifact| {
+            artifact.setup.push(Op::data(MEMORY, 0, &[1; 512 << 10]).unwrap());
+            ops(artifact).push(Op::data(MEMORY, 0, &[2; 512 << 10]).unwrap());
+            artifact.commands.resize(commands, Default::default());
+        })
+    };
+    assert_eq!([2, MAX_COMMANDS].map(restored_by), [None, Some(Rule::Limit)]);
+}
+
+#[test]
 fn slots() {
     assert_eq!(
         verdict(|artifact| artifact.slots.push(artifact.slots[0].clone())),

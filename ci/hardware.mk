@@ -1,0 +1,24 @@
+# The hardware path. The workspace's own lint and tests cover the build with cfg(va_xdna).
+
+CHECKS += no-npu-check planted-error-check
+.PHONY: hardware-test fuzz
+
+FUZZ_SECONDS ?= 60
+WITHOUT_NPU := --package xdna-driver --package xdna-backend --no-default-features
+
+no-npu-check: ## Lint and test the driver and the backend without cfg(va_xdna) and without the compiler
+	@ci/install-packages.sh test
+	VIRTIO_ACCEL_XDNA=0 cargo clippy $(WITHOUT_NPU) --all-targets -- -D warnings
+	VIRTIO_ACCEL_XDNA=0 cargo test $(WITHOUT_NPU)
+
+planted-error-check: ## Prove that cfg(va_xdna) really compiles the system calls
+	ci/planted-error.sh $(TARGET_DIR)/planted-error
+
+hardware-test: test-build ## Run doctor, selftest and the same stages as test cases on this machine's NPU
+	$(TEST_BIN)/xdna-accel doctor
+	$(TEST_BIN)/xdna-accel selftest --device npu --report $(TARGET_DIR)/xdna-selftest.json
+	VIRTIO_ACCEL_XDNA_REQUIRE_HARDWARE=1 cargo test --workspace on_npu -- --test-threads=1
+
+fuzz: test-build ## Fuzz each parser for FUZZ_SECONDS, or those in PARSERS; then try 100,000 mutants on the verifier
+	ci/fuzz.sh $(TEST_BIN)/xdna-accel $(TARGET_DIR)/fuzz $(FUZZ_SECONDS) $(PARSERS)
+	XDNA_MUTANTS=100000 cargo test --workspace accepted_mutants -- --nocapture
