@@ -4,6 +4,7 @@
 //! [`WINDOW`] cycles, so that others can join it. What is in a batch, and when it runs, depends on
 //! simulated time alone. Its cores share nothing, so the number of threads changes no result.
 
+use std::iter::from_fn;
 use std::sync::Mutex;
 
 use xdna_array::Tile;
@@ -52,6 +53,35 @@ impl Batch {
             _ => cycle >= self.earliest + WINDOW,
         };
         self.tiles != 0 && event.is_none_or(passes)
+    }
+}
+
+/// Decides how many threads run a batch. On a busy host a new thread may come only after the work is
+/// done, and must still be waited for, so the next batches then run alone.
+pub(super) struct Crew {
+    most: usize,
+    /// Batches still to run alone.
+    alone: u32,
+    /// How many will after the next disappointment.
+    penalty: u32,
+}
+
+impl Crew {
+    /// At most `threads`, or with 0, one for each processor.
+    pub(super) fn new(threads: usize) -> Self {
+        let processors = || std::thread::available_parallelism().map_or(1, usize::from);
+        Self { most: if threads == 0 { processors() } else { threads }, alone: 0, penalty: 0 }
+    }
+
+    fn size(&mut self, useful: usize) -> usize {
+        let alone = self.alone > 0;
+        self.alone -= u32::from(alone && useful > 1);
+        if alone { 1 } else { self.most.min(useful) }
+    }
+
+    fn judge(&mut self, helped: bool) {
+        self.alone = if helped { 0 } else { self.penalty };
+        self.penalty = if helped { self.penalty / 2 } else { (2 * self.penalty + 1).min(63) };
     }
 }
 
@@ -107,20 +137,22 @@ impl Machine<'_> {
         let cores = memories.zip(&mut array.processors);
         let jobs: Vec<_> = cores.filter(|((tile, _), _)| batch.contains(*tile)).collect();
         let expected: u64 = jobs.iter().map(|(_, processor)| processor.last_run).sum();
-        let threads = array.threads.min(jobs.len()).min((expected / CYCLES_PER_THREAD) as usize);
+        let count = jobs.len();
+        let threads = array.crew.size(count.min((expected / CYCLES_PER_THREAD) as usize));
         let jobs = Mutex::new(jobs.into_iter());
-        let work = || {
-            while let Some(((_, memory), processor)) = jobs.lock().ok().and_then(|mut j| j.next()) {
-                run_long(processor, memory);
-            }
-        };
-        std::thread::scope(|scope| {
+        let next = || jobs.lock().ok()?.next();
+        let work =
+            || from_fn(next).map(|((_, memory), processor)| run_long(processor, memory)).count();
+        let own_share = std::thread::scope(|scope| {
             for _ in 1..threads {
                 // A thread that cannot be started leaves its share to the others.
                 let _ = std::thread::Builder::new().spawn_scoped(scope, work);
             }
-            work();
+            work()
         });
+        if threads > 1 {
+            array.crew.judge(own_share < count);
+        }
         for tile in Tile::all().filter(|&tile| batch.contains(tile)) {
             array.agenda.wake(Unit::core(tile), array.processors[core_index(tile)].core.clock());
         }

@@ -30,7 +30,7 @@ impl Window {
         }
         let bank = 4 * address as usize / BANK_BYTES;
         let bytes = bank * BANK_BYTES..(bank + 1) * BANK_BYTES;
-        (bank < BANKS).then(|| Self { tile: channel.tile, origin: bytes.start as u64 / 4, bytes })
+        (bank < BANKS).then_some(Self { tile: channel.tile, origin: bytes.start as u64 / 4, bytes })
     }
 }
 

@@ -67,13 +67,12 @@ pub(crate) struct Array {
     burst: Vec<pattern::Word>,
     /// Decoded programs, the newest first.
     pub programs: VecDeque<Arc<Program>>,
-    threads: usize,
+    crew: batch::Crew,
     pub(crate) stop: Arc<AtomicBool>,
 }
 
 impl Array {
     pub(crate) fn new(options: &Options, random: &mut fastrand::Rng) -> Self {
-        let processors = || std::thread::available_parallelism().map_or(1, usize::from);
         let mut array = Self {
             now: 0,
             agenda: agenda::Agenda::new(),
@@ -90,7 +89,7 @@ impl Array {
             burst: Vec::new(),
             programs: VecDeque::new(),
             stop: Arc::default(),
-            threads: if options.threads == 0 { processors() } else { options.threads },
+            crew: batch::Crew::new(options.threads),
         };
         array.scramble(options, random);
         array

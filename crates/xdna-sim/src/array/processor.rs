@@ -39,6 +39,8 @@ pub(super) struct Processor {
     pub(super) state: State,
     /// Program memory, as far as it has been written.
     pub(super) code: Vec<u8>,
+    /// Whether that has changed since the core started.
+    code_changed: bool,
     /// Whether it has used a neighbour's memory, and so cannot run beside other cores.
     pub(super) shares_memory: bool,
     /// The cycles of its last long run: a guess at the next one.
@@ -67,6 +69,7 @@ impl Processor {
             control: CORE_RESET,
             state: State::Reset,
             code: Vec::new(),
+            code_changed: false,
             shares_memory: false,
             last_run: 0,
             run_start: (0, [0; BANKS]),
@@ -150,25 +153,30 @@ impl Machine<'_> {
         let processor = self.processor(tile);
         let before = std::mem::replace(&mut processor.control, control);
         if control & CORE_RESET != 0 {
-            self.reset_core(tile)
-        } else if control == CORE_ENABLE && processor.state == State::Reset {
-            let program = self.program(tile);
-            let start = now + self.pace.pause();
-            self.processor(tile).core.start(program, start);
-            self.resume(tile)
-        } else {
-            if control > before && matches!(processor.state, State::Stopped(_)) {
-                processor.core.stall(Stall::Lock, now.saturating_sub(processor.core.clock()));
-                self.array.agenda.wake(Unit::core(tile), now);
-            }
-            Ok(())
+            return self.reset_core(tile);
+        } else if control != CORE_ENABLE {
+            return Ok(());
         }
+        if processor.state == State::Reset {
+            let (program, start) = (self.program(tile), now + self.pace.pause());
+            self.processor(tile).core.start(program, start);
+            self.resume(tile);
+        } else if processor.code_changed {
+            let message =
+                format!("{} is enabled with a new program, and no reset", Unit::core(tile));
+            return fault(FaultKind::ProgramInUse, message);
+        } else if before != CORE_ENABLE && matches!(processor.state, State::Stopped(_)) {
+            processor.core.stall(Stall::Lock, now.saturating_sub(processor.core.clock()));
+            self.array.agenda.wake(Unit::core(tile), now);
+        }
+        Ok(())
     }
 
     pub(super) fn reset_core(&mut self, tile: Tile) -> Step {
         self.forget_idle_buffers(tile);
         let (unit, processor) = (Unit::core(tile), self.processor(tile));
-        (processor.shares_memory, processor.kernel_start) = (false, None);
+        (processor.shares_memory, processor.code_changed) = (false, false);
+        processor.kernel_start = None;
         let state = std::mem::replace(&mut processor.state, State::Reset);
         if let State::Stopped(Stop::Request(Request::Acquire { side, lock, value })) = state {
             self.lock(core_lock(tile, side, lock)?).abandon(unit, value);
@@ -180,7 +188,9 @@ impl Machine<'_> {
 
     pub(super) fn write_program(&mut self, tile: Tile, offset: usize, bytes: &[u8]) -> Step {
         let (processor, end) = (self.processor(tile), offset + bytes.len());
-        if processor.is_running() && processor.code.get(offset..end) != Some(bytes) {
+        let changes = processor.code.get(offset..end) != Some(bytes);
+        processor.code_changed |= changes && processor.state != State::Reset;
+        if changes && processor.is_running() {
             let message = format!("{} is running when {offset:#x} is written", Unit::core(tile));
             return fault(FaultKind::ProgramInUse, message);
         }
@@ -240,11 +250,10 @@ impl Machine<'_> {
     }
 
     /// Lets a core go on from its own clock.
-    fn resume(&mut self, tile: Tile) -> Step {
+    fn resume(&mut self, tile: Tile) {
         let processor = self.processor(tile);
         processor.run_start = (processor.core.clock(), processor.core.counters().bank_accesses);
         self.run_core(tile);
-        Ok(())
     }
 
     /// Does what a core stopped for, now that the array has caught up with it.
@@ -270,7 +279,8 @@ impl Machine<'_> {
             State::Stopped(Stop::Request(request)) => self.serve(tile, request),
             State::Stopped(stop) => {
                 processor.shares_memory |= stop == Stop::NeedsNeighbours;
-                self.resume(tile)
+                self.resume(tile);
+                Ok(())
             }
         }
     }
@@ -342,6 +352,7 @@ impl Machine<'_> {
         processor.worked = true;
         processor.core.grant_word(granted, u32::from_le_bytes(word), last);
         self.trace(unit, activity, asked..granted);
-        self.resume(tile)
+        self.resume(tile);
+        Ok(())
     }
 }

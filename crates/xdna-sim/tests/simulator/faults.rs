@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use xdna_array::{
-    Bus, CORE_RESET, Channel, Descriptor, Dim, Master, Op, Packet, Port, Register, Slave, Task,
-    Tile,
+    Bus, CORE_ENABLE, CORE_RESET, Channel, Descriptor, Dim, Master, Op, Packet, Port, Register,
+    Slave, Task, Tile,
 };
 use xdna_sim::{Buffers, FaultKind, Mode, Options, Simulator, core};
 
@@ -286,7 +286,11 @@ const FOREVER: &str = "again: | j #again";
 fn a_program_rewritten_while_it_runs() {
     let mut design = new();
     design.core(CORE, FOREVER).op(Op::program(CORE, 0, &[1; 16]));
-    fails(&design, FaultKind::ProgramInUse, "core (1,2)");
+    fails(&design, FaultKind::ProgramInUse, "core (1,2) is running");
+
+    let mut design = new();
+    design.core(CORE, FOREVER).op(Op::core_control(CORE, 0)).op(Op::program(CORE, 0, &[1; 16]));
+    fails(design.op(Op::core_control(CORE, CORE_ENABLE)), FaultKind::ProgramInUse, "and no reset");
 }
 
 #[test]
