@@ -1,7 +1,7 @@
 #!/bin/bash
 # Usage: planted-error.sh WORK_FOLDER
-# Proves that VIRTIO_ACCEL_XDNA decides whether the real node is compiled: in a copy of the tree, a
-# planted error among its system calls must break exactly the builds that claim to have it.
+# Proves that VIRTIO_ACCEL_XDNA decides whether the real node is compiled: in a copy of the tree, an
+# error planted among its system calls must break exactly the builds that claim to have it.
 set -euo pipefail
 work=$1
 

@@ -63,17 +63,15 @@ impl Device {
         Self::over(opened, true)
     }
 
+    #[cfg(va_xdna)]
     pub(crate) fn at(path: &Path) -> Result<Self, Error> {
-        #[cfg(va_xdna)]
-        let opened = Some(crate::kernel::open(path));
-        #[cfg(not(va_xdna))]
-        let opened = None;
-        Self::over(
-            opened
-                .ok_or(Error::NotBuilt)?
-                .map_err(|source| Error::Open { path: path.into(), source })?,
-            false,
-        )
+        let opened = crate::kernel::open(path);
+        Self::over(opened.map_err(|source| Error::Open { path: path.into(), source })?, false)
+    }
+
+    #[cfg(not(va_xdna))]
+    pub(crate) fn at(_: &Path) -> Result<Self, Error> {
+        Err(Error::NotBuilt)
     }
 
     fn over(node: Arc<dyn Node>, simulated: bool) -> Result<Self, Error> {

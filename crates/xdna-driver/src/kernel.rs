@@ -1,4 +1,4 @@
-//! The real node. Only system calls are here, and no other code depends on `cfg(va_xdna)`.
+//! The real node: the system calls, and all that `cfg(va_xdna)` leaves out.
 #![allow(unsafe_code)]
 
 use std::arch::x86_64::{_mm_clflush, _mm_mfence};
