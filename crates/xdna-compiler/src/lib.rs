@@ -3,7 +3,6 @@
 //! May depend on `xdna-graph`, `xdna-array` and `xdna-codegen`; never on the simulator, the driver
 //! or the backend.
 
-mod back_end;
 mod core_memory;
 mod error;
 mod lanes;

@@ -3,8 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 
-use crate::back_end::{self as xdna_codegen, Codegen};
 use xdna_array::PROGRAM_BYTES;
+use xdna_codegen::Codegen;
 
 use crate::core_memory::{STACK, STACK_BYTES};
 use crate::error::{Error, Result};

@@ -10,7 +10,9 @@ use xdna_array::{
 use crate::core_memory::Pipe;
 use crate::error::{Error, Result};
 use crate::pattern::Pattern;
-use crate::stage::{BLOCK_BUFFER_WORDS, COLUMN_BUFFER_WORDS, Drain, MAX_REPLAY, MAX_TAKES, ROW_BUFFER_WORDS};
+use crate::stage::{
+    BLOCK_BUFFER_WORDS, COLUMN_BUFFER_WORDS, Drain, MAX_REPLAY, MAX_TAKES, ROW_BUFFER_WORDS,
+};
 
 /// Receives the blocks of row 0; the other rows follow.
 pub(super) const FIRST_JOIN_CHANNEL: u8 = 2;
@@ -50,7 +52,11 @@ impl Ring {
         let (empty, full) = (OWN_TILE_LOCKS + 2 * index, OWN_TILE_LOCKS + 2 * index + 1);
         let circling = |pattern, take, give, index| -> Result<Op> {
             let descriptor = descriptor(base, pattern)?.acquiring(take, 1).releasing(give, 1);
-            Ok(Op::descriptor(tile, index, &descriptor.iterating(slots as u32, slot_words as u32).then(index))?)
+            Ok(Op::descriptor(
+                tile,
+                index,
+                &descriptor.iterating(slots as u32, slot_words as u32).then(index),
+            )?)
         };
         let (receive, send) = (Channel::s2mm(tile, index), Channel::mm2s(tile, index));
         let mut ops = [super::reset(receive)?, super::reset(send)?].concat();

@@ -27,7 +27,12 @@ impl Lowering {
         let shape = [self.work[a].shape[0], self.work[a].shape[1], self.work[b].shape[2]];
         let wide = if to.is_float() { DType::Fp32 } else { DType::Int32 };
         let factors = self.split([a, b])?;
-        let mut sum = self.node(Kind::Product { narrow_floats: to.is_float() && factors == [a, b] }, &factors, wide, &shape);
+        let mut sum = self.node(
+            Kind::Product { narrow_floats: to.is_float() && factors == [a, b] },
+            &factors,
+            wide,
+            &shape,
+        );
 
         let mut addend = bias.map(|bias| self.cast(bias, wide)).transpose()?;
         if a_zp != 0 {

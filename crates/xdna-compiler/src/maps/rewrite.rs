@@ -30,7 +30,7 @@ impl Rewriter<'_> {
             &work::Kind::Part { term, finite } => {
                 return Ok(self.elementwise(Action::Part { term, finite }));
             }
-            work::Kind::Product => return Err(super::no_kernel(origin)),
+            work::Kind::Product { .. } => return Err(super::no_kernel(origin)),
         };
         match op {
             Op::Transpose { perms } => {

@@ -39,14 +39,21 @@ struct Formula {
 
 impl Epilogue {
     /// The longest part of the chain that fits in a core, and the highest tiles that leave it room.
-    pub fn fitted(context: &mut Context, problem: Problem, sums: Id, chain: &[Link]) -> Result<(Tiling, Self)> {
+    pub fn fitted(
+        context: &mut Context,
+        problem: Problem,
+        sums: Id,
+        chain: &[Link],
+    ) -> Result<(Tiling, Self)> {
         let tiling = |rows| Tiling::new(problem, rows, context.options.columns.into());
         for length in (1..=chain.len()).rev().filter(|length| chain[length - 1].may_end) {
             let nodes: Vec<usize> = chain[..length].iter().map(|link| link.node).collect();
             let Some(formula) = Formula::of(context.work, sums, &nodes) else { continue };
             let output = context.work.nodes[nodes[length - 1]].output;
             let mut tilings = [MAX_TILE_ROWS, 96, 64, 32].map(tiling).into_iter();
-            let Some((tiling, (steps, cycles))) = tilings.find_map(|t| Some((t, formula.steps(&t)?))) else {
+            let Some((tiling, (steps, cycles))) =
+                tilings.find_map(|t| Some((t, formula.steps(&t)?)))
+            else {
                 continue;
             };
             let mut routines = Routines::from([problem.routine()]);
@@ -60,7 +67,10 @@ impl Epilogue {
         }
         let tiling = tiling(MAX_TILE_ROWS);
         let steps = unchanged(&tiling);
-        Ok((tiling, Self { nodes: Vec::new(), output: sums, by_column: Vec::new(), steps, cycles: 0 }))
+        Ok((
+            tiling,
+            Self { nodes: Vec::new(), output: sums, by_column: Vec::new(), steps, cycles: 0 },
+        ))
     }
 
     /// The constants for the 64 columns from `first` on.
@@ -81,7 +91,10 @@ fn unchanged(tiling: &Tiling) -> Vec<Step> {
         return vec![read_sums(tiling, 0, tiling.rows)];
     }
     let [_, spare] = tiling.rings.spare();
-    let strip = vec![read_sums(tiling, spare.start, 8), Step::pass(Pipe::Out, spare.start, 8 * TILE_COLUMNS * 4)];
+    let strip = vec![
+        read_sums(tiling, spare.start, 8),
+        Step::pass(Pipe::Out, spare.start, 8 * TILE_COLUMNS * 4),
+    ];
     vec![Step::Repeat(tiling.rows as u32 / 8, strip)]
 }
 
@@ -94,14 +107,17 @@ impl Formula {
     fn of(work: &Work, sums: Id, nodes: &[usize]) -> Option<Self> {
         let mut expression = Expression::new(TILE_COLUMNS);
         let first = expression.input(work[sums].dtype, lanes::Kind::Block);
-        let (mut known, mut last, mut by_column) = (HashMap::from([(sums, first)]), first, Vec::new());
+        let (mut known, mut last, mut by_column) =
+            (HashMap::from([(sums, first)]), first, Vec::new());
         for node in nodes.iter().map(|&node| &work.nodes[node]) {
             let Kind::Op(op) = &node.kind else { return None };
             let mut operands = Vec::new();
             for &input in &node.inputs {
                 operands.push(match &work[input].constant {
                     None => known[&work[input].root],
-                    Some(one) if one.elements() == 1 => expression.constant(one.dtype(), one.bits(0)),
+                    Some(one) if one.elements() == 1 => {
+                        expression.constant(one.dtype(), one.bits(0))
+                    }
                     Some(many) => {
                         let value = expression.input(many.dtype(), lanes::Kind::Column);
                         by_column.push((value, many.clone()));
@@ -114,15 +130,26 @@ impl Formula {
         }
         let result = expression.output(last);
         by_column.extend(expression.tables().map(|(value, table)| (value, table.clone())));
-        (expression.kind(result) == lanes::Kind::Block).then_some(Self { expression, sums: first, result, by_column })
+        (expression.kind(result) == lanes::Kind::Block).then_some(Self {
+            expression,
+            sums: first,
+            result,
+            by_column,
+        })
     }
 
     /// The steps for one tile, on as many rows at a time as fit, and their cycles.
     fn steps(&self, tiling: &Tiling) -> Option<(Vec<Step>, usize)> {
-        let (free, bytes) = (tiling.free_memory(), |value, rows| self.expression.bytes(value, rows));
-        let mut heights = (8..=tiling.rows).rev().filter(|&rows| rows % 8 == 0 && tiling.rows.is_multiple_of(rows));
-        let (rows, emitted) = heights.find_map(|rows| Some((rows, self.expression.emit(rows, &free, &[])?)))?;
-        let take = |&(value, _): &(lanes::Value, _)| Step::pass(Pipe::Column, emitted.address(value), bytes(value, 1));
+        let (free, bytes) =
+            (tiling.free_memory(), |value, rows| self.expression.bytes(value, rows));
+        let mut heights = (8..=tiling.rows)
+            .rev()
+            .filter(|&rows| rows % 8 == 0 && tiling.rows.is_multiple_of(rows));
+        let (rows, emitted) =
+            heights.find_map(|rows| Some((rows, self.expression.emit(rows, &free, &[])?)))?;
+        let take = |&(value, _): &(lanes::Value, _)| {
+            Step::pass(Pipe::Column, emitted.address(value), bytes(value, 1))
+        };
         let mut steps: Vec<Step> = self.by_column.iter().map(take).collect();
         let taken: usize = self.by_column.iter().map(|&(value, _)| bytes(value, 1)).sum();
         let unused = taken.next_multiple_of(tiling.rings.column) - taken;

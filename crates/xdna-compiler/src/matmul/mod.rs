@@ -43,15 +43,23 @@ pub(crate) fn plan(
     let [mut a, mut b] = [0, 1].map(|side| Matrices::dense(work, node.inputs[side]));
     let mut before = Vec::new();
     // An exponent is shared among eight terms, so block floats cannot be zeroed after the fact.
-    let block_float = context.options.numerics == Numerics::BlockFloat && node.kind == Kind::Product { narrow_floats: true };
+    let block_float = context.options.numerics == Numerics::BlockFloat
+        && node.kind == Kind::Product { narrow_floats: true };
     let whole = a.columns.next_multiple_of(if block_float { 64 } else { 4 / a.size });
     if whole != a.columns {
         a = padded(work, &node, a, whole, &mut before)?;
     }
     let (a_type, b_type, batches) =
         (work[a.tensor].dtype, work[b.tensor].dtype, work[node.output].shape[0]);
-    let mut problem =
-        Problem { batches, m: a.rows, k: a.columns, n: b.columns, a: a_type, b: b_type, block_float };
+    let mut problem = Problem {
+        batches,
+        m: a.rows,
+        k: a.columns,
+        n: b.columns,
+        a: a_type,
+        b: b_type,
+        block_float,
+    };
     let b_is_constant = work[b.tensor].constant.is_some();
     // Values by column follow B down its pipe, where they need whole rows of the tile.
     let by_column = b_is_constant || problem.n >= TILE_COLUMNS;

@@ -43,7 +43,10 @@ fn delivery(problem: &Problem, rows: usize, row_words: usize, size: usize) -> Pa
         return Pattern::run(0, rows * row_words);
     }
     let side = 2 * size;
-    Pattern::run(0, side).times(8, row_words).times(row_words / side, side).times(rows / 8, 8 * row_words)
+    Pattern::run(0, side)
+        .times(8, row_words)
+        .times(row_words / side, side)
+        .times(rows / 8, 8 * row_words)
 }
 
 /// A slot holds one step of one tile. What A does not fill is garbage, and so are its sums.

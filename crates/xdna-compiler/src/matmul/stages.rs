@@ -190,4 +190,3 @@ fn repeat(runs: usize, mut body: Vec<Step>) -> Vec<Step> {
         _ => vec![Step::Repeat(runs as u32, body)],
     }
 }
-

@@ -111,7 +111,9 @@ impl Tiling {
         let mut rings = Rings::STANDARD;
         // Half of the column ring's bank then holds B widened.
         rings.column = problem.depth() * TILE_COLUMNS * problem.b.size();
-        if problem.is_integer() && problem.macs() >= LARGE || problem.block_float && problem.a == DType::Bf16 {
+        if problem.is_integer() && problem.macs() >= LARGE
+            || problem.block_float && problem.a == DType::Bf16
+        {
             rings.row *= 2;
         }
         let tiles = problem.n.div_ceil(TILE_COLUMNS);

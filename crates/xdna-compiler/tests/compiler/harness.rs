@@ -21,11 +21,17 @@ pub fn simulator(mode: Mode) -> xdna_sim::Options {
 
 /// Each buffer is exactly as long as its slot, so the simulator faults any access outside it.
 #[track_caller]
-pub fn run(graph: &Graph, inputs: &[Value], options: &Options, simulator: xdna_sim::Options) -> Run {
+pub fn run(
+    graph: &Graph,
+    inputs: &[Value],
+    options: &Options,
+    simulator: xdna_sim::Options,
+) -> Run {
     let compiled = xdna_compiler::compile(graph, options).unwrap_or_else(|error| panic!("{error}"));
     let stages: Vec<&str> = compiled.stages.iter().map(|stage| &stage.name[..]).collect();
     let artifact = &compiled.artifact;
-    let executable = Executable::new(artifact.clone()).unwrap_or_else(|e| panic!("{e}\n{stages:#?}"));
+    let executable =
+        Executable::new(artifact.clone()).unwrap_or_else(|e| panic!("{e}\n{stages:#?}"));
     let mut buffers = Buffers(Vec::new());
     for argument in executable.arguments() {
         let mut bytes = match argument.buffer {

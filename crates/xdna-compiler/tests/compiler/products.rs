@@ -55,7 +55,8 @@ fn random_shapes_types_and_columns_agree_with_the_evaluator() {
     let mut random = fastrand::Rng::with_seed(6);
     for seed in 0..24 {
         let floats = [Bf16, Fp8E4M3, Fp8E5M2];
-        let types = if seed % 4 == 0 { [Int8; 2] } else { [0; 2].map(|_| floats[random.usize(..3)]) };
+        let types =
+            if seed % 4 == 0 { [Int8; 2] } else { [0; 2].map(|_| floats[random.usize(..3)]) };
         let mut size = || {
             let most = [9, 70, 300][random.usize(..3)];
             random.usize(1..most)
