@@ -18,7 +18,7 @@ const HELD: Descriptor = Descriptor::linear(OWN, 256);
 
 #[track_caller]
 fn fails_under(options: Options, design: &Design, kind: FaultKind, words: &str) {
-    let fault = design.run_with(options, &ramp(256), 256).err().expect("the design fails");
+    let fault = design.run_with(options, &ramp(256), 256).map(drop).expect_err("it ran");
     assert!(fault.kind == kind && fault.to_string().contains(words), "{fault}");
 }
 
