@@ -340,6 +340,7 @@ impl Machine<'_> {
                     self.deliver(unit, &route, Burst { words, last, sent_at: now + 1 })?;
                 (free_at - 1, Default::default(), Activity::StreamWait)
             }
+            other => return fault(FaultKind::Unsupported, format!("{tile} asks for {other:?}")),
         };
         let counted_from = self.window.first_transfer.unwrap_or(granted).min(granted);
         let processor = self.processor(tile);

@@ -7,7 +7,8 @@ use xdna_isa::Reg;
 
 use super::machine::FIRST_ADDRESS;
 use super::{
-    Core, DATA_BYTES, DataMemory, Fault, FloatModel, Memories, Program, Request, Side, Stop,
+    CascadeData, Core, DATA_BYTES, DataMemory, Fault, FloatModel, Memories, Program, Request, Side,
+    Stop,
 };
 
 const LOCKS: usize = 64;
@@ -36,6 +37,8 @@ pub struct Bench {
     pub stream_in: VecDeque<u32>,
     /// The words that it has written to its stream, and whether each ends a packet.
     pub stream_out: Vec<(u32, bool)>,
+    /// What the core has written to the cascade, which leads back to its own input.
+    pub cascade: VecDeque<CascadeData>,
     memories: Vec<DataMemory>,
 }
 
@@ -57,6 +60,7 @@ impl Bench {
             locks: [0; LOCKS],
             stream_in: VecDeque::new(),
             stream_out: Vec::new(),
+            cascade: VecDeque::new(),
             memories,
         }
     }
@@ -80,7 +84,8 @@ impl Bench {
     }
 
     /// Runs for at most about `cycles` more. It returns [`Stop::Done`], [`Stop::Bound`], or a request
-    /// that the locks or the stream cannot meet; change those and run again to go on.
+    /// that the bench cannot meet; change its locks or queues and run again to go on. It has no tile
+    /// registers, so answer for those with [`Core::grant_word`].
     pub fn run(&mut self, cycles: u64) -> Result<Stop, Fault> {
         let bound = self.core.clock().saturating_add(cycles);
         loop {
@@ -153,6 +158,12 @@ impl Bench {
                 None => return false,
             },
             Request::StreamWrite { word, last } => self.stream_out.push((word, last)),
+            Request::CascadeRead => {
+                let data = self.cascade.pop_front();
+                return data.map(|data| self.core.grant_cascade(self.core.clock(), data)).is_some();
+            }
+            Request::CascadeWrite => self.cascade.push_back(self.core.cascade_output()),
+            Request::TileRead { .. } | Request::TileWrite { .. } => return false,
         }
         self.core.grant_word(self.core.clock(), word, false);
         true

@@ -7,7 +7,9 @@ use bytemuck::Pod;
 
 use super::registers::{ADDRESS_MASK, Word};
 use super::simd::Kernel;
-use super::{BANK_BYTES, BANKS, DATA_BYTES, FaultKind, FloatModel, Memories, Request, Side};
+use super::{
+    BANK_BYTES, BANKS, CascadeData, DATA_BYTES, FaultKind, FloatModel, Memories, Request, Side,
+};
 
 const _: () =
     assert!(cfg!(target_endian = "little"), "lanes are read from storage in the host's byte order");
@@ -50,6 +52,8 @@ pub(super) struct Surroundings {
     pub granted: u8,
     /// The word of a granted stream read, and whether it ends a packet.
     pub received: (u32, bool),
+    pub cascade_input: CascadeData,
+    pub cascade_output: CascadeData,
     /// The core's clock at the start of the present cycle, if that cycle reads it.
     pub clock: u64,
 }

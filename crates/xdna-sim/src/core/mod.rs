@@ -68,6 +68,9 @@ pub enum Stop {
     Request(Request),
 }
 
+/// What the cascade carries at once, from one core to its neighbour.
+pub type CascadeData = [u32; 16];
+
 /// What a core asks of the array.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Request {
@@ -99,15 +102,32 @@ pub enum Request {
         /// Whether it ends a packet.
         last: bool,
     },
+    /// Takes 512 bits from the cascade. Grant it with [`Core::grant_cascade`].
+    CascadeRead,
+    /// Puts [`Core::cascade_output`] on the cascade.
+    CascadeWrite,
+    /// Reads a register of the core's tile. Grant it with [`Core::grant_word`].
+    TileRead {
+        /// The register's offset in the tile.
+        offset: u32,
+    },
+    /// Writes a register of the core's tile.
+    TileWrite {
+        /// The register's offset in the tile.
+        offset: u32,
+        /// The data.
+        word: u32,
+    },
 }
 
 impl Request {
-    /// A bundle can make one request of each of these kinds.
+    /// A cycle can make one request of each of these kinds.
     fn grant_bit(self) -> u8 {
         match self {
             Request::Acquire { .. } | Request::Release { .. } => 1,
-            Request::StreamRead => 2,
-            Request::StreamWrite { .. } => 4,
+            Request::StreamRead | Request::TileRead { .. } => 2,
+            Request::StreamWrite { .. } | Request::TileWrite { .. } | Request::CascadeWrite => 4,
+            Request::CascadeRead => 8,
         }
     }
 }
@@ -209,7 +229,8 @@ impl Core {
         self.grant_word(cycle, 0, false);
     }
 
-    /// As [`Core::grant`], with the word and the end-of-packet flag of a stream read.
+    /// As [`Core::grant`], with the word and the end-of-packet flag of a stream read, or the
+    /// word of a register.
     pub fn grant_word(&mut self, cycle: u64, word: u32, last: bool) {
         let Some(request) = self.request.take() else { return };
         self.surroundings.granted |= request.grant_bit();
@@ -218,11 +239,22 @@ impl Core {
             Request::Acquire { .. } | Request::Release { .. } => {
                 self.stall(Stall::Lock, waited + LOCK_CYCLES)
             }
-            Request::StreamRead | Request::StreamWrite { .. } => self.stall(Stall::Stream, waited),
+            _ => self.stall(Stall::Stream, waited),
         }
-        if request == Request::StreamRead {
+        if matches!(request, Request::StreamRead | Request::TileRead { .. }) {
             self.surroundings.received = (word, last);
         }
+    }
+
+    /// As [`Core::grant`], with the data of a cascade read.
+    pub fn grant_cascade(&mut self, cycle: u64, data: CascadeData) {
+        self.surroundings.cascade_input = data;
+        self.grant(cycle);
+    }
+
+    /// The data of the pending cascade write.
+    pub fn cascade_output(&self) -> CascadeData {
+        self.surroundings.cascade_output
     }
 
     /// Holds the core for `cycles`. The array charges the banks that DMA took this way, from the

@@ -136,10 +136,12 @@ pub(super) fn tracking_bit(word: Word) -> u128 {
 }
 
 /// The registers that do not leave reset as garbage: modes are zero (measured for rounding:
-/// virtio-accel's `bfp16ebs8` probes), no loop is armed, and each `...sign1` is one.
+/// virtio-accel's `bfp16ebs8` probes), no loop is armed, each `...sign1` is one, and the
+/// cascade is enabled (inferred).
 pub(super) fn reset_values() -> impl Iterator<Item = (Word, u32)> {
     let signs =
         [Reg::VADD_SIGN1, Reg::UPS_SIGN1, Reg::SRS_SIGN1, Reg::PACK_SIGN1, Reg::UNPACK_SIGN1];
     let zeros = (ZERO..VECTORS).chain(CONTROLS..LATCHES).chain([LC]).map(|word| (word, 0));
-    zeros.chain(signs.map(|sign| (word(sign), 1))).chain([(LE, ADDRESS_MASK)])
+    let ones = signs.into_iter().chain([Reg::CR_SCD_EN, Reg::CR_MCD_EN]).map(|reg| (word(reg), 1));
+    zeros.chain(ones).chain([(LE, ADDRESS_MASK)])
 }

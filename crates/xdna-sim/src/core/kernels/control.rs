@@ -1,11 +1,15 @@
-//! Branches, locks and streams.
+//! Branches, and what the core asks of the array.
 
 use xdna_isa::BRANCH_ALIGNMENT;
 
 use crate::core::machine::{Call, Machine};
-use crate::core::{FaultKind, Request, Side};
+use crate::core::registers::ADDRESS_MASK;
+use crate::core::{CascadeData, FaultKind, Request, Side};
 
 const LOCKS_IN_A_TILE: u32 = 16;
+
+/// Where the core sees the registers of its tile (AIE2).
+const TILE_REGISTERS: u32 = 0x8_0000;
 
 /// `test, target ->`. Branches if `test` is zero, or if it is not.
 pub(in crate::core) fn branch<const IF_ZERO: bool>(m: &mut Machine, call: &Call) {
@@ -52,6 +56,44 @@ pub(in crate::core) fn stream_write(m: &mut Machine, call: &Call) {
     if m.granted(call, Request::StreamWrite { word: m.scalar(call, 0), last }) {
         m.output(call, 0, 1u32);
     }
+}
+
+/// `enabled -> accumulator`: zeros, but for the 512 bits that the variant numbers.
+pub(in crate::core) fn cascade_read(m: &mut Machine, call: &Call) {
+    let mut parts = [CascadeData::default(); 4];
+    if m.scalar(call, 0) != 0 && m.granted(call, Request::CascadeRead) {
+        parts[call.variant as usize] = m.surroundings.cascade_input;
+    }
+    m.output(call, 0, parts);
+}
+
+/// `enabled, a ->`.
+pub(in crate::core) fn cascade_write(m: &mut Machine, call: &Call) {
+    if m.scalar(call, 0) != 0 {
+        m.surroundings.cascade_output = m.input(call, 1);
+        m.granted(call, Request::CascadeWrite);
+    }
+}
+
+/// `pointer, offset, word -> word`: reads a register of the tile, or writes it if the variant is 1.
+pub(in crate::core) fn tile_register(m: &mut Machine, call: &Call) {
+    let address = m.scalar(call, 0).wrapping_add(m.scalar_or_immediate(call, 1)) & ADDRESS_MASK;
+    let Some(offset) = address.checked_sub(TILE_REGISTERS) else {
+        return m.fault(call, FaultKind::OutOfMap(address));
+    };
+    if !offset.is_multiple_of(4) {
+        return m.fault(call, FaultKind::UnalignedAccess { address, bytes: 4 });
+    }
+    let word = m.scalar(call, 2);
+    m.granted(
+        call,
+        if call.variant == 1 {
+            Request::TileWrite { offset, word }
+        } else {
+            Request::TileRead { offset }
+        },
+    );
+    m.output(call, 0, m.surroundings.received.0);
 }
 
 /// Sets bit 31 so that the word has odd parity.

@@ -6,7 +6,7 @@
 use xdna_isa::{Addressing, Op, Reg, RegFile};
 
 use super::{Lowering, Run};
-use crate::core::kernels::{block_float, fifo, memory};
+use crate::core::kernels::{block_float, control, fifo, memory};
 use crate::core::plan::{Turn, Value};
 use crate::core::registers::{LINE, Word};
 use crate::core::simd::{Kernels, vectorised};
@@ -36,7 +36,13 @@ impl Lowering<'_> {
                 let pointer = self.read(0);
                 self.step(0, pointer, 1);
             }
-            Op::LoadTile | Op::StoreTile => self.unsupported("accesses to the tile's registers"),
+            Op::LoadTile | Op::StoreTile => {
+                self.turn = Turn::Request;
+                let ([pointer, offset], immediate) = self.address();
+                let run = Run::portable(control::tile_register).immediate(immediate);
+                let inputs = [pointer, offset, self.read(0)];
+                self.compute(run.variant(op == Op::StoreTile), &inputs, 1);
+            }
             Op::Load | Op::LoadWiden | Op::LoadUpshift | Op::LoadUnpack => {
                 let loaded = self.load();
                 let result = match op {

@@ -3,8 +3,8 @@
 use xdna_isa::{Op, Reg, RegFile};
 
 use super::{Lowering, Run};
-use crate::core::kernels::{block_float, convert, float, integer, lanes, mode, permute};
-use crate::core::plan::Value;
+use crate::core::kernels::{block_float, control, convert, float, integer, lanes, mode, permute};
+use crate::core::plan::{Turn, Value};
 use crate::core::registers::{LINE, Word, spans};
 use crate::core::simd::{vectorised, with_pair_products};
 
@@ -13,11 +13,24 @@ const ACCUMULATOR: Word = 4 * LINE;
 impl Lowering<'_> {
     pub(super) fn vector(&mut self) -> Option<()> {
         let op = self.instr.op();
-        if self.attributes.cascade.is_some() || matches!(op, Op::CascadeRead | Op::CascadeWrite) {
-            self.unsupported("cascade streams");
-            return Some(());
-        }
         match op {
+            _ if self.attributes.cascade.is_some() => {
+                self.unsupported("cascade reads that r31 directs")
+            }
+            Op::CascadeRead => {
+                self.turn = Turn::Request;
+                let enabled = self.implicit(Reg::CR_SCD_EN);
+                self.compute(
+                    Run::portable(control::cascade_read).variant(self.attributes.part),
+                    &[enabled],
+                    ACCUMULATOR,
+                );
+            }
+            Op::CascadeWrite => {
+                self.turn = Turn::Request;
+                let inputs = [self.implicit(Reg::CR_MCD_EN), self.read(0)];
+                self.run(Run::portable(control::cascade_write), &inputs, []);
+            }
             Op::VMove | Op::AccMove => self.vector_move(),
             Op::AccClear => self.write(0, Value::Zero),
             Op::ToBlockFloat => {

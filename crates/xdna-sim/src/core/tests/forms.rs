@@ -3,18 +3,14 @@
 use xdna_isa::{Bundle, Form, Op, Reg, RegFile};
 
 use super::sample;
-use crate::core::{Bench, FaultKind, Stop};
+use crate::core::{Bench, FaultKind, Request, Stop};
 
 /// What a form needs that the simulator lacks.
 fn gap(form: Form) -> Option<&'static str> {
     let instr = sample(form);
     let has = |files: &[RegFile]| instr.accesses().any(|access| files.contains(&access.reg.file()));
-    if form.attributes().cascade.is_some()
-        || matches!(form.op(), Op::CascadeRead | Op::CascadeWrite)
-    {
-        Some("cascade streams")
-    } else if matches!(form.op(), Op::LoadTile | Op::StoreTile) {
-        Some("accesses to the tile's registers")
+    if form.attributes().cascade.is_some() {
+        Some("cascade reads that r31 directs")
     } else if form.op() != Op::VMove && has(&[RegFile::Qx, RegFile::Qy, RegFile::Qex, RegFile::Qey])
     {
         Some("sparse vectors")
@@ -33,6 +29,7 @@ fn prepared(form: Form) -> Bench {
     let mut bench = Bench::new(&program);
     bench.core.set_strict(false);
     bench.stream_in.push_back(1);
+    bench.cascade.push_back([1; 16]);
     for access in instr.accesses().filter(|access| !access.write) {
         bench.core.set_register(access.reg, &[]);
     }
@@ -45,6 +42,7 @@ fn prepared(form: Form) -> Bench {
     });
     match (form.op(), pointer) {
         (Op::LoadGather, _) => set(1, &[0x7_0000; 8]),
+        (Op::LoadTile | Op::StoreTile, Some(pointer)) => set(pointer, &[0x9_F000]),
         (Op::FifoPop, Some(pointer)) => {
             set(pointer, &[0x7_8000]);
             set(pointer + 2, &[64]);
@@ -77,6 +75,12 @@ fn every_form_executes_or_names_what_is_missing() {
     for form in Form::all() {
         let expected = match gap(form) {
             Some(gap) => Err(FaultKind::Unsupported(gap)),
+            None if form.op() == Op::LoadTile => {
+                Ok(Stop::Request(Request::TileRead { offset: 0x1_F000 }))
+            }
+            None if form.op() == Op::StoreTile => {
+                Ok(Stop::Request(Request::TileWrite { offset: 0x1_F000, word: 0 }))
+            }
             None if form.op() == Op::EventError => Err(FaultKind::ErrorEvent),
             None if form.op().is_branch()
                 && !matches!(form.op(), Op::JumpNonZero | Op::JumpNonZeroDecrement) =>

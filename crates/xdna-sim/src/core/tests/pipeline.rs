@@ -160,6 +160,22 @@ fn streams_carry_words_and_packet_headers() {
 }
 
 #[test]
+fn the_cascade_carries_512_bits_while_it_is_enabled() {
+    let source = "vmov mcd, x0 | vmov mcd, x0 | movx crmcden, #0 | vmov mcd, x1 | vmov.2 dm0, scd | vmov x2, scd";
+    let bench = bench(source).set("x0", [7; 16]).set("x1", [8; 16]).finish();
+    assert_eq!(bench.get::<[[u32; 16]; 4]>("dm0"), [[0; 16], [0; 16], [7; 16], [0; 16]]);
+    assert_eq!((bench.get::<[u32; 16]>("x2"), bench.cascade.len()), ([7; 16], 0));
+}
+
+#[test]
+fn a_tile_register_is_read_from_the_array() {
+    let mut bench = bench("lda.tm r0, [p0, #16]").set("p0", 0x9_F000);
+    assert_eq!(bench.run(10), Ok(Stop::Request(Request::TileRead { offset: 0x1_F010 })));
+    bench.core.grant_word(0, 42, false);
+    assert_eq!(bench.finish().get::<u32>("r0"), 42);
+}
+
+#[test]
 fn the_stack_is_what_sp_has_covered() {
     let bench = bench("movxm sp, #0x71000 | paddxm [sp], #128 | paddxm [sp], #-64").finish();
     assert_eq!(bench.core.stack(), 0x7_1000..0x7_1080);
