@@ -3,7 +3,7 @@
 # docs/simulator.md lists the clones that the folder must hold.
 vendor-test: setup ## Run AMD-built programs and the calibration; set XDNA_VENDOR_CLONES to a folder of clones
 	@test -d "$(XDNA_VENDOR_CLONES)" || { echo "Set XDNA_VENDOR_CLONES to a folder of clones: see docs/simulator.md" >&2; exit 2; }
-	XDNA_VENDOR_CLONES="$(abspath $(XDNA_VENDOR_CLONES))" cargo test --package xdna-isa --package xdna-sim \
+	XDNA_VENDOR_CLONES="$(abspath $(XDNA_VENDOR_CLONES))" cargo test --package xdna-isa --package xdna-sim --package xdna-driver \
 		--no-fail-fast --tests -- --nocapture vendor calibration
 
 simulator-speed: release-build python-tools ## Time the simulator against Arm's reference model

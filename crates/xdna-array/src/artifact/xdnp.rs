@@ -97,7 +97,8 @@ struct Waits {
     open: BTreeMap<Channel, VecDeque<Open>>,
     /// The design's own tokens that were collected before it came to wait for them.
     collected: BTreeMap<Channel, usize>,
-    links: BTreeMap<(Tile, u8), Option<u8>>,
+    /// Each shim descriptor's latest whole write: its position in `ops`, and its link.
+    written: BTreeMap<(Tile, u8), (usize, Option<u8>)>,
 }
 
 /// Gives every shim task a token, and waits for it as late as is safe.
@@ -139,16 +140,30 @@ impl Waits {
                         self.collect(channel);
                     }
                 }
-                if let (Op::BlockWrite { words, .. }, 0) = (op, word)
-                    && words.len() == 8
-                {
-                    self.links
-                        .insert((tile, index), Descriptor::decode(TileKind::Shim, words).next);
+                match (op, word) {
+                    (Op::BlockWrite { words, .. }, 0) if words.len() == 8 => {
+                        let next = Descriptor::decode(TileKind::Shim, words).next;
+                        self.written.insert((tile, index), (self.ops.len(), next));
+                    }
+                    (&mut Op::Patch { offset, .. }, 1) => {
+                        self.drop_repeated_offset(tile, index, offset)
+                    }
+                    _ => {}
                 }
             }
             _ => {}
         }
         self.ops.push(op);
+    }
+
+    /// AMD's toolchain puts a transfer's offset in the descriptor as well as in its patch.
+    fn drop_repeated_offset(&mut self, tile: Tile, descriptor: u8, offset: u64) {
+        if let Some(&(position, _)) = self.written.get(&(tile, descriptor))
+            && let Op::BlockWrite { words, .. } = &mut self.ops[position]
+            && u64::from(words[1]) == offset
+        {
+            words[1] = 0;
+        }
     }
 
     fn tasks(&mut self, channel: Channel) -> &mut VecDeque<Open> {
@@ -159,7 +174,7 @@ impl Waits {
         if self.tasks(channel).len() == QUEUE_DEPTH {
             self.collect(channel);
         }
-        let next = |index: &u8| self.links.get(&(channel.tile, *index)).copied().flatten();
+        let next = |index: &u8| self.written.get(&(channel.tile, *index))?.1;
         let chain = std::iter::successors(Some(task.descriptor), next).take(16);
         let descriptors = chain.fold(0, |bits, index| bits | 1u16.unbounded_shl(index.into()));
         self.tasks(channel).push_back(Open { descriptors, own_token: task.token });
@@ -192,9 +207,9 @@ mod tests {
         let shim = Tile::shim(1);
         let (input, output) = (Channel::mm2s(shim, 0), Channel::s2mm(shim, 0));
         let task = |channel, descriptor, slot, token| {
-            let written = Op::descriptor(shim, descriptor, &Descriptor::linear(0, 1));
+            let written = Op::descriptor(shim, descriptor, &Descriptor::linear(4, 1));
             let queued = Op::push(channel, Task { token, ..Task::once(descriptor) });
-            [written, Buffer::Slot(slot).relocate(1, descriptor, 0), queued].map(Result::unwrap)
+            [written, Buffer::Slot(slot).relocate(1, descriptor, 4), queued].map(Result::unwrap)
         };
         let mut round: Vec<Op> =
             (0..6).flat_map(|descriptor| task(input, descriptor, 0, descriptor == 0)).collect();
@@ -203,7 +218,7 @@ mod tests {
         let transfers = [round.clone(), round].concat();
 
         let verdict = |ops| {
-            let mut artifact = Artifact::loopback(4).unwrap();
+            let mut artifact = Artifact::loopback(8).unwrap();
             artifact.commands[0].stages[0].ops = ops;
             Executable::new(artifact).is_ok()
         };

@@ -1,11 +1,15 @@
 //! The driver against the simulated node, and our PDIs against Xilinx's bootgen.
 
 mod bootgen;
+#[allow(dead_code, reason = "other crates use the rest")]
+#[path = "../../../xdna-isa/tests/isa/clones.rs"]
+mod clones;
 mod contexts;
 mod diagnosis;
 mod failures;
 mod jobs;
 mod mutation;
+mod vendor;
 
 use std::cell::RefCell;
 
