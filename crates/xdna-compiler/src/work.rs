@@ -118,10 +118,6 @@ impl Work {
         Id(self.tensors.len() - 1)
     }
 
-    pub fn tensor_count(&self) -> usize {
-        self.tensors.len()
-    }
-
     /// For each root, by index, the nodes that read it, once for each operand.
     pub fn readers(&self) -> Vec<Vec<usize>> {
         let mut readers = vec![Vec::new(); self.tensors.len()];
@@ -131,15 +127,6 @@ impl Work {
             }
         }
         readers
-    }
-
-    /// For each root, by index, the node that makes it.
-    pub fn producers(&self) -> Vec<Option<usize>> {
-        let mut producers = vec![None; self.tensors.len()];
-        for (index, node) in self.nodes.iter().enumerate() {
-            producers[node.output.0] = Some(index);
-        }
-        producers
     }
 
     /// For each root, by index, whether it is bound to an output slot.
