@@ -1,0 +1,5 @@
+//! Compiles MLIR and runs it on the simulated core.
+
+mod differential;
+mod generator;
+mod harness;
