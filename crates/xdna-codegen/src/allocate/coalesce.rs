@@ -17,7 +17,7 @@ fn affinity(inst: &Inst) -> Option<(Place, Place)> {
 }
 
 pub(super) fn coalesce(code: &mut Code) {
-    let mut liveness = Liveness::of(code);
+    let mut liveness = Liveness::pruned(code);
     let mut allowed = code.allowed_starts();
     let mut merged: Vec<Option<(VReg, u8)>> = vec![None; code.vregs.len()];
     let resolve = |merged: &[Option<(VReg, u8)>], mut place: Place| {

@@ -27,17 +27,34 @@ pub(super) struct Liveness {
     ranges: Vec<Ranges>,
     /// The first instruction of each basic block, and then the total.
     blocks: Vec<usize>,
+    /// The instructions that need not run, last first.
+    dead: Vec<usize>,
 }
 
 impl Liveness {
-    pub fn of(code: &Code) -> Liveness {
+    /// Removes the instructions whose results nothing reads, and analyses the rest.
+    pub fn pruned(code: &mut Code) -> Liveness {
+        loop {
+            let liveness = Liveness::of(code);
+            if liveness.dead.is_empty() {
+                return liveness;
+            }
+            liveness.dead.iter().for_each(|&at| _ = code.insts.remove(at));
+        }
+    }
+
+    fn of(code: &Code) -> Liveness {
         let mut first = vec![0];
         code.vregs
             .iter()
             .for_each(|data| first.push(first[first.len() - 1] + usize::from(data.units)));
         let (blocks, successors) = basic_blocks(code);
-        let mut liveness =
-            Liveness { ranges: vec![Vec::new(); first[code.vregs.len()]], first, blocks };
+        let mut liveness = Liveness {
+            ranges: vec![Vec::new(); first[code.vregs.len()]],
+            first,
+            blocks,
+            dead: Vec::new(),
+        };
         let live_out = liveness.solve(code, &successors);
         let mut open_until = vec![0; liveness.ranges.len()];
         for (block, out) in live_out.iter().enumerate().rev() {
@@ -102,6 +119,18 @@ impl Liveness {
         opened.iter().for_each(|&unit| open_until[unit] = 2 * end as u32);
         for at in (start..end).rev() {
             let position = 2 * at as u32;
+            let results = code.insts[at].registers().filter(|register| register.write);
+            let needed = results
+                .flat_map(|register| self.indices(register))
+                .map(|unit| open_until[unit] != 0)
+                .max();
+            let has_effect = code.insts[at]
+                .as_machine()
+                .is_none_or(|machine| machine.location.is_some_and(|location| location.store));
+            if needed == Some(false) && !has_effect {
+                self.dead.push(at);
+                continue;
+            }
             for register in code.insts[at].registers().filter(|register| register.write) {
                 for unit in self.indices(register) {
                     self.prepend(

@@ -42,7 +42,7 @@ pub(crate) fn allocate(code: &mut Code, policy: Policy) -> Result<Allocation, Er
         spill::spill(code, all, policy);
     }
     for _ in 0..MAX_ROUNDS {
-        let liveness = Liveness::of(code);
+        let liveness = Liveness::pruned(code);
         match assign::assign(code, &liveness)? {
             Ok(starts) => return Ok(rewrite(code, &liveness, &starts, policy.stack_below)),
             Err(spilled) => spill::spill(code, spilled, policy),

@@ -99,10 +99,6 @@ impl Builder {
         let signed = !expression.op.has("unsigned") && expression.name() != "arith.extui";
         template.fields.extend(signs.map(|signs| Fixed(signs[usize::from(signed)])));
         template.modes = modes;
-        if op == Op::Upshift && shift.and_then(|shift| self.values.int(shift)) == Some(0) {
-            // Nothing can overflow, so this need not disturb the saturation of its neighbours.
-            template.modes.retain(|mode| mode.0 != Reg::CR_SAT);
-        }
         Some(self.in_parts(&expression.args[..1], count, |this, part| {
             this.instr(
                 template.clone(),

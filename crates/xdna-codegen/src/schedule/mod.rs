@@ -19,6 +19,9 @@ use crate::machine::{Code, Inst, Kind, Label, Loop, Operand, Place};
 use crate::target::{Bank, Opcode};
 use crate::{Error, LoopReport};
 
+/// The most passes of a kernel that are repeated ahead of it in a nest.
+const MAX_PEELED: i32 = 2;
+
 pub(crate) enum Piece {
     /// The next bundle is a branch target.
     Label(Label),
@@ -200,6 +203,10 @@ impl Emitter<'_> {
     fn plain_loop(&mut self, counted: Counted) -> Result<(), Error> {
         self.mark(counted.info.head)?;
         self.insts(counted.body)?;
+        self.close_loop(counted)
+    }
+
+    fn close_loop(&mut self, counted: Counted) -> Result<(), Error> {
         self.add(&counted.count(-1))?;
         self.leave(&branch(false, counted.counter.read(R), counted.info.head))
     }
@@ -265,7 +272,7 @@ impl Emitter<'_> {
     /// Ends the trace in the prologue, emits the kernel, and starts the next trace with the epilogue.
     fn kernel(&mut self, counted: Counted, pipeline: &Pipeline, label: Label) -> Result<(), Error> {
         self.add(&counted.count(-pipeline.stages))?;
-        self.flush(&pipeline.entrance())?;
+        self.flush(&pipeline.entrance(0))?;
         self.mark(label)?;
         self.issue(pipeline.interval, &pipeline.kernel());
         self.trace.entry = pipeline.aftermath();
@@ -273,31 +280,24 @@ impl Emitter<'_> {
     }
 
     /// Overlaps the end of each trip with the start of the next, up to the kernel of the loop inside.
-    ///
-    /// That start also runs once after the last trip, so it must have no effect.
     fn nest(&mut self, outer: Counted) -> Result<(), Error> {
         let (before, rest) = outer
             .body
             .split_at(outer.body.iter().take_while(|inst| inst.as_machine().is_some()).count());
         let Some((inner, after)) = Counted::split(rest) else { return self.plain_loop(outer) };
-        let (pipeline, mut start) = (self.pipeline(inner)?, tasks(before)?);
-        let overlaps = |pipeline: &&Pipeline| {
-            let prologue = pipeline
-                .entrance()
-                .fixed
-                .into_iter()
-                .filter(|(time, _)| *time < 0)
-                .map(|(_, task)| task);
-            inner.info.hints.min_trips >= pipeline.stages as u32
-                && !prologue.chain(start.clone()).any(|task| task.has_effect())
-        };
-        let Some(pipeline) = pipeline.as_ref().filter(overlaps) else {
+        let pipeline = self.pipeline(inner)?;
+        let mut restarts = Vec::new();
+        if let Some(pipeline) = &pipeline {
+            for peeled in 0..=MAX_PEELED {
+                restarts.extend(Restart::new(outer, before, inner, pipeline, peeled)?);
+            }
+        }
+        let Some(pipeline) = pipeline.as_ref().filter(|_| !restarts.is_empty()) else {
             self.mark(outer.info.head)?;
             self.insts(before)?;
             self.scheduled_loop(inner, pipeline.as_ref())?;
             self.insts(after)?;
-            self.add(&outer.count(-1))?;
-            return self.leave(&branch(false, outer.counter.read(R), outer.info.head));
+            return self.close_loop(outer);
         };
         let kernel = self.code.label();
         self.insts(&[outer.count(-1), outer.aim(kernel)])?;
@@ -305,16 +305,53 @@ impl Emitter<'_> {
         self.kernel(inner, pipeline, kernel)?;
         self.insts(after)?;
 
-        start.push(Task::new(&inner.count(-pipeline.stages))?);
-        let mut exit = pipeline.entrance();
-        exit.fixed.push((-BRANCH_CYCLES, outer.repeat()?));
-        start
-            .iter_mut()
-            .chain(exit.fixed.iter_mut().map(|(_, task)| task))
-            .for_each(|task| task.next_trip = true);
-        self.trace.tasks.extend(start);
-        self.trace.entry = self.flush(&exit)?;
+        // A peeled pass gives the stores of the last trip room, and must save two cycles to earn its bytes.
+        let mut best = (i32::MAX, 0);
+        for (restart, peeled) in restarts.iter().zip(0..) {
+            let mut trace = self.trace.clone();
+            trace.tasks.extend(restart.tasks.clone());
+            best = best.min((
+                trace.schedule(&restart.exit, false)?.0 - peeled * (pipeline.interval - 1),
+                peeled,
+            ));
+        }
+        let restart = restarts.swap_remove(best.1 as usize);
+        self.trace.tasks.extend(restart.tasks);
+        self.trace.entry = self.flush(&restart.exit)?;
         self.trace.entry.iter_mut().for_each(|(_, task)| task.next_trip = false);
         Ok(())
+    }
+}
+
+/// The start of a nest's next trip, up to the branch back to the kernel.
+struct Restart {
+    tasks: Vec<Task>,
+    exit: Exit,
+}
+
+impl Restart {
+    /// It also runs once after the last trip, so there is none if that would have an effect.
+    fn new(
+        outer: Counted,
+        before: &[Inst],
+        inner: Counted,
+        pipeline: &Pipeline,
+        peeled: i32,
+    ) -> Result<Option<Restart>, Error> {
+        let passes = pipeline.stages + peeled;
+        let mut restart = Restart {
+            tasks: tasks(&[before, &[inner.count(-passes)]].concat())?,
+            exit: pipeline.entrance(peeled),
+        };
+        restart.exit.fixed.push((-BRANCH_CYCLES, outer.repeat()?));
+        let fixed = &mut restart.exit.fixed;
+        restart
+            .tasks
+            .iter_mut()
+            .chain(fixed.iter_mut().map(|(_, task)| task))
+            .for_each(|task| task.next_trip = true);
+        let prologue = fixed.iter().filter(|(time, _)| *time < 0).map(|(_, task)| task);
+        let harmless = !prologue.chain(&restart.tasks).any(Task::has_effect);
+        Ok((harmless && inner.info.hints.min_trips >= passes as u32).then_some(restart))
     }
 }

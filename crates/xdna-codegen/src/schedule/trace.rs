@@ -29,7 +29,7 @@ pub(super) struct Exit {
     pub grace: i32,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct Trace {
     /// What is in flight at the start, and the epilogue that follows. Times count from the start.
     pub entry: Vec<Timed>,

@@ -33,11 +33,15 @@ fn random_programs_match_the_host_in_every_mode() {
             if let Err(reason) = outcome {
                 let path = format!("{}/seed-{seed}.mlir", env!("CARGO_TARGET_TMPDIR"));
                 std::fs::write(&path, &mlir).unwrap();
-                failures.push(format!("{path}, {options:?}: {}", reason.lines().next().unwrap_or("")));
+                failures
+                    .push(format!("{path}, {options:?}: {}", reason.lines().next().unwrap_or("")));
             }
         }
     }
     assert!(failures.is_empty(), "{} of {ran} failed:\n{}", failures.len(), failures.join("\n"));
     let count = seeds().count();
-    assert!(10 * ran >= 27 * count && 2 * pipelined >= count, "only {ran} runs and {pipelined} pipelined loops");
+    assert!(
+        10 * ran >= 27 * count && 2 * pipelined >= count,
+        "only {ran} runs and {pipelined} pipelined loops"
+    );
 }

@@ -37,7 +37,8 @@ pub struct Generator {
     scope: Scope,
 }
 
-const HELPER: &str = "func.func private @mix(%a: i32, %b: i32) -> (i32, i32) attributes {no_inline} {
+const HELPER: &str =
+    "func.func private @mix(%a: i32, %b: i32) -> (i32, i32) attributes {no_inline} {
   %product = arith.muli %a, %b : i32
   %sum = arith.addi %product, %b : i32
   return %sum, %a : i32, i32
@@ -90,10 +91,17 @@ fn names(values: &[usize]) -> String {
 
 /// The program of `seed`, and what it leaves of `memory`.
 pub fn generate(seed: u64, memory: &[u8]) -> (String, Vec<u8>) {
-    let mut generator = Generator { random: fastrand::Rng::with_seed(seed), text: String::new(), count: 0, scope: Scope::default() };
+    let mut generator = Generator {
+        random: fastrand::Rng::with_seed(seed),
+        text: String::new(),
+        count: 0,
+        scope: Scope::default(),
+    };
     for (area, name) in ["in", "out", "both"].into_iter().enumerate() {
         let address = generator.constant(0x7_0000 + (64 * AREA_VECTORS * area) as i32);
-        generator.line(format!(r#"%{name} = "aie.buffer"(%{address}) {{bank = {area}}} : (i32) -> memref<?xi16>"#));
+        generator.line(format!(
+            r#"%{name} = "aie.buffer"(%{address}) {{bank = {area}}} : (i32) -> memref<?xi16>"#
+        ));
     }
     generator.load();
     generator.extract();
@@ -136,11 +144,19 @@ impl Generator {
     }
 
     /// Defines a value whose lanes `lane` computes. With a type, later operations may pick it.
-    fn define(&mut self, ty: Option<usize>, text: String, lane: impl Fn(&State, usize) -> i32 + 'static) -> usize {
+    fn define(
+        &mut self,
+        ty: Option<usize>,
+        text: String,
+        lane: impl Fn(&State, usize) -> i32 + 'static,
+    ) -> usize {
         let name = self.name();
         self.line(format!("%{name} = {text}"));
         let fit = move |lane: i32| if ty == Some(1) { (lane as i16).into() } else { lane };
-        self.step(move |state| state.values[name] = std::array::from_fn(|at| fit(lane(state, if ty == Some(0) { 0 } else { at }))));
+        self.step(move |state| {
+            state.values[name] =
+                std::array::from_fn(|at| fit(lane(state, if ty == Some(0) { 0 } else { at })))
+        });
         ty.into_iter().for_each(|ty| self.scope.values[ty].push(name));
         name
     }
@@ -149,8 +165,17 @@ impl Generator {
         self.define(None, format!("arith.constant {value} : i32"), move |_, _| value)
     }
 
-    fn binary(&mut self, kept: Option<usize>, ty: usize, (name, apply): Binary, a: usize, b: usize) -> usize {
-        self.define(kept, format!("arith.{name} %{a}, %{b} : {}", TYPES[ty]), move |state, at| apply(state.values[a][at], state.values[b][at]))
+    fn binary(
+        &mut self,
+        kept: Option<usize>,
+        ty: usize,
+        (name, apply): Binary,
+        a: usize,
+        b: usize,
+    ) -> usize {
+        self.define(kept, format!("arith.{name} %{a}, %{b} : {}", TYPES[ty]), move |state, at| {
+            apply(state.values[a][at], state.values[b][at])
+        })
     }
 
     fn with_constant(&mut self, operation: Binary, a: usize, constant: i32) -> usize {
@@ -165,12 +190,18 @@ impl Generator {
     }
 
     fn index(&mut self, scalar: usize) -> usize {
-        self.define(None, format!("arith.index_cast %{scalar} : i32 to index"), move |state, _| state.values[scalar][0])
+        self.define(None, format!("arith.index_cast %{scalar} : i32 to index"), move |state, _| {
+            state.values[scalar][0]
+        })
     }
 
     fn compare(&mut self, ty: usize) -> usize {
         let ((name, apply), a, b) = (self.choose(&COMPARISONS), self.pick(ty), self.pick(ty));
-        self.define(None, format!("arith.cmpi {name}, %{a}, %{b} : {}", TYPES[ty]), move |state, at| apply(state.values[a][at], state.values[b][at]))
+        self.define(
+            None,
+            format!("arith.cmpi {name}, %{a}, %{b} : {}", TYPES[ty]),
+            move |state, at| apply(state.values[a][at], state.values[b][at]),
+        )
     }
 
     /// The index of a vector in an area: constant, affine with a constant or a run-time stride, or anything.
@@ -195,46 +226,74 @@ impl Generator {
     }
 
     fn load(&mut self) {
-        let ((name, area), index) = (self.choose(&[("in", 0), ("in", 0), ("both", 2)]), self.element());
-        self.define(Some(1), format!("vector.load %{name}[%{index}] : memref<?xi16>, {VECTOR}"), move |state, at| {
-            let byte = area * 64 * AREA_VECTORS + 2 * (state.values[index][0] as usize + at);
-            i16::from_le_bytes([state.memory[byte], state.memory[byte + 1]]).into()
-        });
+        let ((name, area), index) =
+            (self.choose(&[("in", 0), ("in", 0), ("both", 2)]), self.element());
+        self.define(
+            Some(1),
+            format!("vector.load %{name}[%{index}] : memref<?xi16>, {VECTOR}"),
+            move |state, at| {
+                let byte = area * 64 * AREA_VECTORS + 2 * (state.values[index][0] as usize + at);
+                i16::from_le_bytes([state.memory[byte], state.memory[byte + 1]]).into()
+            },
+        );
     }
 
     fn store(&mut self) {
-        let ((name, area), index, value) = (self.choose(&[("out", 1), ("out", 1), ("both", 2)]), self.element(), self.pick(1));
+        let ((name, area), index, value) =
+            (self.choose(&[("out", 1), ("out", 1), ("both", 2)]), self.element(), self.pick(1));
         self.line(format!("vector.store %{value}, %{name}[%{index}] : memref<?xi16>, {VECTOR}"));
         self.step(move |state| {
             let bytes = state.values[value].map(|lane| (lane as i16).to_le_bytes());
-            state.memory[area * 64 * AREA_VECTORS + 2 * state.values[index][0] as usize..][..64].copy_from_slice(bytes.as_flattened());
+            state.memory[area * 64 * AREA_VECTORS + 2 * state.values[index][0] as usize..][..64]
+                .copy_from_slice(bytes.as_flattened());
         });
     }
 
     fn extract(&mut self) {
         let (vector, fixed) = (self.pick(1), self.random.i32(0..32));
-        let lane = if self.scope.values[0].is_empty() || self.random.bool() { self.constant(fixed) } else { self.masked(31) };
+        let lane = if self.scope.values[0].is_empty() || self.random.bool() {
+            self.constant(fixed)
+        } else {
+            self.masked(31)
+        };
         let lane = self.index(lane);
         let text = format!("vector.extract %{vector}[%{lane}] : i16 from {VECTOR}");
-        let narrow = self.define(None, text, move |state, _| state.values[vector][state.values[lane][0] as usize]);
-        self.define(Some(0), format!("arith.extsi %{narrow} : i16 to i32"), move |state, _| state.values[narrow][0]);
+        let narrow = self.define(None, text, move |state, _| {
+            state.values[vector][state.values[lane][0] as usize]
+        });
+        self.define(Some(0), format!("arith.extsi %{narrow} : i16 to i32"), move |state, _| {
+            state.values[narrow][0]
+        });
     }
 
     fn broadcast(&mut self) {
         let scalar = self.pick(0);
-        let narrow = self.define(None, format!("arith.trunci %{scalar} : i32 to i16"), move |state, _| state.values[scalar][0]);
-        self.define(Some(1), format!("vector.broadcast %{narrow} : i16 to {VECTOR}"), move |state, _| state.values[narrow][0]);
+        let narrow =
+            self.define(None, format!("arith.trunci %{scalar} : i32 to i16"), move |state, _| {
+                state.values[scalar][0]
+            });
+        self.define(
+            Some(1),
+            format!("vector.broadcast %{narrow} : i16 to {VECTOR}"),
+            move |state, _| state.values[narrow][0],
+        );
     }
 
     fn widen(&mut self) {
         let (vector, by) = (self.pick(1), self.random.i32(0..4));
         let shift = self.constant(by);
-        self.define(Some(2), format!(r#""aie.ups"(%{vector}, %{shift}) : ({VECTOR}, i32) -> {SUMS}"#), move |state, at| state.values[vector][at] << by);
+        self.define(
+            Some(2),
+            format!(r#""aie.ups"(%{vector}, %{shift}) : ({VECTOR}, i32) -> {SUMS}"#),
+            move |state, at| state.values[vector][at] << by,
+        );
     }
 
     fn narrow(&mut self) {
         let (sums, shift, saturation) = (self.pick(2), self.masked(3), self.random.i32(0..2));
-        let text = format!(r#""aie.srs"(%{sums}, %{shift}) {{saturation = {saturation}}} : ({SUMS}, i32) -> {VECTOR}"#);
+        let text = format!(
+            r#""aie.srs"(%{sums}, %{shift}) {{saturation = {saturation}}} : ({SUMS}, i32) -> {VECTOR}"#
+        );
         self.define(Some(1), text, move |state, at| {
             let lane = state.values[sums][at] >> state.values[shift][0];
             if saturation == 1 { lane.clamp(i16::MIN.into(), i16::MAX.into()) } else { lane }
@@ -246,11 +305,14 @@ impl Generator {
         let (a, b, half) = (self.pick(1), self.pick(1), "vector<16xi16>");
         let [low, high] = [a, b].map(|whole| {
             let index = self.random.usize(..2);
-            let text = format!(r#""aie.part"(%{whole}) {{index = {index}}} : ({VECTOR}) -> {half}"#);
+            let text =
+                format!(r#""aie.part"(%{whole}) {{index = {index}}} : ({VECTOR}) -> {half}"#);
             self.define(None, text, move |state, at| state.values[whole][16 * index + at % 16])
         });
         let text = format!(r#""aie.concat"(%{low}, %{high}) : ({half}, {half}) -> {VECTOR}"#);
-        self.define(Some(1), text, move |state, at| state.values[if at < 16 { low } else { high }][at]);
+        self.define(Some(1), text, move |state, at| {
+            state.values[if at < 16 { low } else { high }][at]
+        });
     }
 
     fn operation(&mut self) {
@@ -272,19 +334,36 @@ impl Generator {
             (7, _) => self.regroup(),
             (8, _) => {
                 let value = self.choose(&[0, 1, -1, 77, -3000, 0x7f80]);
-                self.define(Some(ty), format!("arith.constant {} : {}", if ty == 0 { value.to_string() } else { format!("dense<{value}>") }, TYPES[ty]), move |_, _| value);
+                self.define(
+                    Some(ty),
+                    format!(
+                        "arith.constant {} : {}",
+                        if ty == 0 { value.to_string() } else { format!("dense<{value}>") },
+                        TYPES[ty]
+                    ),
+                    move |_, _| value,
+                );
             }
             (9..11, 0..2) => {
                 let by_lane = ty == 1 && self.random.bool();
-                let (condition, mask) = (self.compare(by_lane.into()), if by_lane { "vector<32xi1>, " } else { "" });
-                self.define(Some(ty), format!("arith.select %{condition}, %{a}, %{b} : {mask}{}", TYPES[ty]), move |state, at| {
-                    state.values[if state.values[condition][at] == 0 { b } else { a }][at]
-                });
+                let (condition, mask) =
+                    (self.compare(by_lane.into()), if by_lane { "vector<32xi1>, " } else { "" });
+                self.define(
+                    Some(ty),
+                    format!("arith.select %{condition}, %{a}, %{b} : {mask}{}", TYPES[ty]),
+                    move |state, at| {
+                        state.values[if state.values[condition][at] == 0 { b } else { a }][at]
+                    },
+                );
             }
             (9..13, 2) => {
                 let mode = self.constant(0);
-                let text = format!(r#""aie.acc_sub"(%{a}, %{b}, %{mode}) : ({SUMS}, {SUMS}, i32) -> {SUMS}"#);
-                self.define(Some(2), text, move |state, at| state.values[a][at].wrapping_sub(state.values[b][at]));
+                let text = format!(
+                    r#""aie.acc_sub"(%{a}, %{b}, %{mode}) : ({SUMS}, {SUMS}, i32) -> {SUMS}"#
+                );
+                self.define(Some(2), text, move |state, at| {
+                    state.values[a][at].wrapping_sub(state.values[b][at])
+                });
             }
             _ => {
                 let operation = self.choose(&ON_ANY_LANES);
@@ -308,7 +387,8 @@ impl Generator {
 
     /// The types of a few values for control flow to carry, their text, and a name for each.
     fn carried(&mut self) -> (Vec<usize>, String, Vec<usize>) {
-        let types: Vec<usize> = (0..self.random.usize(1..4)).map(|_| self.choose(&[0, 1, 1, 2])).collect();
+        let types: Vec<usize> =
+            (0..self.random.usize(1..4)).map(|_| self.choose(&[0, 1, 1, 2])).collect();
         let results = types.iter().map(|_| self.name()).collect();
         (types.clone(), list(types.iter().map(|&ty| TYPES[ty])), results)
     }
@@ -322,7 +402,12 @@ impl Generator {
     }
 
     /// The steps of a nested region, which `prepare` starts, and the values that it ends with.
-    fn region(&mut self, depth: usize, types: &[usize], prepare: impl FnOnce(&mut Self)) -> (Vec<Step>, Vec<usize>) {
+    fn region(
+        &mut self,
+        depth: usize,
+        types: &[usize],
+        prepare: impl FnOnce(&mut Self),
+    ) -> (Vec<Step>, Vec<usize>) {
         let outer = self.scope.clone();
         self.scope.steps.clear();
         prepare(self);
@@ -332,22 +417,37 @@ impl Generator {
     }
 
     fn for_loop(&mut self, depth: usize) {
-        let (unroll, stride, start) = (self.choose(&[1, 1, 2]), self.choose(&[1, 1, 1, 3]), self.random.i32(0..2));
-        let (fixed, least) = (self.choose(&[0, 1, 2, 3, 4, 9, 14]) % (30 / (unroll * stride)), self.choose(&[0, 0, 1, 2]));
-        let (trips, least) = if self.random.bool() { (self.constant(fixed), 0) } else { (self.masked(3), least) };
+        let (unroll, stride, start) =
+            (self.choose(&[1, 1, 2]), self.choose(&[1, 1, 1, 3]), self.random.i32(0..2));
+        let (fixed, least) = (
+            self.choose(&[0, 1, 2, 3, 4, 9, 14]) % (30 / (unroll * stride)),
+            self.choose(&[0, 0, 1, 2]),
+        );
+        let (trips, least) =
+            if self.random.bool() { (self.constant(fixed), 0) } else { (self.masked(3), least) };
         let trips = self.with_constant(ON_ANY_LANES[0], trips, least);
         let span = self.with_constant(BY_SMALL_NUMBERS[3], trips, unroll * stride);
-        let (lower, upper, step) = (self.constant(start), self.with_constant(ON_ANY_LANES[0], span, start), self.constant(stride));
+        let (lower, upper, step) = (
+            self.constant(start),
+            self.with_constant(ON_ANY_LANES[0], span, start),
+            self.constant(stride),
+        );
         let ((types, text, results), index) = (self.carried(), self.name());
-        let (first, params): (Vec<usize>, Vec<usize>) = (self.picks(&types), types.iter().map(|_| self.name()).collect());
-        let arguments = list(params.iter().zip(&first).map(|(param, first)| format!("%{param} = %{first}")));
+        let (first, params): (Vec<usize>, Vec<usize>) =
+            (self.picks(&types), types.iter().map(|_| self.name()).collect());
+        let arguments =
+            list(params.iter().zip(&first).map(|(param, first)| format!("%{param} = %{first}")));
         self.line(format!("{} = scf.for %{index} = %{lower} to %{upper} step %{step} iter_args({arguments}) -> ({text}) : i32 {{", names(&results)));
         let (body, yields) = self.region(depth, &types, |this| {
             this.scope.indices.push(index);
             this.enter(&types, &params);
         });
         let hint = self.choose(&["", "", "", ", no_pipeline", ", max_stages = 2"]);
-        self.line(format!("scf.yield {} : {text}\n}} {{unroll = {unroll}, min_trips = {}{hint}}}", names(&yields), least * unroll));
+        self.line(format!(
+            "scf.yield {} : {text}\n}} {{unroll = {unroll}, min_trips = {}{hint}}}",
+            names(&yields),
+            least * unroll
+        ));
         self.enter(&types, &results);
         self.step(move |state| {
             assign(state, &params, &first);
@@ -363,13 +463,19 @@ impl Generator {
     /// A loop that runs its first region one to four times.
     fn while_loop(&mut self, depth: usize) {
         let ((types, text, results), left, count) = (self.carried(), self.name(), self.masked(3));
-        let (first, params): (Vec<usize>, Vec<usize>) = (self.picks(&types), types.iter().map(|_| self.name()).collect());
-        let arguments = list(params.iter().zip(&first).map(|(param, first)| format!("%{param} = %{first}")));
+        let (first, params): (Vec<usize>, Vec<usize>) =
+            (self.picks(&types), types.iter().map(|_| self.name()).collect());
+        let arguments =
+            list(params.iter().zip(&first).map(|(param, first)| format!("%{param} = %{first}")));
         let signature = format!("(i32, {text}) -> (i32, {text})");
-        self.line(format!("%left{left}, {} = scf.while (%{left} = %{count}, {arguments}) : {signature} {{", names(&results)));
+        self.line(format!(
+            "%left{left}, {} = scf.while (%{left} = %{count}, {arguments}) : {signature} {{",
+            names(&results)
+        ));
         let (body, yields) = self.region(depth, &types, |this| this.enter(&types, &params));
         let again: Vec<usize> = types.iter().map(|_| self.name()).collect();
-        let typed = list(again.iter().zip(&types).map(|(name, &ty)| format!("%{name}: {}", TYPES[ty])));
+        let typed =
+            list(again.iter().zip(&types).map(|(name, &ty)| format!("%{name}: {}", TYPES[ty])));
         self.line(format!(
             "%zero{left} = arith.constant 0 : i32\n%more{left} = arith.cmpi ne, %{left}, %zero{left} : i32
             scf.condition(%more{left}) %{left}, {} : i32, {text}\n}} do {{\n^body(%was{left}: i32, {typed}):
@@ -391,9 +497,14 @@ impl Generator {
 
     /// An `scf.if`, or a sparse or dense `scf.index_switch`. The last region is the default.
     fn choice(&mut self, depth: usize) {
-        let (cases, (types, text, results)) = (self.choose(&[&[1][..], &[1], &[0, 6], &[1, 2, 4]]), self.carried());
+        let (cases, (types, text, results)) =
+            (self.choose(&[&[1][..], &[1], &[0, 6], &[1, 2, 4]]), self.carried());
         let selector = if cases.len() == 1 { self.compare(0) } else { self.masked(7) };
-        let head = if cases.len() == 1 { format!("scf.if %{selector} -> ({text})") } else { format!("scf.index_switch %{} -> {text}", self.index(selector)) };
+        let head = if cases.len() == 1 {
+            format!("scf.if %{selector} -> ({text})")
+        } else {
+            format!("scf.index_switch %{} -> {text}", self.index(selector))
+        };
         self.line(format!("{} = {head}", names(&results)));
         let mut arms = Vec::new();
         for case in cases.iter().map(Some).chain([None]) {
@@ -410,7 +521,10 @@ impl Generator {
         }
         self.enter(&types, &results);
         self.step(move |state| {
-            let (body, yields) = &arms[cases.iter().position(|&case| case == state.values[selector][0]).unwrap_or(cases.len())];
+            let (body, yields) = &arms[cases
+                .iter()
+                .position(|&case| case == state.values[selector][0])
+                .unwrap_or(cases.len())];
             run(body, state);
             assign(state, &results, yields);
         });
@@ -418,11 +532,15 @@ impl Generator {
 
     fn call(&mut self) {
         let (a, b, results) = (self.pick(0), self.pick(0), [self.name(), self.name()]);
-        self.line(format!("{} = func.call @mix(%{a}, %{b}) : (i32, i32) -> (i32, i32)", names(&results)));
+        self.line(format!(
+            "{} = func.call @mix(%{a}, %{b}) : (i32, i32) -> (i32, i32)",
+            names(&results)
+        ));
         self.enter(&[0, 0], &results);
         self.step(move |state| {
             let (a, b) = (state.values[a][0], state.values[b][0]);
-            (state.values[results[0]], state.values[results[1]]) = ([a.wrapping_mul(b).wrapping_add(b); 32], [a; 32]);
+            (state.values[results[0]], state.values[results[1]]) =
+                ([a.wrapping_mul(b).wrapping_add(b); 32], [a; 32]);
         });
     }
 }

@@ -15,7 +15,11 @@ pub fn optimised() -> Options {
 }
 
 pub fn every_mode() -> [Options; 3] {
-    [optimised(), Options { conservative: true, ..optimised() }, Options { force_spills: true, ..optimised() }]
+    [
+        optimised(),
+        Options { conservative: true, ..optimised() },
+        Options { force_spills: true, ..optimised() },
+    ]
 }
 
 pub fn compile(mlir: &str, options: &Options) -> Result<Program, xdna_codegen::Error> {

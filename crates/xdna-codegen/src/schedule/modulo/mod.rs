@@ -43,10 +43,11 @@ impl Pipeline {
         self.full_pass(0).collect()
     }
 
-    /// The prologue and the first pass.
-    pub fn entrance(&self) -> Exit {
-        let prologue = (1..self.stages)
-            .flat_map(|passes| self.pass((passes - self.stages) * self.interval, ..passes));
+    /// The prologue, with `peeled` whole passes at its end, and the kernel's first pass.
+    pub fn entrance(&self, peeled: i32) -> Exit {
+        let kernel = self.stages + peeled;
+        let prologue =
+            (1..kernel).flat_map(|passes| self.pass((passes - kernel) * self.interval, ..passes));
         Exit { fixed: prologue.chain(self.full_pass(0)).collect(), grace: self.interval }
     }
 
