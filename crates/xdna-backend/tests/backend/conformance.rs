@@ -83,3 +83,29 @@ fn an_artifact_passes_the_suite() {
         &data,
     );
 }
+
+/// A graph that the cores compute: E4M3 codes, widened.
+#[cfg(feature = "compile")]
+#[test]
+fn a_tosa_graph_passes_the_suite() {
+    use virtio_accel_tosa::TosaCapabilityProvider;
+    let case = virtio_accel_conformance::numerics::CAST_FP8E4M3_TO_BF16;
+    let target = virtio_accel_xdna::XDNA_TOSA_FP8_TARGET;
+    assert!(simulated().1.tosa_capabilities().iter().any(|capability| capability.target == target));
+    let program = ProgramFixture::new(
+        virtio_accel_tosa::ARTIFACT_FORMAT,
+        target.to_identity(),
+        case.artifact,
+        u64::MAX,
+    );
+    // The suite compares bytes, and a NaN's payload is free, so those codes become zero.
+    let pairs = case.input.bytes.iter().zip(case.output.bits);
+    let (input, output): (Vec<u8>, Vec<[u8; 2]>) = pairs
+        .map(
+            |(&code, bits)| {
+                if code & 0x7F == 0x7F { (0, [0; 2]) } else { (code, bits.to_le_bytes()) }
+            },
+        )
+        .unzip();
+    assert_conformant(program.unwrap(), &input, output.as_flattened());
+}

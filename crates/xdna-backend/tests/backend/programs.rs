@@ -108,3 +108,39 @@ fn without_the_compiler_tosa_is_neither_advertised_nor_loaded() {
     assert!(backend.tosa_capabilities().is_empty());
     assert!(backend.load(b"any graph").unwrap_err().to_string().contains("`compile` feature"));
 }
+
+#[cfg(feature = "compile")]
+#[test]
+fn tosa_is_held_to_its_target_and_compiles_the_same_with_no_device() {
+    use virtio_accel_xdna::{XDNA_TOSA_FP8_TARGET, XDNA_TOSA_INTEGER_TARGET};
+    let (rig, graph) =
+        (Rig::new(), virtio_accel_conformance::numerics::CAST_FP8E5M2_TO_BF16.artifact);
+    let load = |target, file| rig.load(virtio_accel_tosa::ARTIFACT_FORMAT, target, file, u64::MAX);
+    let fp8 = XDNA_TOSA_FP8_TARGET.to_identity();
+    assert_eq!(load(ANY_TARGET, graph).unwrap_err(), BackendError::Incompatible);
+    assert_eq!(load(fp8, &graph[..100]).unwrap_err(), BackendError::InvalidArgument);
+    assert_eq!(
+        load(XDNA_TOSA_INTEGER_TARGET.to_identity(), graph).unwrap_err(),
+        BackendError::Unsupported
+    );
+    assert!(reason().contains("CAST"), "{}", reason());
+
+    let (program, artifact) = (
+        load(fp8, graph).unwrap(),
+        Artifact::parse(&xdna_backend::compile(fp8, graph).unwrap()).unwrap(),
+    );
+    assert_eq!(
+        (program.slots(), program.resident_bytes()),
+        (&artifact.slots[..], artifact.resident_bytes())
+    );
+    assert!(
+        rig.backend
+            .load(graph)
+            .unwrap()
+            .run(&[[0; 1024]])
+            .unwrap()
+            .report
+            .compile_seconds
+            .is_some()
+    );
+}

@@ -7,6 +7,9 @@ mod stages;
 mod tests;
 
 use std::path::PathBuf;
+// The test harness captures only this.
+#[cfg(test)]
+use std::println as say;
 
 use anyhow::{Result, anyhow, ensure};
 use serde_json::{Value, json};
@@ -16,6 +19,7 @@ use xdna_driver::Host;
 
 use crate::device::DeviceArgs;
 use crate::files::Outputs;
+#[cfg(not(test))]
 use crate::terminal::say;
 use probes::{PROBES, Probe};
 use stages::{STAGES, Stage, Subject};
