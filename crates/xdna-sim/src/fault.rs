@@ -23,7 +23,7 @@ pub struct Fault {
 pub enum FaultKind {
     /// The stream or PDI does not parse.
     Malformed,
-    /// An operation names an address that is no register.
+    /// An operation or a core names a register that is not there, or that it cannot reach.
     UnknownRegister,
     /// A value does not fit its register, and the chip would cut it short.
     FieldOverflow,

@@ -35,6 +35,8 @@ pub const DESCRIPTOR_CYCLES: u64 = 4;
 pub const HOP_CYCLES: u64 = 4;
 /// Words that one switch buffers (documented for AIE-ML v2: AM027, chapter 2).
 pub(crate) const HOP_WORDS: usize = 16;
+/// Values that the cascade between two cores holds (documented for AIE-ML v2: AM027).
+pub(crate) const CASCADE_DEPTH: usize = 4;
 /// Cycles that a core loses for each word that DMA moves through a bank that it is using
 /// (measured: strix-halo-maxx, 0.72 for 32 bytes).
 pub(crate) const STOLEN_CYCLES_PER_WORD: f64 = 0.72 / 8.0;

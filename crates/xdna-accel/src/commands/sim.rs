@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, anyhow};
 use xdna_array::artifact::MAX_BUFFER_BYTES;
 use xdna_array::{pdi, stream};
+use xdna_driver::Error;
 use xdna_sim::FaultKind;
 
 use crate::design::{MAX_DESIGN_BYTES, pdi_in, stream_in};
@@ -48,13 +49,9 @@ pub(crate) fn run(args: &Args) -> Result<()> {
     let mut options = args.simulator.options(args.trace.is_some());
     options.cycle_limit = args.simulator.cycle_limit.unwrap_or(CYCLE_LIMIT);
     let mut after = before.clone();
-    let simulated =
-        xdna_driver::run_design(options, image, &commands, &mut after).map_err(|error| {
-            let limited = error.to_string().contains(&FaultKind::CycleLimit.to_string());
-            let remedy =
-                if limited { "\nif it only needs longer, raise --cycle-limit" } else { "" };
-            anyhow!("{}: {error}{remedy}", name(&args.stream))
-        })?;
+    let simulated = xdna_driver::run_design(options, image, &commands, &mut after)
+        .map_err(explain)
+        .with_context(|| name(&args.stream))?;
     say_cost(&simulated.report);
 
     let mut outputs = Outputs::sparing([&args.image, &args.stream]);
@@ -78,4 +75,15 @@ pub(crate) fn run(args: &Args) -> Result<()> {
         log::info!("updated {}", updated.join(", "));
     }
     Ok(())
+}
+
+/// The simulator's own account of a failure, where the driver could only say that it timed out.
+fn explain(error: Error) -> anyhow::Error {
+    match error {
+        Error::TimedOut(Some(fault)) if fault.starts_with(&FaultKind::CycleLimit.to_string()) => {
+            anyhow!("{fault}\nif it only needs longer, raise --cycle-limit")
+        }
+        Error::TimedOut(Some(fault)) | Error::Command { detail: Some(fault), .. } => anyhow!(fault),
+        other => other.into(),
+    }
 }

@@ -73,8 +73,9 @@ fn the_vendor_block_float_matmul_is_exact_in_every_lane() {
         let unit = &units[k / 8 * 72..];
         f64::from(unit[8 * row + k % 8] as i8) * 2_f64.powi(i32::from(unit[64 + row]) - 133)
     };
-    let lane =
-        |lane: usize| (0..512).map(|k| value(&a, lane / 8, k) * value(&b, lane % 8, k)).sum::<f64>();
+    let lane = |lane: usize| {
+        (0..512).map(|k| value(&a, lane / 8, k) * value(&b, lane % 8, k)).sum::<f64>()
+    };
     let expected: Vec<u8> = (0..64).flat_map(|index| (lane(index) as f32).to_le_bytes()).collect();
     for options in ["--threads 1", "--hostile 1", "--hostile 2 --float flush-inputs,quiet-nan"] {
         let design = matmul(&a, &b);

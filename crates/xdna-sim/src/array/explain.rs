@@ -84,6 +84,12 @@ impl Machine<'_> {
             }
             State::Stopped(Stop::Request(Request::StreamRead)) => self.receive_wait(unit),
             State::Stopped(Stop::Request(Request::StreamWrite { .. })) => self.send_wait(unit),
+            State::Stopped(Stop::Request(
+                request @ (Request::CascadeRead | Request::CascadeWrite),
+            )) => match self.array.cascade_peer(tile, request).map(Unit::core) {
+                Some(peer) => (format!("waits for {peer} on the cascade"), vec![peer]),
+                None => ("waits on a cascade whose directions join it to no core".into(), vec![]),
+            },
             _ => ("is running".into(), vec![]),
         };
         (format!("(at {address:#06x}) {state}"), others)

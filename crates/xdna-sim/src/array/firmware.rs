@@ -241,7 +241,8 @@ impl Machine<'_> {
             if channel.tile.kind() != TileKind::Shim || engine.queue.is_empty() {
                 continue;
             }
-            let traced = self.array.inert.keys().any(|key| matches!(key.1, Register::Monitor(_)));
+            let traced =
+                self.array.settings.keys().any(|key| matches!(key.1, Register::Monitor(_)));
             if !traced || engine.time.bytes > 0 || channel.direction == xdna_array::Direction::Mm2s
             {
                 let waits = self.explain(Unit::channel(channel));

@@ -13,6 +13,7 @@ mod pace;
 mod pattern;
 mod processor;
 mod registers;
+mod requests;
 mod route;
 mod stream;
 mod unit;
@@ -57,8 +58,8 @@ pub(crate) struct Array {
     ends: Vec<stream::Ends>,
     /// By core.
     processors: Vec<processor::Processor>,
-    /// Registers that hold their value and do nothing.
-    inert: HashMap<(Tile, Register), u32>,
+    /// Registers that only hold their value.
+    settings: HashMap<(Tile, Register), u32>,
     /// Counts changes to the switches.
     switch_version: u64,
     /// Senders that wait for a route or an arbiter.
@@ -83,7 +84,7 @@ impl Array {
             engines: Vec::new(),
             ends: Vec::new(),
             processors: Vec::new(),
-            inert: HashMap::new(),
+            settings: HashMap::new(),
             switch_version: 0,
             unrouted: Vec::new(),
             burst: Vec::new(),
@@ -115,7 +116,7 @@ impl Array {
         let processor = |tile| processor::Processor::new(tile, options, random.u64(..));
         self.processors = core_tiles().map(processor).collect();
         (self.agenda, self.batch) = (agenda::Agenda::new(), Default::default());
-        self.inert.clear();
+        self.settings.clear();
         self.unrouted.clear();
     }
 }

@@ -8,10 +8,9 @@ use xdna_array::{CORE_ENABLE, CORE_RESET, Channel, Descriptor, OWN_CORE_MEMORY, 
 
 use super::lock::LockId;
 use super::memory::BankWords;
-use super::stream::Burst;
 use super::{Machine, Unit};
 use crate::FaultKind;
-use crate::core::{self, BANKS, Core, Counters, Program, Request, Side, Stall, Stop};
+use crate::core::{self, BANKS, CascadeData, Core, Counters, Program, Request, Side, Stall, Stop};
 use crate::fault::{Step, fault};
 use crate::timing::STOLEN_CYCLES_PER_WORD;
 use crate::trace::Activity;
@@ -55,8 +54,10 @@ pub(super) struct Processor {
     buffers: Vec<(u8, Channel, Range<u64>)>,
     kernel_start: Option<u64>,
     /// The counters when the command began, with the waits that its report leaves out.
-    baseline: Counters,
-    worked: bool,
+    pub(super) baseline: Counters,
+    pub(super) worked: bool,
+    /// What its neighbour has put on the cascade, and when each part can be read.
+    pub(super) cascade: VecDeque<(CascadeData, u64)>,
 }
 
 impl Processor {
@@ -79,6 +80,7 @@ impl Processor {
             kernel_start: None,
             baseline: Counters::default(),
             worked: false,
+            cascade: VecDeque::new(),
         }
     }
 
@@ -250,7 +252,7 @@ impl Machine<'_> {
     }
 
     /// Lets a core go on from its own clock.
-    fn resume(&mut self, tile: Tile) {
+    pub(super) fn resume(&mut self, tile: Tile) {
         let processor = self.processor(tile);
         processor.run_start = (processor.core.clock(), processor.core.counters().bank_accesses);
         self.run_core(tile);
@@ -311,49 +313,6 @@ impl Machine<'_> {
             }
         }
         warnings.into_iter().for_each(|warning| self.report.warn(warning));
-        Ok(())
-    }
-
-    fn serve(&mut self, tile: Tile, request: Request) -> Step {
-        let (unit, now) = (Unit::core(tile), self.array.now);
-        let (granted, (word, last), activity) = match request {
-            Request::Acquire { side, lock, value } => {
-                let granted = self.acquire(unit, core_lock(tile, side, lock)?, value)?;
-                let Some(granted) = granted else { return Ok(()) };
-                (granted + self.pace.pause(), Default::default(), Activity::LockWait(lock))
-            }
-            Request::Release { side, lock, value } => {
-                self.release(unit, core_lock(tile, side, lock)?, value)?;
-                (now, Default::default(), Activity::LockWait(lock))
-            }
-            Request::StreamRead => {
-                let ends = self.ends(unit);
-                let Some(word) = ends.backlog.pop_front() else { return Ok(()) };
-                let arrival = ends.backlog_at.saturating_sub(ends.backlog.len() as u64);
-                self.wake_senders(unit);
-                (arrival.max(now), word, Activity::StreamWait)
-            }
-            Request::StreamWrite { word, last } => {
-                let words = &[word.to_le_bytes()];
-                let Some((route, _)) = self.open(unit, |_| Ok(words[0]))? else { return Ok(()) };
-                let free_at =
-                    self.deliver(unit, &route, Burst { words, last, sent_at: now + 1 })?;
-                (free_at - 1, Default::default(), Activity::StreamWait)
-            }
-            other => return fault(FaultKind::Unsupported, format!("{tile} asks for {other:?}")),
-        };
-        let counted_from = self.window.first_transfer.unwrap_or(granted).min(granted);
-        let processor = self.processor(tile);
-        let asked = processor.core.clock();
-        let baseline = &mut processor.baseline;
-        *match activity {
-            Activity::StreamWait => &mut baseline.stream_stalls,
-            _ => &mut baseline.lock_stalls,
-        } += counted_from.saturating_sub(asked);
-        processor.worked = true;
-        processor.core.grant_word(granted, u32::from_le_bytes(word), last);
-        self.trace(unit, activity, asked..granted);
-        self.resume(tile);
         Ok(())
     }
 }

@@ -4,8 +4,8 @@ use xdna_array::{
     CORE_ENABLE, CORE_RESET, Channel, Direction, LOCK_MAX, PROGRAM_BYTES, Register, Task, Tile,
 };
 
-use super::Machine;
 use super::lock::LockId;
+use super::{Machine, Unit, core_tiles};
 use crate::FaultKind;
 use crate::fault::{Step, fault};
 
@@ -105,7 +105,12 @@ impl Machine<'_> {
                     let warning = "trace, event, counter, clock and debug registers have no effect";
                     self.report.warn(warning.into());
                 }
-                self.array.inert.insert((tile, register), value);
+                self.array.settings.insert((tile, register), value);
+                if register == Register::Cascade {
+                    // A core may have come to the cascade before its directions were set.
+                    let array = &mut *self.array;
+                    core_tiles().for_each(|core| array.agenda.wake(Unit::core(core), array.now));
+                }
             }
         }
         Ok(())
@@ -150,7 +155,7 @@ impl Machine<'_> {
                 if processor.is_done() { 1 << 20 } else { processor.control }
             }
             Register::ProgramCounter => self.processor(tile).core.address(),
-            _ => self.array.inert.get(&(tile, register)).copied().unwrap_or(0),
+            _ => self.array.setting(tile, register),
         })
     }
 

@@ -1,8 +1,8 @@
 //! Cores in the array: locks, neighbours, streams, stages, threads, and what reports say of them.
 
 use serde_json::Value;
-use xdna_array::{COLUMNS, Channel, Descriptor, Op, Port, Tile};
-use xdna_sim::{Buffers, Mode, Options, Report, Simulator};
+use xdna_array::{COLUMNS, Channel, Descriptor, Op, Port, Register, Tile};
+use xdna_sim::{Buffers, FaultKind, Mode, Options, Report, Simulator};
 
 use crate::design::{Design, IN, MEMORY, OUT, ramp, round_trip, to_bytes, to_words};
 
@@ -187,6 +187,56 @@ fn a_core_reads_and_writes_streams() {
     let (output, report) = design.run(&ramp(300), 300);
     assert_eq!(output, plus(3, 300));
     assert!(report.core_total().stream > 0);
+}
+
+/// A core sends 8 vectors of its memory down the cascade, and [`CORE`] stores them for its DMA.
+fn cascade(sender: Tile, directions: [u32; 2]) -> Design {
+    let mut design = round_trip(CORE);
+    design.op(Op::data(sender, 0, &to_bytes(&ramp(WORDS))));
+    for (tile, direction) in [sender, CORE].into_iter().zip(directions) {
+        design.op(Op::write(tile, Register::Cascade, direction));
+    }
+    let eight_times = |body: &str| {
+        format!(
+            "movxm p0, #0x70000 | movxm r0, #8 | again: | {body} | add r0, r0, #-1 | jnz r0, #again"
+        )
+    };
+    design.core(sender, &(eight_times("vlda x0, [p0], #64 | vmov mcd, x0") + " | done"));
+    let send = Descriptor::linear(0, WORDS).acquiring(0, 1);
+    design.locks(CORE, &[0]).task(Channel::mm2s(CORE, 0), 0, send, 1);
+    let receive = eight_times("vmov x0, scd | vst x0, [p0], #64");
+    design.core(CORE, &(receive + " | movxm r1, #1 | rel #48, r1 | done"));
+    design.shim(OUT, Descriptor::linear(0, WORDS)).wait(OUT);
+    design
+}
+
+#[test]
+fn the_cascade_runs_south_or_east_and_holds_its_sender_back() {
+    for (sender, directions) in [(Tile::core(1, 1), [0, 0]), (Tile::core(0, 0), [2, 1])] {
+        let (output, report) = cascade(sender, directions).run(&[], WORDS as usize);
+        assert_eq!((output, report.cores()), (ramp(WORDS), 2));
+    }
+    let crossed =
+        cascade(Tile::core(0, 0), [2, 0]).run_with(Options::default(), &[], WORDS as usize);
+    let fault = crossed.unwrap_err().to_string();
+    assert!(
+        fault.contains("waits for core (1,3) on the cascade\n  core (1,3) is not enabled"),
+        "{fault}"
+    );
+}
+
+#[test]
+fn a_core_reaches_its_tiles_registers_only_over_an_enabled_bus() {
+    let run = |enabled: u32| {
+        let mut design = Design::default();
+        design.locks(CORE, &[41, 0]).op(Op::write(CORE, Register::ProcessorBus, enabled));
+        let program = "movxm p0, #0x9F000 | lda.tm r0, [p0, #0] | add r0, r0, #1
+            | st.tm r0, [p0, #16] | done";
+        let address = Register::Lock(1).address(CORE).unwrap();
+        design.core(CORE, program).op(Ok(Op::Poll { address, mask: 63, value: 42 }));
+        design.run_with(Options::default(), &[], 0).map(drop).map_err(|fault| fault.kind)
+    };
+    assert_eq!([run(1), run(0)], [Ok(()), Err(FaultKind::UnknownRegister)]);
 }
 
 #[test]
