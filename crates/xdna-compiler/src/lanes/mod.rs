@@ -14,6 +14,8 @@ mod functions;
 mod polynomials;
 mod reduce;
 mod rescale;
+#[cfg(test)]
+mod tests;
 
 pub(crate) use emit::Emitted;
 pub(crate) use reduce::Reduction;

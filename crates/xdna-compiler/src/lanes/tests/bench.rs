@@ -1,0 +1,182 @@
+//! Runs expressions on the strict single-core bench.
+
+use std::collections::HashMap;
+use std::sync::{Arc, LazyLock, Mutex};
+
+use xdna_graph::{Graph, TensorId, Value as Tensor};
+use xdna_sim::core::{Bench, FloatModel, Program, Stop};
+
+use crate::core_memory::{FREE, SCRIPT, STACK};
+use crate::lanes::{Emitted, Expression, Kind, Value};
+use crate::program::Programs;
+use crate::script::{Call, Encoder, FIRST_ROUTINE, Step};
+
+/// Each routine as a program of its own, by whether it is conservative.
+static PROGRAMS: LazyLock<Mutex<HashMap<(&str, bool), Arc<Program>>>> =
+    LazyLock::new(Mutex::default);
+
+fn program(routine: &'static str, conservative: bool) -> Arc<Program> {
+    let compile = || {
+        let compiled = Programs::new(conservative).unwrap().compile(&[routine].into());
+        let compiled = compiled.unwrap_or_else(|error| panic!("@{routine}: {error}"));
+        Program::new(&compiled.unwrap().code.text)
+    };
+    let mut programs = PROGRAMS.lock().unwrap_or_else(|poisoned| poisoned.into_inner());
+    programs.entry((routine, conservative)).or_insert_with(compile).clone()
+}
+
+/// One core, whose memory and registers last from call to call.
+pub struct Core {
+    bench: Bench,
+    conservative: bool,
+}
+
+impl Core {
+    pub fn new(conservative: bool, model: FloatModel) -> Self {
+        Self { bench: Bench::with(program("fill_words", conservative), 7, model), conservative }
+    }
+
+    /// Runs each call as a script of its own, and returns the cycles of all.
+    pub fn run(&mut self, calls: &[Call]) -> u64 {
+        let mut cycles = 0;
+        for call in calls {
+            let script = Encoder::encode(&[Step::Call(call.clone())], &|_| FIRST_ROUTINE);
+            let bytes: Vec<_> = script.iter().flat_map(|word| word.to_le_bytes()).collect();
+            self.bench.set_memory(SCRIPT, &bytes);
+            self.bench.core.start(program(call.routine, self.conservative), 0);
+            let start = self.bench.core.clock();
+            let stop = self.bench.run(10_000_000).unwrap_or_else(|fault| panic!("{call:x?}: {fault}"));
+            assert_eq!(stop, Stop::Done, "{call:x?}");
+            cycles += self.bench.core.clock() - start;
+        }
+        cycles
+    }
+
+    /// Runs `expression` on as many blocks as `inputs` take, and returns each of `outputs`.
+    pub fn evaluate(
+        &mut self,
+        expression: &Expression,
+        inputs: &[(Value, &Tensor)],
+        outputs: &[Value],
+    ) -> Vec<Tensor> {
+        let rows = inputs.iter().map(|(_, tensor)| tensor.shape()[0]).max().unwrap();
+        let mut results = vec![Vec::new(); outputs.len()];
+        let mut first = 0;
+        while first < rows {
+            // Odd sizes and single rows are where loops go wrong.
+            let wanted = if first == 0 && rows > 40 { 1 } else { (rows - first).min(67) };
+            let emit = |block| Some((block, expression.emit(block, &[FREE..STACK], &[])?));
+            let (block, emitted) = (1..=wanted).rev().find_map(emit).expect("one row fits");
+            for (value, tensor) in inputs.iter().copied().chain(expression.tables()) {
+                self.write(expression, &emitted, value, tensor, first..first + block);
+            }
+            self.run(&emitted.calls);
+            for (&output, result) in outputs.iter().zip(&mut results) {
+                if !has_rows(expression.kind(output)) {
+                    result.clear();
+                }
+                for (address, bytes) in runs(expression, &emitted, output, block) {
+                    result.extend(self.bench.memory(address, bytes));
+                }
+            }
+            first += block;
+        }
+        let tensor = |(&output, bytes): (&Value, Vec<u8>)| {
+            let (dtype, kind) = (expression.dtype(output), expression.kind(output));
+            let rows = if has_rows(kind) { rows } else { 1 };
+            Tensor::new(dtype, &[rows, bytes.len() / dtype.size() / rows], bytes).unwrap()
+        };
+        outputs.iter().zip(results).map(tensor).collect()
+    }
+
+    pub fn write(
+        &mut self,
+        expression: &Expression,
+        emitted: &Emitted,
+        value: Value,
+        tensor: &Tensor,
+        rows: std::ops::Range<usize>,
+    ) {
+        let skipped = if has_rows(expression.kind(value)) { rows.start } else { 0 };
+        for (row, (address, bytes)) in (skipped..).zip(runs(expression, emitted, value, rows.len())) {
+            self.bench.set_memory(address, &tensor.bytes()[row * bytes..][..bytes]);
+        }
+    }
+
+    pub fn memory(&self, address: u32, bytes: usize) -> &[u8] {
+        self.bench.memory(address, bytes)
+    }
+}
+
+fn has_rows(kind: Kind) -> bool {
+    matches!(kind, Kind::Row | Kind::Block)
+}
+
+/// The address and the valid bytes of each row of `value`.
+fn runs(expression: &Expression, emitted: &Emitted, value: Value, rows: usize) -> Vec<(u32, usize)> {
+    let (size, kind) = (expression.dtype(value).size(), expression.kind(value));
+    let (valid, pitch) = match kind {
+        Kind::Column | Kind::Block => (expression.columns, expression.pitch()),
+        Kind::Scalar | Kind::Row => (1, 1),
+    };
+    let run = |row| (emitted.address(value) + (row * pitch * size) as u32, valid * size);
+    (0..if has_rows(kind) { rows } else { 1 }).map(run).collect()
+}
+
+/// Settings of the four float switches, in which every two switches take all four combinations.
+pub fn float_models() -> [FloatModel; 5] {
+    [0b0000, 0b0111, 0b1011, 0b1101, 0b1110].map(|bits: u8| FloatModel {
+        flush_inputs: bits & 1 != 0,
+        keep_subnormal_results: bits & 2 != 0,
+        quiet_nan: bits & 4 != 0,
+        negative_zero: bits & 8 != 0,
+    })
+}
+
+/// A graph of matrices as an expression, with its inputs and its one output. Its constants are
+/// scalars.
+pub fn lower(graph: &Graph) -> (Expression, Vec<Value>, Value) {
+    let columns = graph.inputs().iter().map(|&input| graph[input].shape[1]).max().unwrap();
+    let mut expression = Expression::new(columns);
+    let mut values: HashMap<TensorId, Value> = HashMap::new();
+    for id in graph.tensor_ids().filter(|&id| graph.producer(id).is_none()) {
+        let tensor = &graph[id];
+        let kind = match tensor.shape[..] {
+            [1, 1] => Kind::Scalar,
+            [1, _] => Kind::Column,
+            [_, 1] if columns > 1 => Kind::Row,
+            _ => Kind::Block,
+        };
+        let value = match &tensor.constant {
+            Some(constant) => expression.constant(tensor.dtype, constant.bits(0)),
+            None => expression.input(tensor.dtype, kind),
+        };
+        values.insert(id, value);
+    }
+    for node in graph.nodes() {
+        let operands: Vec<_> = node.inputs.iter().map(|input| values[input]).collect();
+        let result = expression.apply(&node.op, &operands);
+        values.insert(node.output, result.unwrap_or_else(|| panic!("{}", graph.describe(node))));
+    }
+    let output = expression.output(values[&graph.outputs()[0]]);
+    (expression, graph.inputs().iter().map(|input| values[input]).collect(), output)
+}
+
+/// Runs `graph` under each float model, and conservatively, which must give the same bits as the
+/// default. Returns the default's result.
+pub fn check(graph: &Graph, inputs: &[Tensor]) -> Tensor {
+    let (expression, values, output) = lower(graph);
+    let bound: Vec<_> = values.into_iter().zip(inputs).collect();
+    let run = |conservative, model| Core::new(conservative, model).evaluate(&expression, &bound, &[output]);
+    let name = graph.describe(graph.nodes().last().unwrap());
+    let is_float = graph.tensor_ids().any(|id| graph[id].dtype.is_float());
+    let conservative = run(true, FloatModel::default());
+    for model in float_models().into_iter().take(if is_float { 5 } else { 1 }) {
+        let outputs = run(false, model);
+        let verdict = &graph.verify(inputs, &outputs).unwrap()[0];
+        assert!(verdict.passed, "{name} of {} under {model:?}: {verdict}", inputs[0].dtype());
+        let is_same = outputs[0].bytes() == conservative[0].bytes();
+        assert!(is_same || model != FloatModel::default(), "{name} differs when conservative");
+    }
+    conservative[0].clone()
+}

@@ -1,0 +1,169 @@
+//! Operators on floats, and every CAST.
+
+use xdna_graph::DType::{self, Bf16, Fp16, Fp32};
+use xdna_graph::{NanMode, OPERATORS, Op, Operator, Value as Tensor, eval};
+
+use super::bench::{Core, float_models};
+use super::{check, codes, edges, pairs, rows_of};
+use crate::lanes::{Expression, Kind, supports};
+
+const NAN_MODES: [NanMode; 2] = [NanMode::Propagate, NanMode::Ignore];
+
+#[test]
+fn every_cast_is_correctly_rounded() {
+    for (from, to) in Operator::named("CAST").unwrap().signatures() {
+        // TOSA leaves open what integer a NaN becomes.
+        let mut codes = codes(from);
+        codes.retain(|&code| to.is_float() || !from.decode(code).is_nan());
+        check(Op::Cast { to }, &[rows_of(from, &codes)]);
+    }
+}
+
+#[test]
+fn int32_rounds_only_once_on_its_way_to_bf16() {
+    let just_past_a_tie = rows_of(DType::Int32, &[0x4040_0001, 0x40bf_ffff]);
+    let result = check(Op::Cast { to: Bf16 }, &[just_past_a_tie]);
+    assert_eq!([result.bits(0), result.bits(1)], [0x4e81, 0x4e81]);
+}
+
+#[test]
+fn arithmetic_is_correctly_rounded() {
+    for (dtype, seeded) in [(Bf16, 30_000), (Fp16, 5_000), (Fp32, 60_000)] {
+        for op in [Op::Add, Op::Sub, Op::Mul { shift: 0 }] {
+            check(op, &pairs(dtype, seeded));
+        }
+    }
+}
+
+#[test]
+fn comparisons_and_signs_are_exact() {
+    for dtype in [Bf16, Fp16, Fp32] {
+        let pairs = pairs(dtype, 2_000);
+        for nan in NAN_MODES {
+            check(Op::Maximum(nan), &pairs);
+            check(Op::Minimum(nan), &pairs);
+            for (min, max) in [(0.0, dtype.highest()), (f64::NEG_INFINITY, -1.0), (-0.5, 6.0)] {
+                check(Op::Clamp { min, max, nan }, &pairs[..1]);
+            }
+        }
+        check(Op::Abs, &pairs[..1]);
+        check(Op::Negate { input_zp: 0, output_zp: 0 }, &pairs[..1]);
+    }
+}
+
+/// The largest error of each function in ulps, for BF16 and FP32, as `docs/numerics.md` gives it.
+const FUNCTIONS: [(Op, [f64; 2]); 6] = [
+    (Op::Exp, [9.0, 9.0]),
+    (Op::Reciprocal, [9.0, 9.0]),
+    (Op::Rsqrt, [9.0, 9.0]),
+    (Op::Erf, [9.0, 9.0]),
+    (Op::Tanh, [9.0, 9.0]),
+    (Op::Sigmoid, [9.0, 9.0]),
+];
+
+/// `op` in double precision.
+fn precisely(op: &Op, x: f64) -> f64 {
+    match op {
+        Op::Exp => x.exp(),
+        Op::Reciprocal => x.recip(),
+        Op::Rsqrt => x.sqrt().recip(),
+        Op::Erf => libm::erf(x),
+        Op::Tanh => x.tanh(),
+        _ => (1.0 + (-x).exp()).recip(),
+    }
+}
+
+#[test]
+fn functions_keep_their_documented_error() {
+    for (op, limits) in FUNCTIONS {
+        for (dtype, limit) in [Bf16, Fp32].into_iter().zip(limits) {
+            let mut codes = codes(dtype);
+            if dtype == Fp32 {
+                // Most codes are huge or tiny, so trade some for values where the functions bend.
+                let moderate = Tensor::random(Fp32, &[8_192], 3);
+                codes = codes.into_iter().step_by(7).chain(edges(Fp32)).collect();
+                codes.extend((0..8_192).map(|index| Fp32.encode(2.0 * moderate.get(index))));
+            }
+            let x = rows_of(dtype, &codes);
+            let y = check(op.clone(), std::slice::from_ref(&x));
+            let is_normal = |value: f64| (value as f32).is_normal();
+            let error = |index| {
+                let exact = precisely(&op, x.get(index));
+                // As in TOSA, the error of the FP32 TANH is absolute near zero.
+                let scale = if (&op, dtype) == (&Op::Tanh, Fp32) { 0.5 } else { exact.abs() };
+                let ulp = (scale.log2().floor() - f64::from(dtype.fraction_bits())).exp2();
+                let counts = [x.get(index), y.get(index), exact].into_iter().all(is_normal);
+                if counts { (y.get(index) - exact).abs() / ulp } else { 0.0 }
+            };
+            let worst = (0..x.elements()).map(error).fold(0.0, f64::max);
+            println!("{} {dtype}: {worst:.3} ulp", op.name());
+            assert!(worst <= limit, "{} in {dtype} errs by {worst} ulp", op.name());
+        }
+    }
+}
+
+#[test]
+fn functions_of_zero_and_infinity_are_exact_with_their_signs() {
+    for (op, _) in FUNCTIONS {
+        for dtype in [Bf16, Fp32] {
+            let specials = [0.0, -0.0, f64::INFINITY, f64::NEG_INFINITY].map(|x| dtype.encode(x));
+            let x = rows_of(dtype, &specials);
+            let expected = eval::apply(&op, &[&x]).unwrap();
+            let y = check(op.clone(), &[x]);
+            for index in 0..specials.len() {
+                let are_nan = y.get(index).is_nan() && expected.get(index).is_nan();
+                assert!(are_nan || y.bits(index) == expected.bits(index), "{op:?} {dtype} {index}");
+            }
+        }
+    }
+}
+
+#[test]
+fn bf16_parts_add_up_exactly() {
+    for dtype in [Fp16, Fp32] {
+        let x = rows_of(dtype, &codes(dtype));
+        let mut expression = Expression::new(x.shape()[1]);
+        let input = expression.input(dtype, Kind::Block);
+        let mut parts = expression.bf16_parts(input).to_vec();
+        parts.push(expression.finite_bf16_part(input));
+        let outputs: Vec<_> = parts.into_iter().map(|part| expression.output(part)).collect();
+        for model in float_models() {
+            let parts = Core::new(false, model).evaluate(&expression, &[(input, &x)], &outputs);
+            for index in 0..x.elements() {
+                let [first, second, third, finite] = [0, 1, 2, 3].map(|part| parts[part].get(index));
+                let whole = x.get(index);
+                if whole.is_finite() {
+                    let error = (first + second + third - whole).abs();
+                    let allowed = if whole.abs() < 2f64.powi(-103) { 2f64.powi(-126) } else { 0.0 };
+                    assert!(error <= allowed && finite == first, "{whole:e}");
+                    assert!(dtype == Fp32 || third == 0.0, "{whole:e}");
+                } else {
+                    assert!(first == whole || first.is_nan() && whole.is_nan());
+                    assert_eq!([second, third, finite], [0.0; 3]);
+                }
+            }
+        }
+    }
+}
+
+#[test]
+fn every_admitted_type_is_supported() {
+    let nan = NanMode::Propagate;
+    let others = [
+        Op::Add,
+        Op::Sub,
+        Op::Mul { shift: 0 },
+        Op::Maximum(nan),
+        Op::Minimum(nan),
+        Op::Abs,
+        Op::Negate { input_zp: 0, output_zp: 0 },
+        Op::Clamp { min: 0.0, max: 1.0, nan },
+        Op::ReduceSum { axis: 0 },
+        Op::ReduceMax { axis: 0, nan },
+    ];
+    for op in FUNCTIONS.map(|(op, _)| op).into_iter().chain(others) {
+        let admitted = OPERATORS.iter().find(|operator| operator.name() == op.name()).unwrap();
+        assert!(admitted.signatures().all(|(dtype, _)| supports(&op, dtype)), "{op:?}");
+        assert!(!supports(&op, DType::Fp8E4M3), "{op:?}");
+    }
+}
