@@ -9,7 +9,7 @@ use xdna_sim::core::{Bench, FloatModel, Program, Stop};
 use crate::core_memory::{FREE, SCRIPT, STACK};
 use crate::lanes::{Emitted, Expression, Kind, Value};
 use crate::program::Programs;
-use crate::script::{Call, Encoder, FIRST_ROUTINE, Step};
+use crate::script::{Call, Encoder, Step};
 
 /// Each routine as a program of its own, by whether it is conservative.
 static PROGRAMS: LazyLock<Mutex<HashMap<(&str, bool), Arc<Program>>>> =
@@ -40,9 +40,9 @@ impl Core {
     pub fn run(&mut self, calls: &[Call]) -> u64 {
         let mut cycles = 0;
         for call in calls {
-            let script = Encoder::encode(&[Step::Call(call.clone())], &|_| FIRST_ROUTINE);
-            let bytes: Vec<_> = script.iter().flat_map(|word| word.to_le_bytes()).collect();
-            self.bench.set_memory(SCRIPT, &bytes);
+            let mut script = Encoder::default();
+            script.stage(&[Step::Call(call.clone())], &[call.routine]);
+            self.bench.set_memory(SCRIPT, &script.finish());
             self.bench.core.start(program(call.routine, self.conservative), 0);
             let start = self.bench.core.clock();
             let stop = self.bench.run(10_000_000).unwrap_or_else(|fault| panic!("{call:x?}: {fault}"));
