@@ -1,53 +1,45 @@
 // BF16 arithmetic. The accumulator holds a product exactly, and loses only bits of a sum that cannot reach BF16's last
 // place, so narrowing gives the correctly rounded result.
 
-func.func private @binary_bf16(%args: memref<?xi32>, %adds: i1, %mode: i32) {
+// out, first, second, count, period of second, mode, kept, factor
+//
+// Gives `first + second * (first & kept | factor)`, under the multiplier's mode word, which may drop or negate either
+// side. So one loop adds, subtracts and multiplies.
+func.func private @arithmetic_bf16(%args: memref<?xi32>) {
   %c0 = arith.constant 0 : index
   %c1 = arith.constant 1 : index
   %c2 = arith.constant 2 : index
   %c3 = arith.constant 3 : index
   %c4 = arith.constant 4 : index
+  %c5 = arith.constant 5 : index
+  %c6 = arith.constant 6 : index
+  %c7 = arith.constant 7 : index
   %c64 = arith.constant 64 : index
-  %unity = arith.constant dense<1.0> : vector<64xbf16>
   %out = func.call @array_bf16(%args, %c0) : (memref<?xi32>, index) -> memref<?xbf16>
   %first = func.call @array_bf16(%args, %c1) : (memref<?xi32>, index) -> memref<?xbf16>
   %second = func.call @array_bf16(%args, %c2) : (memref<?xi32>, index) -> memref<?xbf16>
   %count = func.call @index_argument(%args, %c3) : (memref<?xi32>, index) -> index
   %period = func.call @index_argument(%args, %c4) : (memref<?xi32>, index) -> index
+  %mode = memref.load %args[%c5] : memref<?xi32>
+  %kept = func.call @splat_argument(%args, %c6) : (memref<?xi32>, index) -> vector<32xi16>
+  %factor = func.call @splat_argument(%args, %c7) : (memref<?xi32>, index) -> vector<32xi16>
+  %masks = "aie.concat"(%kept, %kept) : (vector<32xi16>, vector<32xi16>) -> vector<64xi16>
+  %constants = "aie.concat"(%factor, %factor) : (vector<32xi16>, vector<32xi16>) -> vector<64xi16>
   %last = scf.for %i = %c0 to %count step %c64 iter_args(%j = %c0) -> index {
     %a = vector.load %first[%i] : memref<?xbf16>, vector<64xbf16>
     %b = vector.load %second[%j] : memref<?xbf16>, vector<64xbf16>
-    %wide = scf.if %adds -> vector<64xf32> {
-      %wide_a = arith.extf %a : vector<64xbf16> to vector<64xf32>
-      %sum = "aie.mac"(%wide_a, %b, %unity, %mode)
-          : (vector<64xf32>, vector<64xbf16>, vector<64xbf16>, i32) -> vector<64xf32>
-      scf.yield %sum : vector<64xf32>
-    } else {
-      %product = "aie.mul"(%a, %b, %mode) : (vector<64xbf16>, vector<64xbf16>, i32) -> vector<64xf32>
-      scf.yield %product : vector<64xf32>
-    }
+    %a_i16 = vector.bitcast %a : vector<64xbf16> to vector<64xi16>
+    %kept_a = arith.andi %a_i16, %masks : vector<64xi16>
+    %factors = arith.ori %kept_a, %constants : vector<64xi16>
+    %wide_a = arith.extf %a : vector<64xbf16> to vector<64xf32>
+    %factors_bf16 = vector.bitcast %factors : vector<64xi16> to vector<64xbf16>
+    %wide = "aie.mac"(%wide_a, %b, %factors_bf16, %mode)
+        : (vector<64xf32>, vector<64xbf16>, vector<64xbf16>, i32) -> vector<64xf32>
     %result = arith.truncf %wide : vector<64xf32> to vector<64xbf16>
     vector.store %result, %out[%i] : memref<?xbf16>, vector<64xbf16>
     %next = func.call @wrap(%j, %c64, %period) : (index, index, index) -> index
     scf.yield %next : index
   } {min_trips = 1, max_stages = 3}
-  return
-}
-
-// out, first, second, count, period of second, mode: the multiplier's mode word, which may negate either operand.
-func.func private @add_bf16(%args: memref<?xi32>) {
-  %c5 = arith.constant 5 : index
-  %yes = arith.constant true
-  %mode = memref.load %args[%c5] : memref<?xi32>
-  func.call @binary_bf16(%args, %yes, %mode) : (memref<?xi32>, i1, i32) -> ()
-  return
-}
-
-// out, first, second, count, period of second
-func.func private @times_bf16(%args: memref<?xi32>) {
-  %no = arith.constant false
-  %bf16_lanes = arith.constant 60 : i32
-  func.call @binary_bf16(%args, %no, %bf16_lanes) : (memref<?xi32>, i1, i32) -> ()
   return
 }
 

@@ -36,7 +36,7 @@ func.func private @repeat_words(%args: memref<?xi32>) {
   return
 }
 
-// out, from, words, words of a row, bits of an element, mask, copies: fills each row with one element of `from`.
+// out, from, rows, words of a row, bits of an element, mask, copies: fills each row with one element of `from`.
 // `mask` covers an element, and multiplying by `copies` repeats it across a word.
 func.func private @spread_rows(%args: memref<?xi32>) {
   %c0 = arith.constant 0 : index
@@ -52,12 +52,12 @@ func.func private @spread_rows(%args: memref<?xi32>) {
   %c31_i32 = arith.constant 31 : i32
   %out = func.call @array_i32(%args, %c0) : (memref<?xi32>, index) -> memref<?xi32>
   %from = func.call @array_i32(%args, %c1) : (memref<?xi32>, index) -> memref<?xi32>
-  %words = func.call @index_argument(%args, %c2) : (memref<?xi32>, index) -> index
+  %rows = func.call @index_argument(%args, %c2) : (memref<?xi32>, index) -> index
   %row_words = func.call @index_argument(%args, %c3) : (memref<?xi32>, index) -> index
   %bits = memref.load %args[%c4] : memref<?xi32>
   %mask = memref.load %args[%c5] : memref<?xi32>
   %copies = memref.load %args[%c6] : memref<?xi32>
-  %last = scf.for %row = %c0 to %words step %row_words iter_args(%position = %c0_i32) -> i32 {
+  %last = scf.for %row = %c0 to %rows step %c1 iter_args(%position = %c0_i32) -> i32 {
     %word_number = arith.shrui %position, %c5_i32 : i32
     %word_index = arith.index_cast %word_number : i32 to index
     %word = memref.load %from[%word_index] : memref<?xi32>
@@ -66,8 +66,9 @@ func.func private @spread_rows(%args: memref<?xi32>) {
     %element = arith.andi %shifted, %mask : i32
     %pattern = arith.muli %element, %copies : i32
     %lanes = vector.broadcast %pattern : i32 to vector<16xi32>
+    %start = arith.muli %row, %row_words : index
     scf.for %column = %c0 to %row_words step %c16 {
-      %i = arith.addi %row, %column : index
+      %i = arith.addi %start, %column : index
       vector.store %lanes, %out[%i] : memref<?xi32>, vector<16xi32>
     } {min_trips = 1}
     %next = arith.addi %position, %bits : i32
@@ -76,7 +77,7 @@ func.func private @spread_rows(%args: memref<?xi32>) {
   return
 }
 
-// block, words, words of a row, bytes, pattern: overwrites the last `bytes` of the first vector of each row.
+// block, rows, words of a row, bytes, pattern: overwrites the last `bytes` of the first vector of each row.
 func.func private @pad_rows(%args: memref<?xi32>) {
   %c0 = arith.constant 0 : index
   %c1 = arith.constant 1 : index
@@ -86,7 +87,7 @@ func.func private @pad_rows(%args: memref<?xi32>) {
   %all = arith.constant dense<-1> : vector<16xi32>
   %zero = arith.constant dense<0> : vector<16xi32>
   %block = func.call @array_i32(%args, %c0) : (memref<?xi32>, index) -> memref<?xi32>
-  %words = func.call @index_argument(%args, %c1) : (memref<?xi32>, index) -> index
+  %rows = func.call @index_argument(%args, %c1) : (memref<?xi32>, index) -> index
   %row_words = func.call @index_argument(%args, %c2) : (memref<?xi32>, index) -> index
   %bytes = memref.load %args[%c3] : memref<?xi32>
   %pattern = memref.load %args[%c4] : memref<?xi32>
@@ -94,7 +95,8 @@ func.func private @pad_rows(%args: memref<?xi32>) {
   %padded_bits = arith.subi %all, %kept_bits : vector<16xi32>
   %lanes = vector.broadcast %pattern : i32 to vector<16xi32>
   %padding = arith.andi %lanes, %padded_bits : vector<16xi32>
-  scf.for %i = %c0 to %words step %row_words {
+  scf.for %row = %c0 to %rows step %c1 {
+    %i = arith.muli %row, %row_words : index
     %old = vector.load %block[%i] : memref<?xi32>, vector<16xi32>
     %kept = arith.andi %old, %kept_bits : vector<16xi32>
     %new = arith.ori %kept, %padding : vector<16xi32>

@@ -113,7 +113,7 @@ func.func private @integer_to_f32(%args: memref<?xi32>, %to_odd: i1) {
     %sign = arith.andi %words, %sign_mask : vector<32xi32>
     %result = arith.ori %unsigned, %sign : vector<32xi32>
     vector.store %result, %out[%i] : memref<?xi32>, vector<32xi32>
-  } {min_trips = 2, max_stages = 2}
+  } {min_trips = 2, no_pipeline}
   return
 }
 
@@ -180,6 +180,6 @@ func.func private @cast_f32_i32(%args: memref<?xi32>) {
     %is_negative = arith.cmpi slt, %bits, %zero : vector<16xi32>
     %result = arith.select %is_negative, %negative, %positive : vector<16xi1>, vector<16xi32>
     vector.store %result, %out[%i] : memref<?xi32>, vector<16xi32>
-  } {min_trips = 4, max_stages = 3}
+  } {min_trips = 4, no_pipeline}
   return
 }

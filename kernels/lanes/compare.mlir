@@ -1,6 +1,6 @@
 // Sums, extremes and comparisons on integer lanes. `bits` is the width of a lane, and a vector of words holds them.
 //
-// Floats are compared as integer keys: a negative float's key is its magnitude negated, and NaN's is the largest or the
+// Floats are compared as integer keys: a negative float's key has its other bits inverted, and NaN's is the largest or the
 // smallest of all.
 
 func.func private @lane_maximum(%a: vector<16xi32>, %b: vector<16xi32>, %bits: i32) -> vector<16xi32> {
@@ -116,14 +116,6 @@ func.func private @combine_arrays(%args: memref<?xi32>, %operation: i32, %bits: 
   return
 }
 
-func.func private @accumulate_f32(%args: memref<?xi32>) {
-  %c64 = arith.constant 64 : index
-  %c32_i32 = arith.constant 32 : i32
-  %sum_f32 = arith.constant 0 : i32
-  func.call @combine_arrays(%args, %sum_f32, %c32_i32, %c64) : (memref<?xi32>, i32, i32, index) -> ()
-  return
-}
-
 func.func private @add_i32(%args: memref<?xi32>) {
   %c64 = arith.constant 64 : index
   %c32_i32 = arith.constant 32 : i32
@@ -137,14 +129,6 @@ func.func private @subtract_i32(%args: memref<?xi32>) {
   %c32_i32 = arith.constant 32 : i32
   %difference = arith.constant 2 : i32
   func.call @combine_arrays(%args, %difference, %c32_i32, %c64) : (memref<?xi32>, i32, i32, index) -> ()
-  return
-}
-
-func.func private @maximum_i8(%args: memref<?xi32>) {
-  %c16 = arith.constant 16 : index
-  %c8_i32 = arith.constant 8 : i32
-  %maximum = arith.constant 3 : i32
-  func.call @combine_arrays(%args, %maximum, %c8_i32, %c16) : (memref<?xi32>, i32, i32, index) -> ()
   return
 }
 
@@ -202,27 +186,27 @@ func.func private @select_greater(%a: vector<16xi32>, %b: vector<16xi32>, %then:
   return %result : vector<16xi32>
 }
 
-// The key of a float, and equally the float of a key. `signs` has the sign bit of each lane.
-func.func private @float_key(%x: vector<16xi32>, %signs: vector<16xi32>, %bits: i32) -> vector<16xi32> {
+// The key of a float, and equally the float of a key. `masks` has all but the sign bit of each lane.
+func.func private @float_key(%x: vector<16xi32>, %masks: vector<16xi32>, %bits: i32) -> vector<16xi32> {
   %c16_i32 = arith.constant 16 : i32
   %zero = arith.constant dense<0> : vector<16xi32>
   %is_16 = arith.cmpi eq, %bits, %c16_i32 : i32
-  %negated = scf.if %is_16 -> vector<16xi32> {
-    %signs_i16 = vector.bitcast %signs : vector<16xi32> to vector<32xi16>
+  %inverted = scf.if %is_16 -> vector<16xi32> {
+    %masks_i16 = vector.bitcast %masks : vector<16xi32> to vector<32xi16>
     %x_i16 = vector.bitcast %x : vector<16xi32> to vector<32xi16>
-    %halves = arith.subi %signs_i16, %x_i16 : vector<32xi16>
+    %halves = arith.subi %masks_i16, %x_i16 : vector<32xi16>
     %halves_i32 = vector.bitcast %halves : vector<32xi16> to vector<16xi32>
     scf.yield %halves_i32 : vector<16xi32>
   } else {
-    %words = arith.subi %signs, %x : vector<16xi32>
+    %words = arith.subi %masks, %x : vector<16xi32>
     scf.yield %words : vector<16xi32>
   }
-  %key = func.call @select_greater(%zero, %x, %negated, %x, %bits)
+  %key = func.call @select_greater(%zero, %x, %inverted, %x, %bits)
       : (vector<16xi32>, vector<16xi32>, vector<16xi32>, vector<16xi32>, i32) -> vector<16xi32>
   return %key : vector<16xi32>
 }
 
-// out, from, words, signs, magnitude bits, infinity, NaN's result, least key, greatest key
+// out, from, words, magnitude bits, infinity, NaN's result, least key, greatest key
 //
 // Gives keys, or else clamps. All but the first three arguments are repeated across a word.
 func.func private @order_floats(%args: memref<?xi32>, %clamps: i1, %bits: i32) {
@@ -233,33 +217,30 @@ func.func private @order_floats(%args: memref<?xi32>, %clamps: i1, %bits: i32) {
   %c4 = arith.constant 4 : index
   %c5 = arith.constant 5 : index
   %c6 = arith.constant 6 : index
-  %c7 = arith.constant 7 : index
   %c16 = arith.constant 16 : index
   %zero = arith.constant dense<0> : vector<16xi32>
   %out = func.call @array_i32(%args, %c0) : (memref<?xi32>, index) -> memref<?xi32>
   %from = func.call @array_i32(%args, %c1) : (memref<?xi32>, index) -> memref<?xi32>
   %words = func.call @index_argument(%args, %c2) : (memref<?xi32>, index) -> index
-  %sign = memref.load %args[%c3] : memref<?xi32>
-  %mask = memref.load %args[%c4] : memref<?xi32>
-  %largest = memref.load %args[%c5] : memref<?xi32>
-  %nan = memref.load %args[%c6] : memref<?xi32>
-  %signs = vector.broadcast %sign : i32 to vector<16xi32>
+  %mask = memref.load %args[%c3] : memref<?xi32>
+  %largest = memref.load %args[%c4] : memref<?xi32>
+  %nan = memref.load %args[%c5] : memref<?xi32>
   %masks = vector.broadcast %mask : i32 to vector<16xi32>
   %infinities = vector.broadcast %largest : i32 to vector<16xi32>
   %nans = vector.broadcast %nan : i32 to vector<16xi32>
   %least, %greatest = scf.if %clamps -> (vector<16xi32>, vector<16xi32>) {
-    %lower, %upper = func.call @clamp_bounds(%args, %c7) : (memref<?xi32>, index) -> (vector<16xi32>, vector<16xi32>)
+    %lower, %upper = func.call @clamp_bounds(%args, %c6) : (memref<?xi32>, index) -> (vector<16xi32>, vector<16xi32>)
     scf.yield %lower, %upper : vector<16xi32>, vector<16xi32>
   } else {
     scf.yield %zero, %zero : vector<16xi32>, vector<16xi32>
   }
   scf.for %i = %c0 to %words step %c16 {
     %x = vector.load %from[%i] : memref<?xi32>, vector<16xi32>
-    %key = func.call @float_key(%x, %signs, %bits) : (vector<16xi32>, vector<16xi32>, i32) -> vector<16xi32>
+    %key = func.call @float_key(%x, %masks, %bits) : (vector<16xi32>, vector<16xi32>, i32) -> vector<16xi32>
     %number = scf.if %clamps -> vector<16xi32> {
       %clamped = func.call @clamp_lanes(%key, %least, %greatest, %bits)
           : (vector<16xi32>, vector<16xi32>, vector<16xi32>, i32) -> vector<16xi32>
-      %float = func.call @float_key(%clamped, %signs, %bits) : (vector<16xi32>, vector<16xi32>, i32) -> vector<16xi32>
+      %float = func.call @float_key(%clamped, %masks, %bits) : (vector<16xi32>, vector<16xi32>, i32) -> vector<16xi32>
       scf.yield %float : vector<16xi32>
     } else {
       scf.yield %key : vector<16xi32>

@@ -198,7 +198,7 @@ func.func private @exp_range_bf16(%args: memref<?xi32>) {
     %is_nan = func.call @is_nan(%x) : (vector<32xi16>) -> vector<32xi1>
     %result = arith.select %is_nan, %x, %power : vector<32xi1>, vector<32xi16>
     vector.store %result, %scale[%i] : memref<?xi16>, vector<32xi16>
-  } {min_trips = 2, max_stages = 3}
+  } {min_trips = 2, max_stages = 2}
   return
 }
 
@@ -243,7 +243,7 @@ func.func private @exp_range_f32(%args: memref<?xi32>) {
     %is_nan = func.call @is_nan(%marked) : (vector<32xi16>) -> vector<32xi1>
     %result = arith.select %is_nan, %marked, %power : vector<32xi1>, vector<32xi16>
     func.call @store_planes(%scale, %i, %result, %zero, %yes) : (i32, index, vector<32xi16>, vector<32xi16>, i1) -> ()
-  } {min_trips = 2, max_stages = 2}
+  } {min_trips = 2, no_pipeline}
   return
 }
 
@@ -281,7 +281,7 @@ func.func private @odd_range_bf16(%args: memref<?xi32>) {
     %is_nan = func.call @is_nan(%x) : (vector<32xi16>) -> vector<32xi1>
     %result = arith.select %is_nan, %x, %limited : vector<32xi1>, vector<32xi16>
     vector.store %result, %scale[%i] : memref<?xi16>, vector<32xi16>
-  } {min_trips = 2, max_stages = 3}
+  } {min_trips = 2, max_stages = 2}
   return
 }
 
@@ -338,7 +338,6 @@ func.func private @scale_bf16(%args: memref<?xi32>) {
   %bf16_lanes = arith.constant 60 : i32
   %unit = arith.constant dense<512.0> : vector<64xf32>
   %one = arith.constant dense<1> : vector<64xi16>
-  %unity = arith.constant dense<1.0> : vector<64xbf16>
   %sign_bit = arith.constant dense<0x8000> : vector<64xi16>
   %out = func.call @array_i16(%args, %c0) : (memref<?xi32>, index) -> memref<?xi16>
   %polynomial = func.call @array_i16(%args, %c1) : (memref<?xi32>, index) -> memref<?xi16>
@@ -358,8 +357,8 @@ func.func private @scale_bf16(%args: memref<?xi32>) {
     %nearest_i16 = vector.bitcast %nearest : vector<64xbf16> to vector<64xi16>
     %high = arith.subi %nearest_i16, %one : vector<64xi16>
     %high_bf16 = vector.bitcast %high : vector<64xi16> to vector<64xbf16>
-    %rest = "aie.msc"(%exact, %high_bf16, %unity, %bf16_lanes)
-        : (vector<64xf32>, vector<64xbf16>, vector<64xbf16>, i32) -> vector<64xf32>
+    %wide_high = arith.extf %high_bf16 : vector<64xbf16> to vector<64xf32>
+    %rest = arith.subf %exact, %wide_high : vector<64xf32>
     %low = arith.truncf %rest : vector<64xf32> to vector<64xbf16>
     %factor = vector.load %scale[%i] : memref<?xi16>, vector<64xi16>
     %factor_bf16 = vector.bitcast %factor : vector<64xi16> to vector<64xbf16>
@@ -373,6 +372,6 @@ func.func private @scale_bf16(%args: memref<?xi32>) {
     %rounded_i16 = vector.bitcast %rounded : vector<64xbf16> to vector<64xi16>
     %result = arith.ori %rounded_i16, %sign : vector<64xi16>
     vector.store %result, %out[%i] : memref<?xi16>, vector<64xi16>
-  } {min_trips = 1, max_stages = 3}
+  } {min_trips = 1, max_stages = 2}
   return
 }

@@ -1,8 +1,8 @@
 // Reductions, by the operations of @combine. They count in words, 16 to a vector.
 
-// out, start, from, words of out, stride of start, stride of from, span, step
+// out, start, from, words of out, stride of start, stride of from, terms, step
 //
-// Each vector of `out` is one of `start`, combined in order with those of `from` at each `step` within a `span`. The
+// Each vector of `out` is one of `start`, combined in order with `terms` of `from` that are `step` words apart. The
 // strides, in words, separate the sources of successive results.
 func.func private @fold(%args: memref<?xi32>, %operation: i32, %bits: i32) {
   %c0 = arith.constant 0 : index
@@ -20,11 +20,12 @@ func.func private @fold(%args: memref<?xi32>, %operation: i32, %bits: i32) {
   %words = func.call @index_argument(%args, %c3) : (memref<?xi32>, index) -> index
   %start_stride = func.call @index_argument(%args, %c4) : (memref<?xi32>, index) -> index
   %from_stride = func.call @index_argument(%args, %c5) : (memref<?xi32>, index) -> index
-  %span = func.call @index_argument(%args, %c6) : (memref<?xi32>, index) -> index
+  %terms = func.call @index_argument(%args, %c6) : (memref<?xi32>, index) -> index
   %step = func.call @index_argument(%args, %c7) : (memref<?xi32>, index) -> index
   %last_start, %last_from = scf.for %i = %c0 to %words step %c16 iter_args(%start_index = %c0, %from_index = %c0) -> (index, index) {
     %first = vector.load %start[%start_index] : memref<?xi32>, vector<16xi32>
-    %total = scf.for %offset = %c0 to %span step %step iter_args(%partial = %first) -> vector<16xi32> {
+    %total = scf.for %number = %c0 to %terms step %c1 iter_args(%partial = %first) -> vector<16xi32> {
+      %offset = arith.muli %number, %step : index
       %index = arith.addi %from_index, %offset : index
       %term = vector.load %from[%index] : memref<?xi32>, vector<16xi32>
       %combined = func.call @combine(%partial, %term, %operation, %bits)

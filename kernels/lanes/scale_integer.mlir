@@ -29,7 +29,7 @@ func.func private @multiply_words(%args: memref<?xi32>, %rounds: i1, %first: mem
     vector.store %result, %out[%i] : memref<?xi32>, vector<32xi32>
     %next = func.call @wrap(%j, %c32, %period) : (index, index, index) -> index
     scf.yield %next : index
-  } {min_trips = 2, max_stages = 3}
+  } {min_trips = 2, max_stages = 2}
   return
 }
 

@@ -6,9 +6,10 @@ use xdna_graph::DType::{Bf16, Fp16, Fp32, Int8, Int16, Int32};
 
 use super::{Arg, Expression, Kind, Origin, Value, pattern, sign_bit};
 
-/// The multiplier's mode word for BF16 lanes, and its bit that negates the product or the
-/// accumulator (documented: llvm-aie `aie2p_vmult.h`).
+/// The multiplier's mode word for BF16 lanes, and its bits that drop the accumulator or negate
+/// a side (documented: llvm-aie `aie2p_vmult.h`).
 const BF16_LANES: u32 = 60;
+const NO_ACCUMULATOR: u32 = 1;
 const NEGATE_PRODUCT: u32 = 1 << 11;
 const NEGATE_ACCUMULATOR: u32 = 1 << 12;
 /// The largest right shift of an accumulator (documented for AIE2).
@@ -46,14 +47,16 @@ impl Expression {
         }
         let negations =
             u32::from(negates_a) * NEGATE_ACCUMULATOR + u32::from(negates_b) * NEGATE_PRODUCT;
-        self.binary("add_bf16", a, b, &[BF16_LANES | negations])
+        self.binary("arithmetic_bf16", a, b, &[BF16_LANES | negations, 0, Bf16.encode(1.0)])
     }
 
     pub(super) fn multiply(&mut self, a: Value, b: Value, shift: u8) -> Option<Value> {
         let (a, b) = self.larger_first(a, b);
         Some(match (self.dtype(a), self.constant_bits(b)) {
             (Bf16, Some(factor)) => self.unary("affine_bf16", a, Bf16, &[factor, sign_bit(Fp32)]),
-            (Bf16, None) => self.binary("times_bf16", a, b, &[]),
+            (Bf16, None) => {
+                self.binary("arithmetic_bf16", a, b, &[BF16_LANES | NO_ACCUMULATOR, 0xffff, 0])
+            }
             (Fp16, _) => return self.through_f32(a, b, |this, a, b| this.multiply(a, b, 0)),
             (Fp32, _) => self.binary("times_f32", a, b, &[]),
             (Int8 | Int16 | Int32, _) => {

@@ -65,12 +65,12 @@ impl Expression {
     fn spread(&mut self, value: Value, kind: Kind) -> Value {
         let dtype = self.dtype(value);
         let out = self.result(dtype, kind);
-        let row = match self.kind(value) {
-            Kind::Row => Arg::Word(self.row_words(value)),
-            _ => Arg::Words(out),
+        let [rows, row] = match self.kind(value) {
+            Kind::Row => [Arg::PerRow(1), Arg::Word(self.row_words(value))],
+            _ => [Arg::Word(1), Arg::Words(out)],
         };
         let element = [8 * dtype.size() as u32, element_mask(dtype), pattern(dtype, 1)];
-        let arrays = [Arg::Write(out), Arg::Held(value, 0), Arg::Words(out), row];
+        let arrays = [Arg::Write(out), Arg::Held(value, 0), rows, row];
         self.call("spread_rows", &arrays, &element);
         out
     }

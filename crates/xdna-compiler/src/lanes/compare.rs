@@ -36,7 +36,7 @@ impl Expression {
             return x;
         }
         let largest = sign_bit(dtype) - 1;
-        let nan = if nan_is_largest { largest } else { largest.wrapping_neg() };
+        let nan = if nan_is_largest { largest } else { sign_bit(dtype) };
         let words = float_format(dtype, dtype.encode(f64::INFINITY), nan);
         self.unary(key_routine(dtype), x, key_type(dtype), &words)
     }
@@ -65,7 +65,7 @@ impl Expression {
         let mut words = float_format(dtype, dtype.encode(f64::INFINITY), for_nan).to_vec();
         words.extend([min, max].map(|bound| {
             let magnitude = dtype.encode(bound.abs());
-            pattern(dtype, if bound < 0.0 { magnitude.wrapping_neg() } else { magnitude })
+            pattern(dtype, if bound.is_sign_negative() { !magnitude } else { magnitude })
         }));
         Some(self.unary(routine, x, dtype, &words))
     }
@@ -92,6 +92,6 @@ fn key_routine(dtype: DType) -> &'static str {
 }
 
 /// The arguments of `@order_floats` that describe a float, and what its NaN becomes.
-fn float_format(dtype: DType, infinity: u32, for_nan: u32) -> [u32; 4] {
-    [sign_bit(dtype), sign_bit(dtype) - 1, infinity, for_nan].map(|bits| pattern(dtype, bits))
+fn float_format(dtype: DType, infinity: u32, for_nan: u32) -> [u32; 3] {
+    [sign_bit(dtype) - 1, infinity, for_nan].map(|bits| pattern(dtype, bits))
 }

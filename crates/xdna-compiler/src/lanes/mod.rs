@@ -113,13 +113,6 @@ pub(crate) struct Expression {
     outputs: Vec<Value>,
 }
 
-/// Whether [`Expression::apply`] takes `op` with operands of this type.
-pub(crate) fn supports(op: &Op, dtype: DType) -> bool {
-    let mut expression = Expression::new(LANES);
-    let operand = expression.input(dtype, Kind::Block);
-    expression.apply(op, &[operand; 2][..1 + usize::from(op.is_binary())]).is_some()
-}
-
 impl Expression {
     /// For blocks with this many valid columns.
     pub fn new(columns: usize) -> Self {

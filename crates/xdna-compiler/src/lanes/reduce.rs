@@ -1,7 +1,7 @@
-//! Sums and maxima: along rows, down columns, and from block to block.
+//! Sums and maxima: along rows or down columns.
 //!
-//! A reduction [lifts](Expression::lift) its elements to a state type, joins states in any of the
-//! three ways, and [finishes](Expression::finish). The order of a sum depends only on the columns.
+//! A reduction [lifts](Expression::lift) its elements to a state type, joins the states, and
+//! [finishes](Expression::finish). The order of a sum depends only on the columns.
 
 use xdna_graph::DType::{self, Bf16, Fp16, Fp32, Int8, Int16, Int32};
 use xdna_graph::{NanMode, Op};
@@ -19,13 +19,6 @@ pub(crate) struct Reduction {
     maximum: Option<NanMode>,
     input_zp: i32,
     output_zp: i32,
-}
-
-/// The routines of one operation on states.
-struct Routines {
-    combine: &'static str,
-    fold: &'static str,
-    collapse: &'static str,
 }
 
 impl Reduction {
@@ -55,7 +48,7 @@ impl Reduction {
     /// The state of no elements.
     pub fn identity(self) -> u32 {
         match self.maximum {
-            Some(_) => sign_bit(self.dtype) + u32::from(self.dtype.is_float()),
+            Some(_) => sign_bit(self.dtype),
             None => 0,
         }
     }
@@ -69,15 +62,15 @@ impl Reduction {
         })
     }
 
-    fn routines(self) -> Routines {
-        let [combine, fold, collapse] = match (self.maximum, self.state_type()) {
-            (None, Fp32) => ["accumulate_f32", "fold_sum_f32", "collapse_sum_f32"],
-            (None, _) => ["add_i32", "fold_sum_i32", "collapse_sum_i32"],
-            (_, Int8) => ["maximum_i8", "fold_maximum_i8", "collapse_maximum_i8"],
-            (_, Int16) => ["maximum_i16", "fold_maximum_i16", "collapse_maximum_i16"],
-            _ => ["maximum_i32", "fold_maximum_i32", "collapse_maximum_i32"],
-        };
-        Routines { combine, fold, collapse }
+    /// The routines that fold vectors, and that collapse each to one lane.
+    fn routines(self) -> [&'static str; 2] {
+        match (self.maximum, self.state_type()) {
+            (None, Fp32) => ["fold_sum_f32", "collapse_sum_f32"],
+            (None, _) => ["fold_sum_i32", "collapse_sum_i32"],
+            (_, Int8) => ["fold_maximum_i8", "collapse_maximum_i8"],
+            (_, Int16) => ["fold_maximum_i16", "collapse_maximum_i16"],
+            _ => ["fold_maximum_i32", "collapse_maximum_i32"],
+        }
     }
 }
 
@@ -91,15 +84,9 @@ impl Expression {
         }
     }
 
-    /// Joins two states, element by element.
-    pub fn combine(&mut self, reduction: Reduction, a: Value, b: Value) -> Value {
-        let (a, b) = self.larger_first(a, b);
-        self.binary(reduction.routines().combine, a, b, &[])
-    }
-
     /// Joins the valid columns of each row of `states`, to a [`Kind::Row`].
     pub fn across(&mut self, reduction: Reduction, states: Value) -> Value {
-        let (dtype, routines) = (reduction.state_type(), reduction.routines());
+        let (dtype, [fold, collapse]) = (reduction.state_type(), reduction.routines());
         let states = self.expand(states, Kind::Block);
         let (row_words, valid_bytes) = (self.row_words(states), self.columns * dtype.size());
         let bytes = valid_bytes.next_multiple_of(VECTOR_BYTES) as u32;
@@ -107,7 +94,7 @@ impl Expression {
             let last = Arg::Padding(states, bytes - VECTOR_BYTES as u32);
             let identity = pattern(dtype, reduction.identity());
             let words = [row_words, bytes - valid_bytes as u32, identity];
-            self.call("pad_rows", &[last, Arg::Words(states)], &words);
+            self.call("pad_rows", &[last, Arg::PerRow(1)], &words);
         }
         // A fold takes at least one step, so only a longer row can start from its own first vector.
         let (start, start_stride, skipped) = if bytes > VECTOR_BYTES as u32 {
@@ -118,12 +105,13 @@ impl Expression {
         };
         let work = self.node(dtype, Kind::Block, Origin::Workspace);
         let (from, words) = (Arg::Held(states, skipped), Arg::PerRow(VECTOR_WORDS));
-        let steps = [start_stride, row_words, (bytes - skipped) / 4, VECTOR_WORDS];
-        self.call(routines.fold, &[Arg::Write(work), Arg::Held(start, 0), from, words], &steps);
+        let steps =
+            [start_stride, row_words, (bytes - skipped) / VECTOR_BYTES as u32, VECTOR_WORDS];
+        self.call(fold, &[Arg::Write(work), Arg::Held(start, 0), from, words], &steps);
         let out = self.result(dtype, Kind::Row);
         let passes = (VECTOR_BYTES / dtype.size()).ilog2();
         let arrays = [Arg::Write(out), Arg::Held(work, 0), Arg::PerRow(1)];
-        self.call(routines.collapse, &arrays, &[passes]);
+        self.call(collapse, &arrays, &[passes]);
         out
     }
 
@@ -134,8 +122,9 @@ impl Expression {
         let out = self.result(reduction.state_type(), Kind::Column);
         let stride = Arg::Word(VECTOR_WORDS);
         let arrays = [Arg::Write(out), Arg::Read(start), Arg::Held(states, 0), Arg::Words(out)];
-        let args = [&arrays[..], &[stride, stride, Arg::Words(states)]].concat();
-        self.call(reduction.routines().fold, &args, &[self.row_words(states)]);
+        let args = [&arrays[..], &[stride, stride, Arg::PerRow(1)]].concat();
+        let [fold, _] = reduction.routines();
+        self.call(fold, &args, &[self.row_words(states)]);
         out
     }
 

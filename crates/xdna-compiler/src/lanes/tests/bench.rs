@@ -36,16 +36,26 @@ impl Core {
         Self { bench: Bench::with(program("fill_words", conservative), 7, model), conservative }
     }
 
-    /// Runs each call as a script of its own, and returns the cycles of all.
-    pub fn run(&mut self, calls: &[Call]) -> u64 {
+    pub fn run(&mut self, calls: &[Call]) {
+        self.repeat(calls, 1);
+    }
+
+    /// The cycles that `calls` add to a script.
+    pub fn time(&mut self, calls: &[Call]) -> u64 {
+        self.repeat(calls, 2) - self.repeat(calls, 1)
+    }
+
+    /// Runs each call so many times in a script of its own, and returns the cycles of all.
+    fn repeat(&mut self, calls: &[Call], times: usize) -> u64 {
         let mut cycles = 0;
         for call in calls {
             let mut script = Encoder::default();
-            script.stage(&[Step::Call(call.clone())], &[call.routine]);
+            script.stage(&vec![Step::Call(call.clone()); times], &[call.routine]);
             self.bench.set_memory(SCRIPT, &script.finish());
             self.bench.core.start(program(call.routine, self.conservative), 0);
             let start = self.bench.core.clock();
-            let stop = self.bench.run(10_000_000).unwrap_or_else(|fault| panic!("{call:x?}: {fault}"));
+            let stop =
+                self.bench.run(10_000_000).unwrap_or_else(|fault| panic!("{call:x?}: {fault}"));
             assert_eq!(stop, Stop::Done, "{call:x?}");
             cycles += self.bench.core.clock() - start;
         }
@@ -98,7 +108,8 @@ impl Core {
         rows: std::ops::Range<usize>,
     ) {
         let skipped = if has_rows(expression.kind(value)) { rows.start } else { 0 };
-        for (row, (address, bytes)) in (skipped..).zip(runs(expression, emitted, value, rows.len())) {
+        for (row, (address, bytes)) in (skipped..).zip(runs(expression, emitted, value, rows.len()))
+        {
             self.bench.set_memory(address, &tensor.bytes()[row * bytes..][..bytes]);
         }
     }
@@ -113,7 +124,12 @@ fn has_rows(kind: Kind) -> bool {
 }
 
 /// The address and the valid bytes of each row of `value`.
-fn runs(expression: &Expression, emitted: &Emitted, value: Value, rows: usize) -> Vec<(u32, usize)> {
+fn runs(
+    expression: &Expression,
+    emitted: &Emitted,
+    value: Value,
+    rows: usize,
+) -> Vec<(u32, usize)> {
     let (size, kind) = (expression.dtype(value).size(), expression.kind(value));
     let (valid, pitch) = match kind {
         Kind::Column | Kind::Block => (expression.columns, expression.pitch()),
@@ -167,7 +183,9 @@ pub fn lower(graph: &Graph) -> (Expression, Vec<Value>, Value) {
 pub fn check(graph: &Graph, inputs: &[Tensor]) -> Tensor {
     let (expression, values, output) = lower(graph);
     let bound: Vec<_> = values.into_iter().zip(inputs).collect();
-    let run = |conservative, model| Core::new(conservative, model).evaluate(&expression, &bound, &[output]);
+    let run = |conservative, model| {
+        Core::new(conservative, model).evaluate(&expression, &bound, &[output])
+    };
     let name = graph.describe(graph.nodes().last().unwrap());
     let is_float = graph.tensor_ids().any(|id| graph[id].dtype.is_float());
     let conservative = run(true, FloatModel::default());

@@ -54,23 +54,30 @@ fn operators_keep_their_cycle_budgets() {
     let one = |dtype, op| Chain::of(dtype, BLOCK, &[op]);
     let epilogue = |channels| Chain::of(Int32, [16, 64], &[Op::Add, rescale(channels, Int8), RELU]);
     let mut cases = vec![
-        ("E4M3 to BF16".into(), Chain::of(Fp8E4M3, [64, 128], &[Op::Cast { to: Bf16 }]), 9.0),
-        ("E5M2 to BF16".into(), Chain::of(Fp8E5M2, [64, 128], &[Op::Cast { to: Bf16 }]), 9.0),
-        ("FP32 to BF16".into(), one(Fp32, Op::Cast { to: Bf16 }), 9.0),
-        ("epilogue for the tensor".into(), epilogue(1), 9.0),
-        ("epilogue for each channel".into(), epilogue(64), 9.0),
-        ("INT8 to INT32 RESCALE".into(), one(Int8, rescale(1, Int32)), 9.0),
+        ("E4M3 to BF16".into(), Chain::of(Fp8E4M3, [64, 128], &[Op::Cast { to: Bf16 }]), 0.2),
+        ("E5M2 to BF16".into(), Chain::of(Fp8E5M2, [64, 128], &[Op::Cast { to: Bf16 }]), 0.2),
+        ("FP32 to BF16".into(), one(Fp32, Op::Cast { to: Bf16 }), 0.16),
+        ("epilogue for the tensor".into(), epilogue(1), 0.5),
+        ("epilogue for each channel".into(), epilogue(64), 0.5),
+        ("INT8 to INT32 RESCALE".into(), one(Int8, rescale(1, Int32)), 0.85),
     ];
-    let budgets = [(Bf16, [99.0; 14]), (Fp32, [99.0; 14])];
+    let budgets = [
+        (Bf16, [0.2, 0.2, 0.42, 1.6, 2.0, 2.7, 1.8, 2.1, 4.0, 1.0, 1.0, 2.5, 5.1, 3.3]),
+        (Fp32, [5.0, 3.2, 0.8, 13.0, 13.0, 16.0, 21.0, 40.0, 31.0, 0.8, 1.4, 35.0, 25.0, 22.0]),
+    ];
     for (dtype, budgets) in budgets {
         let arithmetic = [Op::Add, Op::Mul { shift: 0 }, RELU];
         let functions = [Op::Exp, Op::Reciprocal, Op::Rsqrt, Op::Erf, Op::Tanh, Op::Sigmoid];
-        let reductions = [Op::ReduceSum { axis: 1 }, Op::ReduceMax { axis: 1, nan: NanMode::Ignore }];
+        let reductions =
+            [Op::ReduceSum { axis: 1 }, Op::ReduceMax { axis: 1, nan: NanMode::Ignore }];
         let ops = arithmetic.into_iter().chain(functions).chain(reductions);
         let layers = [
             ("GELU", Chain::new(dtype, BLOCK, |builder, ids| gelu(builder, ids[0], dtype))),
             ("softmax", Chain::new(dtype, BLOCK, |builder, ids| softmax(builder, ids[0]))),
-            ("LayerNorm", Chain::new(dtype, [8, 384], |builder, ids| layer_norm(builder, ids, dtype))),
+            (
+                "LayerNorm",
+                Chain::new(dtype, [8, 384], |builder, ids| layer_norm(builder, ids, dtype)),
+            ),
         ];
         let chains = ops.map(|op| (op.name(), one(dtype, op))).chain(layers);
         let named = |((name, chain), budget)| (format!("{dtype} {name}"), chain, budget);
@@ -78,12 +85,16 @@ fn operators_keep_their_cycle_budgets() {
     }
     for (name, chain, budget) in cases {
         bench::check(&chain.graph, &chain.inputs);
-        let emitted = chain.expression().emit(chain.inputs[0].shape()[0], &[FREE..STACK], &[]).unwrap();
-        let cycles = Core::new(false, FloatModel::default()).run(&emitted.calls) as f64;
+        let emitted =
+            chain.expression().emit(chain.inputs[0].shape()[0], &[FREE..STACK], &[]).unwrap();
+        let cycles = Core::new(false, FloatModel::default()).time(&emitted.calls) as f64;
         let (each, estimate) = (cycles / chain.inputs[0].elements() as f64, emitted.cycles as f64);
-        println!("{name}: {each:.2} cycles an element, estimated at {:.0}%", 100.0 * estimate / cycles);
+        println!(
+            "{name}: {each:.2} cycles an element, estimated at {:.0}%",
+            100.0 * estimate / cycles
+        );
         assert!(each <= budget, "{name} takes {each:.2} cycles an element");
-        assert!((0.1..9.5).contains(&(estimate / cycles)), "{name}: {estimate} for {cycles}");
+        assert!((0.7..1.4).contains(&(estimate / cycles)), "{name}: {estimate} for {cycles}");
     }
 }
 
@@ -114,7 +125,8 @@ fn quantised_residual_network() -> Vec<Expression> {
     for op in pools {
         let (reduction, x) = (Reduction::of(&op, Int8).unwrap(), pooling.input(Int8, Kind::Block));
         let state = pooling.lift(reduction, x);
-        let joined = pooling.combine(reduction, state, state);
+        let start = pooling.input(reduction.state_type(), Kind::Column);
+        let joined = pooling.down(reduction, start, state);
         pooling.output(joined);
     }
     chains.iter().map(Chain::expression).chain([pooling]).collect()
@@ -123,7 +135,8 @@ fn quantised_residual_network() -> Vec<Expression> {
 #[test]
 fn a_model_leaves_half_of_program_memory_free() {
     let mut programs = Programs::new(false).unwrap();
-    let mut size = |routines: &Routines| programs.compile(routines).unwrap().unwrap().code.text.len();
+    let mut size =
+        |routines: &Routines| programs.compile(routines).unwrap().unwrap().code.text.len();
     let interpreter = size(&Routines::new());
     let models = [
         ("BF16 transformer", transformer(Bf16)),
@@ -131,7 +144,8 @@ fn a_model_leaves_half_of_program_memory_free() {
         ("INT8 residual network", quantised_residual_network()),
     ];
     for (name, expressions) in models {
-        let calls = expressions.iter().flat_map(|each| each.emit(4, &[FREE..STACK], &[]).unwrap().calls);
+        let calls =
+            expressions.iter().flat_map(|each| each.emit(4, &[FREE..STACK], &[]).unwrap().calls);
         let bytes = size(&calls.map(|call| call.routine).collect()) - interpreter;
         println!("{name}: {bytes} bytes");
         assert!(bytes <= 8 << 10, "{name} takes {bytes} bytes");

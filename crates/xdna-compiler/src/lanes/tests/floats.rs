@@ -5,7 +5,7 @@ use xdna_graph::{NanMode, OPERATORS, Op, Operator, Value as Tensor, eval};
 
 use super::bench::{Core, float_models};
 use super::{check, codes, edges, pairs, rows_of};
-use crate::lanes::{Expression, Kind, supports};
+use crate::lanes::{Expression, Kind};
 
 const NAN_MODES: [NanMode; 2] = [NanMode::Propagate, NanMode::Ignore];
 
@@ -53,12 +53,12 @@ fn comparisons_and_signs_are_exact() {
 
 /// The largest error of each function in ulps, for BF16 and FP32, as `docs/numerics.md` gives it.
 const FUNCTIONS: [(Op, [f64; 2]); 6] = [
-    (Op::Exp, [9.0, 9.0]),
-    (Op::Reciprocal, [9.0, 9.0]),
-    (Op::Rsqrt, [9.0, 9.0]),
-    (Op::Erf, [9.0, 9.0]),
-    (Op::Tanh, [9.0, 9.0]),
-    (Op::Sigmoid, [9.0, 9.0]),
+    (Op::Exp, [0.57, 0.97]),
+    (Op::Reciprocal, [0.52, 0.54]),
+    (Op::Rsqrt, [0.52, 0.61]),
+    (Op::Erf, [0.53, 1.54]),
+    (Op::Tanh, [0.53, 1.96]),
+    (Op::Sigmoid, [2.05, 1.87]),
 ];
 
 /// `op` in double precision.
@@ -73,17 +73,19 @@ fn precisely(op: &Op, x: f64) -> f64 {
     }
 }
 
-#[test]
-fn functions_keep_their_documented_error() {
+/// The edges, seeded codes, and as many values where the functions bend, since most codes are
+/// huge or tiny.
+fn f32_arguments(samples: usize) -> Vec<u32> {
+    let (mut random, moderate) = (fastrand::Rng::with_seed(3), Tensor::random(Fp32, &[samples], 3));
+    let pair = |index| [random.u32(..), Fp32.encode(2.0 * moderate.get(index))];
+    (0..samples).flat_map(pair).chain(edges(Fp32)).collect()
+}
+
+/// Tries every BF16, and twice `samples` of FP32.
+fn check_functions(samples: usize) {
     for (op, limits) in FUNCTIONS {
         for (dtype, limit) in [Bf16, Fp32].into_iter().zip(limits) {
-            let mut codes = codes(dtype);
-            if dtype == Fp32 {
-                // Most codes are huge or tiny, so trade some for values where the functions bend.
-                let moderate = Tensor::random(Fp32, &[8_192], 3);
-                codes = codes.into_iter().step_by(7).chain(edges(Fp32)).collect();
-                codes.extend((0..8_192).map(|index| Fp32.encode(2.0 * moderate.get(index))));
-            }
+            let codes = if dtype == Fp32 { f32_arguments(samples) } else { codes(dtype) };
             let x = rows_of(dtype, &codes);
             let y = check(op.clone(), std::slice::from_ref(&x));
             let is_normal = |value: f64| (value as f32).is_normal();
@@ -99,6 +101,20 @@ fn functions_keep_their_documented_error() {
             println!("{} {dtype}: {worst:.3} ulp", op.name());
             assert!(worst <= limit, "{} in {dtype} errs by {worst} ulp", op.name());
         }
+    }
+}
+
+#[test]
+fn functions_keep_their_documented_error() {
+    check_functions(8_192);
+}
+
+#[test]
+#[ignore = "takes minutes; `make numerics` runs it"]
+fn fp32_holds_on_a_large_sample() {
+    check_functions(1 << 19);
+    for op in [Op::Add, Op::Sub, Op::Mul { shift: 0 }] {
+        check(op, &pairs(Fp32, 1 << 21));
     }
 }
 
@@ -130,7 +146,8 @@ fn bf16_parts_add_up_exactly() {
         for model in float_models() {
             let parts = Core::new(false, model).evaluate(&expression, &[(input, &x)], &outputs);
             for index in 0..x.elements() {
-                let [first, second, third, finite] = [0, 1, 2, 3].map(|part| parts[part].get(index));
+                let [first, second, third, finite] =
+                    [0, 1, 2, 3].map(|part| parts[part].get(index));
                 let whole = x.get(index);
                 if whole.is_finite() {
                     let error = (first + second + third - whole).abs();
@@ -148,6 +165,11 @@ fn bf16_parts_add_up_exactly() {
 
 #[test]
 fn every_admitted_type_is_supported() {
+    let supports = |op: &Op, dtype| {
+        let mut expression = Expression::new(1);
+        let operand = expression.input(dtype, Kind::Block);
+        expression.apply(op, &[operand; 2][..1 + usize::from(op.is_binary())]).is_some()
+    };
     let nan = NanMode::Propagate;
     let others = [
         Op::Add,

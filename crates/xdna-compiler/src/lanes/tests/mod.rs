@@ -37,7 +37,8 @@ fn codes(dtype: DType) -> Vec<u32> {
     match dtype.size() {
         _ if dtype == DType::Bool => vec![0, 1],
         4 => {
-            let mut low = || EDGES.get(random.usize(..18)).copied().unwrap_or(random.u32(..1 << 16));
+            let mut low =
+                || EDGES.get(random.usize(..18)).copied().unwrap_or(random.u32(..1 << 16));
             let sampled = (0..1 << 16).map(|high| high << 16 | low());
             sampled.chain(edges(dtype)).chain((-300..300).map(|n| dtype.encode(n.into()))).collect()
         }
@@ -57,7 +58,8 @@ fn edges(dtype: DType) -> Vec<u32> {
 /// bits, since that is where sums cancel, carry and tie.
 fn pairs(dtype: DType, seeded: usize) -> [Tensor; 2] {
     let (edges, mut random) = (edges(dtype), fastrand::Rng::with_seed(2));
-    let mut pairs: Vec<_> = edges.iter().flat_map(|&a| edges.iter().map(move |&b| [a, b])).collect();
+    let mut pairs: Vec<_> =
+        edges.iter().flat_map(|&a| edges.iter().map(move |&b| [a, b])).collect();
     let fraction_bits = dtype.fraction_bits() as u32;
     pairs.extend((0..seeded).map(|_| {
         let first = random.u32(..);

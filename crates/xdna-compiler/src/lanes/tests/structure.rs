@@ -56,7 +56,9 @@ pub fn layer_norm(builder: &mut Builder, inputs: &[TensorId], dtype: DType) -> T
 #[test]
 fn every_pair_of_kinds_broadcasts() {
     let shapes = [[5, 130], [1, 130], [5, 1], [1, 1]];
-    for (dtype, op) in [(Bf16, Op::Sub), (Fp32, Op::Sub), (Int32, Op::Sub), (Bf16, MUL), (Int8, MUL)] {
+    for (dtype, op) in
+        [(Bf16, Op::Sub), (Fp32, Op::Sub), (Int32, Op::Sub), (Bf16, MUL), (Int8, MUL)]
+    {
         for first in shapes {
             let a = Tensor::random(dtype, &first, 1);
             for second in shapes {
@@ -116,7 +118,8 @@ fn columns_reduce_alike_in_blocks_of_any_size() {
             let placed = [(state, FREE), (next, FREE)];
             let emitted = step.emit(rows, &[FREE + 512..STACK], &placed).unwrap();
             let mut core = Core::new(false, FloatModel::default());
-            let start = Tensor::from_bits(reduction.state_type(), &[1, 100], |_| reduction.identity());
+            let start =
+                Tensor::from_bits(reduction.state_type(), &[1, 100], |_| reduction.identity());
             core.write(&step, &emitted, state, &start, 0..1);
             for first in (0..12).step_by(rows) {
                 core.write(&step, &emitted, block, &x[0], first..first + rows);
@@ -126,7 +129,8 @@ fn columns_reduce_alike_in_blocks_of_any_size() {
         });
         assert!(others.iter().all(|other| *other == whole), "{op:?} in {dtype}");
         let graph = graph(&x, |builder, ids| builder.op(op.clone(), ids).unwrap());
-        let verdict = &graph.verify(&x, &[Tensor::new(dtype, &[1, 100], whole).unwrap()]).unwrap()[0];
+        let verdict =
+            &graph.verify(&x, &[Tensor::new(dtype, &[1, 100], whole).unwrap()]).unwrap()[0];
         assert!(verdict.passed, "{op:?} in {dtype}: {verdict}");
     }
 }
@@ -134,28 +138,28 @@ fn columns_reduce_alike_in_blocks_of_any_size() {
 /// Three taps down five rows, padded at both ends or not at all.
 #[test]
 fn pools_ignore_their_padding() {
-    const CHANNELS: usize = 70;
+    const CHANNELS: usize = 20;
     for (dtype, pad) in [Int8, Bf16, Fp32].into_iter().flat_map(|dtype| [(dtype, 0), (dtype, 2)]) {
         let window = Window { kernel: [3, 1], stride: [1, 1], pad: [pad, pad, 0, 0] };
-        let (input_zp, output_zp, accumulator) = if dtype == Int8 { (-7, 9, Int32) } else { (0, 0, Fp32) };
+        let (input_zp, output_zp, accumulator) =
+            if dtype == Int8 { (-7, 9, Int32) } else { (0, 0, Fp32) };
         let average = Op::AvgPool2d { window, input_zp, output_zp, accumulator };
         let maxima = [NanMode::Propagate, NanMode::Ignore].map(|nan| Op::MaxPool2d { window, nan });
         for op in maxima.into_iter().chain([average]) {
             let (x, rows) = (terms(dtype, [5, CHANNELS]), 3 + 2 * pad);
             let source = |row: usize, tap: usize| (row + tap).checked_sub(pad).filter(|&at| at < 5);
             let reduction = Reduction::of(&op, dtype).unwrap();
-            let taps = [0, 1, 2].map(|tap| {
-                Tensor::from_bits(dtype, &[rows, CHANNELS], |index| {
-                    let element = |row| x.bits(row * CHANNELS + index % CHANNELS);
-                    source(index / CHANNELS, tap).map_or(reduction.padding(), element)
-                })
+            // Each output element is a row, whose columns are its taps.
+            let taps = Tensor::from_bits(dtype, &[rows * CHANNELS, 3], |index| {
+                let element = |row| x.bits(row * CHANNELS + index / 3 % CHANNELS);
+                source(index / 3 / CHANNELS, index % 3).map_or(reduction.padding(), element)
             });
-            let mut expression = Expression::new(CHANNELS);
-            let inputs = taps.each_ref().map(|tap| (expression.input(dtype, Kind::Block), tap));
-            let [first, rest @ ..] = inputs.map(|(tap, _)| expression.lift(reduction, tap));
-            let state = rest.into_iter().fold(first, |a, b| expression.combine(reduction, a, b));
-            let count = |row| (0..3).filter_map(|tap| source(row, tap)).count() as u32;
-            let counts: Vec<_> = (0..rows).map(count).collect();
+            let mut expression = Expression::new(3);
+            let inputs = [(expression.input(dtype, Kind::Block), &taps)];
+            let lifted = expression.lift(reduction, inputs[0].0);
+            let state = expression.across(reduction, lifted);
+            let count = |output| (0..3).filter_map(|tap| source(output / CHANNELS, tap)).count();
+            let counts: Vec<_> = (0..rows * CHANNELS).map(|output| count(output) as u32).collect();
             let result = match op {
                 Op::AvgPool2d { .. } => expression.average(reduction, state, &counts, Kind::Row),
                 _ => expression.finish(reduction, state),
@@ -163,7 +167,8 @@ fn pools_ignore_their_padding() {
             let output = [expression.output(result)];
             let y = Core::new(false, FloatModel::default()).evaluate(&expression, &inputs, &output);
             let image = |of: &Tensor| {
-                [Tensor::new(dtype, &[1, of.shape()[0], 1, CHANNELS], of.bytes().clone()).unwrap()]
+                let shape = [1, of.elements() / CHANNELS, 1, CHANNELS];
+                [Tensor::new(dtype, &shape, of.bytes().clone()).unwrap()]
             };
             let graph = graph(&image(&x), |builder, ids| builder.op(op.clone(), ids).unwrap());
             let verdict = &graph.verify(&image(&x), &image(&y[0])).unwrap()[0];
@@ -184,7 +189,8 @@ fn a_fused_chain_gives_the_bits_of_its_operators_run_apart() {
         let mut known: std::collections::HashMap<_, _> =
             chain.inputs().iter().copied().zip(inputs.clone()).collect();
         for node in chain.nodes() {
-            let operand = |id: &TensorId| chain[*id].constant.clone().unwrap_or_else(|| known[id].clone());
+            let operand =
+                |id: &TensorId| chain[*id].constant.clone().unwrap_or_else(|| known[id].clone());
             let operands: Vec<_> = node.inputs.iter().map(operand).collect();
             known.insert(node.output, check(node.op.clone(), &operands));
         }
