@@ -1,3 +1,3 @@
 .PHONY: numerics
-numerics: test-build ## Measure the error and the speed of each elementwise operator
+numerics: ## Measure the error and the speed of each elementwise operator
 	cargo test -p xdna-compiler --lib lanes::tests -- --include-ignored --nocapture --test-threads 1

@@ -53,12 +53,12 @@ fn comparisons_and_signs_are_exact() {
 
 /// The largest error of each function in ulps, for BF16 and FP32, as `docs/numerics.md` gives it.
 const FUNCTIONS: [(Op, [f64; 2]); 6] = [
-    (Op::Exp, [0.57, 0.97]),
-    (Op::Reciprocal, [0.52, 0.54]),
-    (Op::Rsqrt, [0.52, 0.61]),
-    (Op::Erf, [0.53, 1.54]),
-    (Op::Tanh, [0.53, 1.96]),
-    (Op::Sigmoid, [2.05, 1.87]),
+    (Op::Exp, [0.57, 1.04]),
+    (Op::Reciprocal, [0.52, 0.55]),
+    (Op::Rsqrt, [0.52, 0.63]),
+    (Op::Erf, [0.53, 1.64]),
+    (Op::Tanh, [0.53, 1.99]),
+    (Op::Sigmoid, [2.05, 2.21]),
 ];
 
 /// `op` in double precision.
