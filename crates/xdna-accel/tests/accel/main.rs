@@ -1,0 +1,17 @@
+//! The whole product, from a graph's bytes to the simulated cores and back.
+//!
+//! Tests that take long are ignored by default: `make long-test` runs them.
+
+mod command_line;
+mod designs;
+mod exports;
+mod field_faults;
+mod fused_fp8;
+mod generate;
+mod graphs;
+mod operators;
+mod products;
+mod reference;
+mod rig;
+mod shell;
+mod users_files;
