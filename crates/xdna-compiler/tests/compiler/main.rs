@@ -1,5 +1,6 @@
 //! Compiles graphs, verifies the artifacts, and runs them on the simulator.
 
+mod evidence;
 mod harness;
 mod maps;
 mod products;
