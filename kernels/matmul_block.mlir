@@ -49,6 +49,7 @@ func.func private @multiply_block(%a_address: i32, %b_address: i32, %first_row: 
   scf.for %i = %zero to %blocks step %one : i32 {
     %place:3 = func.call @block_of_squares(%i, %first_row, %a_address, %b_address, %pair_bytes) : (i32, i32, i32, i32, i32) -> (i32, i32, i32)
     %sums = "aie.buffer"(%place#0) {bank = 0} : (i32) -> memref<?xf32>
+    %results = "aie.buffer"(%place#0) {bank = 1} : (i32) -> memref<?xf32>
     %a = "aie.buffer"(%place#1) {bank = 3} : (i32) -> memref<?xbf16>
     %b = "aie.buffer"(%place#2) {bank = 2} : (i32) -> memref<?xbf16>
     %in0 = vector.load %sums[%c0] : memref<?xf32>, vector<64xf32>
@@ -70,11 +71,11 @@ func.func private @multiply_block(%a_address: i32, %b_address: i32, %first_row: 
       %t3 = "aie.mac"(%s3, %lower, %right, %mode) : (vector<64xf32>, vector<72xi8>, vector<72xi8>, i32) -> vector<64xf32>
       scf.yield %t0, %t1, %t2, %t3 : vector<64xf32>, vector<64xf32>, vector<64xf32>, vector<64xf32>
     }
-    vector.store %out#0, %sums[%c0] : memref<?xf32>, vector<64xf32>
-    vector.store %out#1, %sums[%c64] : memref<?xf32>, vector<64xf32>
-    vector.store %out#2, %sums[%c128] : memref<?xf32>, vector<64xf32>
-    vector.store %out#3, %sums[%c192] : memref<?xf32>, vector<64xf32>
-  } {min_trips = 4}
+    vector.store %out#0, %results[%c0] : memref<?xf32>, vector<64xf32>
+    vector.store %out#1, %results[%c64] : memref<?xf32>, vector<64xf32>
+    vector.store %out#2, %results[%c128] : memref<?xf32>, vector<64xf32>
+    vector.store %out#3, %results[%c192] : memref<?xf32>, vector<64xf32>
+  } {min_trips = 4, prefetch}
   return
 }
 

@@ -102,10 +102,24 @@ func.func private @store_sums(%both: vector<64xf32>, %sums: memref<?xf32>, %at: 
   return
 }
 
-// One lane of each of two rows of A, each across half of an operand.
-func.func private @spread_lanes(%upper: vector<32xbf16>, %lower: vector<32xbf16>, %k: index) -> vector<64xbf16> {
-  %a = vector.extract %upper[%k] : bf16 from vector<32xbf16>
-  %b = vector.extract %lower[%k] : bf16 from vector<32xbf16>
+// 8 lanes of each of two rows of A, in the halves of one register.
+func.func private @load_two_rows(%a: memref<?xbf16>, %at: index) -> vector<32xbf16> {
+  %c64 = arith.constant 64 : index
+  %below = arith.addi %at, %c64 : index
+  %upper = vector.load %a[%at] : memref<?xbf16>, vector<8xbf16>
+  %lower = vector.load %a[%below] : memref<?xbf16>, vector<8xbf16>
+  %low_half = "aie.grow"(%upper) : (vector<8xbf16>) -> vector<16xbf16>
+  %high_half = "aie.grow"(%lower) : (vector<8xbf16>) -> vector<16xbf16>
+  %both = "aie.concat"(%low_half, %high_half) : (vector<16xbf16>, vector<16xbf16>) -> vector<32xbf16>
+  return %both : vector<32xbf16>
+}
+
+// One lane of each of those rows, each across half of an operand.
+func.func private @spread_lanes(%rows: vector<32xbf16>, %k: index) -> vector<64xbf16> {
+  %c16 = arith.constant 16 : index
+  %below = arith.addi %k, %c16 : index
+  %a = vector.extract %rows[%k] : bf16 from vector<32xbf16>
+  %b = vector.extract %rows[%below] : bf16 from vector<32xbf16>
   %as = vector.broadcast %a : bf16 to vector<32xbf16>
   %bs = vector.broadcast %b : bf16 to vector<32xbf16>
   %both = "aie.concat"(%as, %bs) : (vector<32xbf16>, vector<32xbf16>) -> vector<64xbf16>
@@ -121,65 +135,65 @@ func.func private @load_twice(%b: memref<?xbf16>, %again: memref<?xbf16>, %at: i
 }
 
 // Adds A[%rows][64] x B[64][64] to the sums from row %first_row on. Both are multiples of 8.
-// Each step of the sum is 4 broadcasts, 4 loads and 4 multiplies of 64 lanes.
+// Each step of the sum is 4 broadcasts, 4 loads and 4 multiplies of 64 lanes. It also reads, and
+// ignores, the start of the block of A and the block of sums after the last.
 func.func private @multiply_bf16(%a_address: i32, %b_address: i32, %first_row: i32, %rows: i32) attributes {no_inline} {
   %c0 = arith.constant 0 : index
   %c1 = arith.constant 1 : index
+  %c8 = arith.constant 8 : index
   %c32 = arith.constant 32 : index
   %c64 = arith.constant 64 : index
   %c128 = arith.constant 128 : index
   %c160 = arith.constant 160 : index
-  %c192 = arith.constant 192 : index
   %zero = arith.constant 0 : i32
+  %one = arith.constant 1 : i32
   %two = arith.constant 2 : i32
-  %four = arith.constant 4 : i32
-  %row_bytes = arith.constant 128 : i32
+  %block_bytes = arith.constant 512 : i32
   %mode = arith.constant 60 : i32
   %b = "aie.buffer"(%b_address) {bank = 2} : (i32) -> memref<?xbf16>
   %b_again = "aie.buffer"(%b_address) {bank = 2} : (i32) -> memref<?xbf16>
-  scf.for %row = %zero to %rows step %four : i32 {
-    %tile_row = arith.addi %first_row, %row : i32
-    %block = arith.shrui %tile_row, %two : i32
+  %first_block = arith.shrui %first_row, %two : i32
+  %blocks = arith.shrui %rows, %two : i32
+  scf.for %i = %zero to %blocks step %one : i32 {
+    %block = arith.addi %first_block, %i : i32
     %sums_address = func.call @block_of_sums(%block) : (i32) -> i32
     %sums = "aie.buffer"(%sums_address) {bank = 0} : (i32) -> memref<?xf32>
-    %a_offset = arith.muli %row, %row_bytes : i32
+    // Another label: these stores overlap the loads of the next block, which is in the other bank.
+    %results = "aie.buffer"(%sums_address) {bank = 1} : (i32) -> memref<?xf32>
+    %a_offset = arith.muli %i, %block_bytes : i32
     %a_block = arith.addi %a_address, %a_offset : i32
     %a = "aie.buffer"(%a_block) {bank = 3} : (i32) -> memref<?xbf16>
     %in0 = func.call @load_sums(%sums, %c0) : (memref<?xf32>, index) -> vector<64xf32>
     %in1 = func.call @load_sums(%sums, %c32) : (memref<?xf32>, index) -> vector<64xf32>
     %in2 = func.call @load_sums(%sums, %c128) : (memref<?xf32>, index) -> vector<64xf32>
     %in3 = func.call @load_sums(%sums, %c160) : (memref<?xf32>, index) -> vector<64xf32>
-    %out:4 = scf.for %half = %c0 to %c64 step %c32 iter_args(%h0 = %in0, %h1 = %in1, %h2 = %in2, %h3 = %in3)
+    %out:4 = scf.for %first = %c0 to %c64 step %c8 iter_args(%h0 = %in0, %h1 = %in1, %h2 = %in2, %h3 = %in3)
         -> (vector<64xf32>, vector<64xf32>, vector<64xf32>, vector<64xf32>) {
-      %at1 = arith.addi %half, %c64 : index
-      %at2 = arith.addi %half, %c128 : index
-      %at3 = arith.addi %half, %c192 : index
-      %a0 = vector.load %a[%half] : memref<?xbf16>, vector<32xbf16>
-      %a1 = vector.load %a[%at1] : memref<?xbf16>, vector<32xbf16>
-      %a2 = vector.load %a[%at2] : memref<?xbf16>, vector<32xbf16>
-      %a3 = vector.load %a[%at3] : memref<?xbf16>, vector<32xbf16>
-      %after:4 = scf.for %lane = %c0 to %c32 step %c1 iter_args(%s0 = %h0, %s1 = %h1, %s2 = %h2, %s3 = %h3)
+      %third_row = arith.addi %first, %c128 : index
+      %upper_rows = func.call @load_two_rows(%a, %first) : (memref<?xbf16>, index) -> vector<32xbf16>
+      %lower_rows = func.call @load_two_rows(%a, %third_row) : (memref<?xbf16>, index) -> vector<32xbf16>
+      %after:4 = scf.for %lane = %c0 to %c8 step %c1 iter_args(%s0 = %h0, %s1 = %h1, %s2 = %h2, %s3 = %h3)
           -> (vector<64xf32>, vector<64xf32>, vector<64xf32>, vector<64xf32>) {
-        %k = arith.addi %half, %lane : index
+        %k = arith.addi %first, %lane : index
         %left_at = arith.muli %k, %c64 : index
         %right_at = arith.addi %left_at, %c32 : index
         %left = func.call @load_twice(%b, %b_again, %left_at) : (memref<?xbf16>, memref<?xbf16>, index) -> vector<64xbf16>
         %right = func.call @load_twice(%b, %b_again, %right_at) : (memref<?xbf16>, memref<?xbf16>, index) -> vector<64xbf16>
-        %upper = func.call @spread_lanes(%a0, %a1, %lane) : (vector<32xbf16>, vector<32xbf16>, index) -> vector<64xbf16>
-        %lower = func.call @spread_lanes(%a2, %a3, %lane) : (vector<32xbf16>, vector<32xbf16>, index) -> vector<64xbf16>
+        %upper = func.call @spread_lanes(%upper_rows, %lane) : (vector<32xbf16>, index) -> vector<64xbf16>
+        %lower = func.call @spread_lanes(%lower_rows, %lane) : (vector<32xbf16>, index) -> vector<64xbf16>
         %t0 = "aie.mac"(%s0, %upper, %left, %mode) : (vector<64xf32>, vector<64xbf16>, vector<64xbf16>, i32) -> vector<64xf32>
         %t1 = "aie.mac"(%s1, %upper, %right, %mode) : (vector<64xf32>, vector<64xbf16>, vector<64xbf16>, i32) -> vector<64xf32>
         %t2 = "aie.mac"(%s2, %lower, %left, %mode) : (vector<64xf32>, vector<64xbf16>, vector<64xbf16>, i32) -> vector<64xf32>
         %t3 = "aie.mac"(%s3, %lower, %right, %mode) : (vector<64xf32>, vector<64xbf16>, vector<64xbf16>, i32) -> vector<64xf32>
         scf.yield %t0, %t1, %t2, %t3 : vector<64xf32>, vector<64xf32>, vector<64xf32>, vector<64xf32>
-      } {unroll = 2}
+      } {unroll}
       scf.yield %after#0, %after#1, %after#2, %after#3 : vector<64xf32>, vector<64xf32>, vector<64xf32>, vector<64xf32>
     }
-    func.call @store_sums(%out#0, %sums, %c0) : (vector<64xf32>, memref<?xf32>, index) -> ()
-    func.call @store_sums(%out#1, %sums, %c32) : (vector<64xf32>, memref<?xf32>, index) -> ()
-    func.call @store_sums(%out#2, %sums, %c128) : (vector<64xf32>, memref<?xf32>, index) -> ()
-    func.call @store_sums(%out#3, %sums, %c160) : (vector<64xf32>, memref<?xf32>, index) -> ()
-  } {min_trips = 2}
+    func.call @store_sums(%out#0, %results, %c0) : (vector<64xf32>, memref<?xf32>, index) -> ()
+    func.call @store_sums(%out#1, %results, %c32) : (vector<64xf32>, memref<?xf32>, index) -> ()
+    func.call @store_sums(%out#2, %results, %c128) : (vector<64xf32>, memref<?xf32>, index) -> ()
+    func.call @store_sums(%out#3, %results, %c160) : (vector<64xf32>, memref<?xf32>, index) -> ()
+  } {min_trips = 2, prefetch}
   return
 }
 

@@ -38,6 +38,7 @@ func.func private @multiply_int8(%a_address: i32, %b_address: i32, %first_row: i
   scf.for %i = %zero to %blocks step %one : i32 {
     %place:3 = func.call @block_of_squares(%i, %first_row, %a_address, %b_address, %pair_bytes) : (i32, i32, i32, i32, i32) -> (i32, i32, i32)
     %sums = "aie.buffer"(%place#0) {bank = 0} : (i32) -> memref<?xi32>
+    %results = "aie.buffer"(%place#0) {bank = 1} : (i32) -> memref<?xi32>
     %a = "aie.buffer"(%place#1) {bank = 3} : (i32) -> memref<?xi8>
     %b = "aie.buffer"(%place#2) {bank = 2} : (i32) -> memref<?xi8>
     %in0 = vector.load %sums[%c0] : memref<?xi32>, vector<64xi32>
@@ -59,11 +60,11 @@ func.func private @multiply_int8(%a_address: i32, %b_address: i32, %first_row: i
       %t3 = "aie.mac"(%s3, %lower, %right, %mode) : (vector<64xi32>, vector<64xi8>, vector<64xi8>, i32) -> vector<64xi32>
       scf.yield %t0, %t1, %t2, %t3 : vector<64xi32>, vector<64xi32>, vector<64xi32>, vector<64xi32>
     } {unroll = 2}
-    vector.store %out#0, %sums[%c0] : memref<?xi32>, vector<64xi32>
-    vector.store %out#1, %sums[%c64] : memref<?xi32>, vector<64xi32>
-    vector.store %out#2, %sums[%c128] : memref<?xi32>, vector<64xi32>
-    vector.store %out#3, %sums[%c192] : memref<?xi32>, vector<64xi32>
-  } {min_trips = 4}
+    vector.store %out#0, %results[%c0] : memref<?xi32>, vector<64xi32>
+    vector.store %out#1, %results[%c64] : memref<?xi32>, vector<64xi32>
+    vector.store %out#2, %results[%c128] : memref<?xi32>, vector<64xi32>
+    vector.store %out#3, %results[%c192] : memref<?xi32>, vector<64xi32>
+  } {min_trips = 4, prefetch}
   return
 }
 

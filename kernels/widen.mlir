@@ -1,10 +1,11 @@
 // FP8 to BF16 for a product's operands. Every value is exact, except that -0 becomes +0, which no
 // sum that starts from +0 can tell.
 //
-// The integer multiplier moves a code's fields into place as if it were normal, which gives t. A
-// subnormal's true value is 2t less the smallest normal. That is the smaller of the two in
-// magnitude for a subnormal, and never for a normal code. Infinities and NaNs are rare, so a second
-// pass mends them when there are any.
+// Moving a code's fields into an FP32, with an exponent one too large, gives t. Taking the code's
+// magnitude, or that of the smallest normal if it is less, from those fields gives u. For a normal
+// code u is t / 2, and for a subnormal one it is the smallest normal, so t - u is the value. No
+// FP32 on the way is subnormal. Infinities and NaNs are rare, so a second pass mends them when
+// there are any.
 
 func.func private @splat_byte(%value: i32) -> vector<64xi8> {
   %byte = arith.trunci %value : i32 to i8
@@ -17,52 +18,51 @@ func.func private @widen_fp8(%from: i32, %to: i32, %rows: i32, %format: i32) att
   %c0 = arith.constant 0 : index
   %c32 = arith.constant 32 : index
   %c64 = arith.constant 64 : index
-  %zero = arith.constant 0 : i32
   %one = arith.constant 1 : i32
-  %three = arith.constant 3 : i32
-  %top_byte = arith.constant 24 : i32
-  %byte_lanes = arith.constant 0x28 : i32
-  %bf16_lanes = arith.constant 60 : i32
-  %sign_bit = arith.constant dense<-128> : vector<64xi8>
-  %bias_bit = arith.constant dense<64> : vector<64xi8>
-  %twos = arith.constant dense<2.0> : vector<64xbf16>
+  %integer_lanes = arith.constant 0 : i32
+  %exponent_shift = arith.constant 23 : i32
+  %before_field_shift = arith.constant 19 : i32
+  %magnitude_mask = arith.constant dense<127> : vector<64xi8>
   %no_codes = arith.constant dense<0> : vector<64xi8>
   %is_e4m3 = arith.cmpi eq, %format, %one : i32
-  %field_shift = arith.addi %format, %three : i32
-  // Times the sign bit this completes its move to bit 15; times the bias bit it is the new bias.
-  %e4m3_factor = arith.constant 240 : i32
-  %e5m2_factor = arith.constant 224 : i32
-  %factor = arith.select %is_e4m3, %e4m3_factor, %e5m2_factor : i32
-  %factors = func.call @splat_byte(%factor) : (i32) -> vector<64xi8>
-  // Less those two bits, this is the top byte of half the smallest normal, of the other sign.
-  %e4m3_opposite = arith.constant 0xfc : i32
-  %e5m2_opposite = arith.constant 0xf8 : i32
-  %opposite = arith.select %is_e4m3, %e4m3_opposite, %e5m2_opposite : i32
-  %opposites = func.call @splat_byte(%opposite) : (i32) -> vector<64xi8>
+  %field_shift = arith.addi %format, %before_field_shift : i32
+  %e4m3_normal = arith.constant 8 : i32
+  %normal = arith.shrui %e4m3_normal, %format : i32
+  %smallest_normal = arith.addi %normal, %normal : i32
+  %smallest_normals = func.call @splat_byte(%smallest_normal) : (i32) -> vector<64xi8>
+  // 128 less the format's own bias, as an FP32 exponent.
+  %e4m3_bias = arith.constant 0x3c800000 : i32
+  %e5m2_bias = arith.constant 0x38800000 : i32
+  %bias = arith.select %is_e4m3, %e4m3_bias, %e5m2_bias : i32
+  %biases = vector.broadcast %bias : i32 to vector<64xi32>
+  // A load that has one user widens on its way in, which spares the move slot.
   %codes = "aie.buffer"(%from) {bank = 2} : (i32) -> memref<?xi8>
-  %codes_again = "aie.buffer"(%from) {bank = 2} : (i32) -> memref<?xi8>
+  %unsigned_codes = "aie.buffer"(%from) {bank = 2} : (i32) -> memref<?xi8>
+  %signed_codes = "aie.buffer"(%from) {bank = 2} : (i32) -> memref<?xi8>
   %values = "aie.buffer"(%to) {bank = 2} : (i32) -> memref<?xi16>
   %count = arith.index_cast %rows : i32 to index
   %end = arith.muli %count, %c64 : index
   %largest = scf.for %i = %c0 to %end step %c64 iter_args(%so_far = %no_codes) -> vector<64xi8> {
+    %unsigned_code = vector.load %unsigned_codes[%i] : memref<?xi8>, vector<64xi8>
+    %signed_code = vector.load %signed_codes[%i] : memref<?xi8>, vector<64xi8>
+    %unsigned = "aie.ups"(%unsigned_code, %exponent_shift) {unsigned} : (vector<64xi8>, i32) -> vector<64xi32>
+    %signed = "aie.ups"(%signed_code, %exponent_shift) : (vector<64xi8>, i32) -> vector<64xi32>
+    %sign = "aie.acc_sub"(%unsigned, %signed, %integer_lanes) : (vector<64xi32>, vector<64xi32>, i32) -> vector<64xi32>
+    %base = "aie.acc_add"(%sign, %biases, %integer_lanes) : (vector<64xi32>, vector<64xi32>, i32) -> vector<64xi32>
     %code = vector.load %codes[%i] : memref<?xi8>, vector<64xi8>
-    %same = vector.load %codes_again[%i] : memref<?xi8>, vector<64xi8>
-    %sign = arith.andi %code, %sign_bit : vector<64xi8>
-    %marked = arith.ori %sign, %bias_bit : vector<64xi8>
-    %fields = "aie.ups"(%same, %field_shift) {unsigned} : (vector<64xi8>, i32) -> vector<64xi32>
-    %placed = "aie.mac"(%fields, %marked, %factors, %byte_lanes) : (vector<64xi32>, vector<64xi8>, vector<64xi8>, i32) -> vector<64xi32>
-    %t_bits = "aie.srs"(%placed, %zero) {unsigned, rounding = 12} : (vector<64xi32>, i32) -> vector<64xi16>
-    %t = vector.bitcast %t_bits : vector<64xi16> to vector<64xbf16>
-    %half_byte = arith.subi %opposites, %marked : vector<64xi8>
-    %half_bits = "aie.ups"(%half_byte, %top_byte) : (vector<64xi8>, i32) -> vector<64xi32>
-    %half = vector.bitcast %half_bits : vector<64xi32> to vector<64xf32>
-    %u_wide = "aie.addmac"(%half, %half, %t, %twos, %bf16_lanes) : (vector<64xf32>, vector<64xf32>, vector<64xbf16>, vector<64xbf16>, i32) -> vector<64xf32>
-    %u = arith.truncf %u_wide : vector<64xf32> to vector<64xbf16>
-    %u_bits = vector.bitcast %u : vector<64xbf16> to vector<64xi16>
-    %value = arith.minui %t_bits, %u_bits : vector<64xi16>
-    vector.store %value, %values[%i] : memref<?xi16>, vector<64xi16>
-    %magnitude = arith.subi %code, %sign : vector<64xi8>
+    %magnitude = arith.andi %code, %magnitude_mask : vector<64xi8>
     %larger = arith.maxui %so_far, %magnitude : vector<64xi8>
+    %low = arith.minui %magnitude, %smallest_normals : vector<64xi8>
+    %fields = "aie.ups"(%magnitude, %field_shift) {unsigned} : (vector<64xi8>, i32) -> vector<64xi32>
+    %t_bits = "aie.acc_add"(%base, %fields, %integer_lanes) : (vector<64xi32>, vector<64xi32>, i32) -> vector<64xi32>
+    %low_fields = "aie.ups"(%low, %field_shift) {unsigned} : (vector<64xi8>, i32) -> vector<64xi32>
+    %u_bits = "aie.acc_sub"(%t_bits, %low_fields, %integer_lanes) : (vector<64xi32>, vector<64xi32>, i32) -> vector<64xi32>
+    %t = vector.bitcast %t_bits : vector<64xi32> to vector<64xf32>
+    %u = vector.bitcast %u_bits : vector<64xi32> to vector<64xf32>
+    %wide = arith.subf %t, %u : vector<64xf32>
+    %narrow = arith.truncf %wide : vector<64xf32> to vector<64xbf16>
+    %value = vector.bitcast %narrow : vector<64xbf16> to vector<64xi16>
+    vector.store %value, %values[%i] : memref<?xi16>, vector<64xi16>
     scf.yield %larger : vector<64xi8>
   } {min_trips = 8}
 

@@ -51,6 +51,13 @@ irdl.dialect @aie {
     irdl.results(result: %result)
     irdl.attributes {"index" = %index}
   }
+  // Makes 128 bits the low half of 256, whose other half is undefined.
+  irdl.operation @grow {
+    %low = irdl.base "!builtin.vector"
+    %result = irdl.base "!builtin.vector"
+    irdl.operands(low: %low)
+    irdl.results(result: %result)
+  }
   // Repeats one group of bits.
   irdl.operation @broadcast_lane {
     %a = irdl.base "!builtin.vector"

@@ -106,6 +106,8 @@ impl<'a> Importer<'a> {
             Block { params: [&[trip], &carried[..]].concat(), nodes: self.build.close(), yields };
         if body.is_straight() {
             self.reduce_strength(&mut body);
+        } else if op.has("prefetch") {
+            self.hoist(&mut body);
         }
         let hints = LoopHints {
             line: op.line,
@@ -170,8 +172,8 @@ impl<'a> Importer<'a> {
         build.select(runs, quotient, zero)
     }
 
-    /// Hoists what an innermost loop does not change, and gives each affine address its start and its step.
-    fn reduce_strength(&mut self, body: &mut Block) {
+    /// Hoists what a loop does not change, and gives the values that it does.
+    fn hoist(&mut self, body: &mut Block) -> HashSet<Value> {
         let mut varying: HashSet<Value> = body.params.iter().copied().collect();
         for node in std::mem::take(&mut body.nodes) {
             if node.is_pure() && !node.args.iter().any(|arg| varying.contains(arg)) {
@@ -181,8 +183,13 @@ impl<'a> Importer<'a> {
                 body.nodes.push(node);
             }
         }
-        for node in &mut body.nodes {
-            let Kind::Instr(template) = &mut node.kind else { continue };
+        varying
+    }
+
+    /// Gives each affine address of an innermost loop its start and its step.
+    fn reduce_strength(&mut self, body: &mut Block) {
+        let varying = self.hoist(body);
+        for node in &mut body.nodes { let Kind::Instr(template) = &mut node.kind else { continue };
             let (Some(access), [.., base, step]) = (&mut template.access, &mut node.args[..])
             else {
                 continue;

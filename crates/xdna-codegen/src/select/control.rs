@@ -1,9 +1,11 @@
 //! Functions, calls, loops and branches.
 
+use std::collections::HashMap;
+
 use xdna_isa::RegFile::{P, R};
 use xdna_isa::{Op, Reg};
 
-use super::Selector;
+use super::{Nest, Selector};
 use crate::ir::{self, Block, Function, LoopHints, Node, Value};
 use crate::machine::{Inst, Kind, Label, Loop, Operand, Place, Role};
 use crate::target::{Bank, Opcode};
@@ -253,15 +255,17 @@ impl Selector<'_> {
         let trip = (self.uses[body.params[0].index()] > 0).then(|| self.scalar(0));
 
         self.made.clear();
-        let (outer_scope, outer_pointer) = (self.scope, self.nest_pointer);
+        let (outer_scope, outer_pointer) = (self.scope, self.nest.as_ref().map(|nest| nest.pointer));
         let pointer =
             outer_pointer.unwrap_or_else(|| self.code.fresh(Bank::Pointer, 1, Role::Pinned));
-        if body.is_straight() {
-            self.innermost =
+        let start = self.code.insts.len();
+        if nest {
+            self.nest = Some(Nest { pointer, constants: HashMap::new(), before: Vec::new(), depth: self.depth });
+        } else if body.is_straight() { self.innermost =
                 Some((std::mem::take(&mut self.code.insts), vec![false; self.values.len()]));
         }
         if marked {
-            (self.scope, self.nest_pointer) = (outer_scope.or(Some(head)), Some(pointer));
+            self.scope = outer_scope.or(Some(head));
             let spare = self.code.fresh(Bank::Scalar, 1, Role::Pinned);
             let pointer = if outer_pointer.is_some() { pointer.read(P) } else { pointer.write(P) };
             let info =
@@ -293,7 +297,10 @@ impl Selector<'_> {
         if let Some((before, _)) = self.innermost.take() {
             self.code.insts.splice(0..0, before);
         }
-        (self.scope, self.nest_pointer) = (outer_scope, outer_pointer);
+        if let Some(nest) = self.nest.take_if(|_| nest) {
+            self.code.insts.splice(start..start, nest.before);
+        }
+        self.scope = outer_scope;
         self.made.clear();
         if hints.min_trips == 0 {
             self.mark(end);

@@ -8,7 +8,7 @@ mod pointers;
 use std::collections::HashMap;
 
 use xdna_isa::Op;
-use xdna_isa::RegFile::{Dm, R, X, Y};
+use xdna_isa::RegFile::{self, Dm, R, X, Y};
 
 use crate::ir::{self, Field, Function, Node, Template, Value, Values};
 use crate::machine::{Code, Inst, Kind, Label, Location, Operand, Place, Role};
@@ -31,8 +31,17 @@ struct Selector<'a> {
     innermost: Option<(Vec<Inst>, Vec<bool>)>,
     /// The loop in which different buffers are independent.
     scope: Option<Label>,
-    /// The spare pointer of the enclosing nest.
-    nest_pointer: Option<Place>,
+    nest: Option<Nest>,
+}
+
+/// A loop whose trips overlap, around an innermost one.
+struct Nest {
+    /// Holds the kernel's address for both loops.
+    pointer: Place,
+    /// The scalar constants of both, and the code that makes them before the nest.
+    constants: HashMap<(RegFile, i32), Place>,
+    before: Vec<Inst>,
+    depth: u8,
 }
 
 pub(crate) fn select(function: &Function, clobbers: &[u128], conservative: bool) -> Code {
@@ -48,7 +57,7 @@ pub(crate) fn select(function: &Function, clobbers: &[u128], conservative: bool)
         depth: 0,
         innermost: None,
         scope: None,
-        nest_pointer: None,
+        nest: None,
     };
     selector.function(function);
     modes::set_modes(&mut selector.code);

@@ -5,7 +5,7 @@ use xdna_isa::RegFile::{self, Bm, Cm, Dm, Ex, R, W, X};
 
 use super::Selector;
 use crate::ir::{Constant, Shape, Value};
-use crate::machine::{Operand, Place, Role};
+use crate::machine::{Inst, Operand, Place, Role};
 use crate::target::{Bank, Opcode, units_of};
 
 impl Selector<'_> {
@@ -16,9 +16,26 @@ impl Selector<'_> {
         self.code.fresh(Bank::of(file).unwrap_or(Bank::Scalar), units_of(file), role)
     }
 
+    /// A new register that starts with this value.
+    pub(super) fn constant(&mut self, file: RegFile, int: i32) -> Place {
+        let place = self.register(file);
+        self.emit(Op::Move, &[place.write(file), Operand::Imm(int)]);
+        place
+    }
+
     pub(super) fn scalar(&mut self, int: i32) -> Place {
-        let place = self.register(R);
-        self.emit(Op::Move, &[place.write(R), Operand::Imm(int)]);
+        self.constant(R, int)
+    }
+
+    /// A register that holds this value and is only read. It is set before the innermost loop, or before its nest.
+    pub(super) fn shared_constant(&mut self, file: RegFile, int: i32) -> Place {
+        let Some(mut nest) = self.nest.take() else { return self.hoisted(true, |this| this.constant(file, int)) };
+        let place = *nest.constants.entry((file, int)).or_insert_with(|| {
+            let place = self.constant(file, int);
+            nest.before.extend(self.code.insts.pop().map(|inst| Inst { depth: nest.depth, ..inst }));
+            place
+        });
+        self.nest = Some(nest);
         place
     }
 
@@ -79,8 +96,13 @@ impl Selector<'_> {
     }
 
     fn duplicate(&mut self, value: Value, bank: Bank) -> Place {
-        let place = self.code.fresh(bank, self.units_in(value, bank), Role::Ordinary);
-        self.hoisted(!self.varies(value), |this| this.assign(place, value));
+        let place = if let Some(int) = self.values.int(value) {
+            self.shared_constant(bank.unit_file(), int)
+        } else {
+            let place = self.code.fresh(bank, self.units_in(value, bank), Role::Ordinary);
+            self.hoisted(!self.varies(value), |this| this.assign(place, value));
+            place
+        };
         self.made.insert((value, bank), place);
         place
     }

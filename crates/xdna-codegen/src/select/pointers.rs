@@ -142,7 +142,7 @@ impl Selector<'_> {
                 let step = addresses
                     .steps
                     .entry(step)
-                    .or_insert_with(|| self.hoisted(true, |this| this.constant(M, step)));
+                    .or_insert_with(|| self.shared_constant(M, step));
                 (Addressing::Post, [pointer.update(P), step.read(M)])
             }
             Mode::PostVariable(back) => {
@@ -168,12 +168,6 @@ impl Selector<'_> {
         );
     }
 
-    fn constant(&mut self, file: RegFile, int: i32) -> Place {
-        let place = self.register(file);
-        self.emit(Op::Move, &[place.write(file), Operand::Imm(int)]);
-        place
-    }
-
     /// A new register of `file` that holds `value + offset`.
     fn sum(&mut self, file: RegFile, value: Value, offset: i32) -> Place {
         if let Some(int) = self.values.int(value) {
@@ -184,7 +178,7 @@ impl Selector<'_> {
             0 => self.emit(Op::Move, &[place.write(file), value]),
             -128..128 => self.emit(Op::Add, &[place.write(file), value, Operand::Imm(offset)]),
             _ => {
-                let offset = self.scalar(offset);
+                let offset = self.shared_constant(R, offset);
                 self.emit(Op::Add, &[place.write(file), value, offset.read(R)]);
             }
         }

@@ -3,3 +3,4 @@
 mod differential;
 mod generator;
 mod harness;
+mod kernels;

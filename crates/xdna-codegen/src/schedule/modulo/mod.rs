@@ -92,7 +92,7 @@ pub(super) fn pipeline(
                 }));
             }
             // The further from a solution, the longer the stride.
-            Err(conflicts) => interval += 1 + (interval / 16).max(conflicts.min(interval) / 6),
+            Err(conflicts) => interval += 1 + (interval / 16).max(conflicts.min(interval) / 10),
         }
     }
     Ok(None)

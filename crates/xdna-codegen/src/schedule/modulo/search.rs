@@ -9,10 +9,12 @@ use crate::schedule::trace::BRANCH_CYCLES;
 
 const UNPLACED: i32 = i32::MIN;
 const FAR: i32 = 1 << 20;
-/// Greedy passes that are repaired before an interval is given up.
-const ATTEMPTS: u64 = 3;
+/// The tasks of all attempts at one interval. Many short attempts do better than a few long ones.
+const EFFORT: usize = 800;
+/// An interval is given up once the fewest conflicts, times the attempts, pass this.
+const HOPELESS: i32 = 12;
 /// Moves without progress after which an attempt ends, for each task.
-const PATIENCE: usize = 12;
+const PATIENCE: usize = 6;
 /// The most tasks that one move may push along.
 const MAX_PUSHED: usize = 24;
 
@@ -109,7 +111,7 @@ pub(super) fn search(problem: &Problem, interval: i32, max_stages: i32) -> Resul
     webs_of.iter_mut().for_each(Vec::dedup);
 
     let mut fewest = i32::MAX;
-    for attempt in 0..ATTEMPTS {
+    for attempt in 0..(EFFORT / count).clamp(2, 16) as i32 {
         let cells = problem.resources * interval as usize;
         let mut search = Search {
             problem,
@@ -129,9 +131,9 @@ pub(super) fn search(problem: &Problem, interval: i32, max_stages: i32) -> Resul
                 shifts: vec![0; problem.webs.len()],
             },
             runs: vec![Vec::new(); problem.webs.len()],
-            random: fastrand::Rng::with_seed(attempt),
+            random: fastrand::Rng::with_seed(attempt as u64),
         };
-        search.place_greedily(attempt % 2 == 1);
+        search.place_greedily(attempt % 2 == 1, attempt > 1);
         let conflicts = search.repair();
         if conflicts == 0
             && let Some(solution) = search.finish()
@@ -139,7 +141,7 @@ pub(super) fn search(problem: &Problem, interval: i32, max_stages: i32) -> Resul
             return Ok(solution);
         }
         fewest = fewest.min(conflicts);
-        if fewest > 4 + count as i32 / 8 && attempt > 0 {
+        if fewest > HOPELESS / (attempt + 1) {
             break;
         }
     }
@@ -239,24 +241,20 @@ impl<'a> Search<'a> {
     /// Places each task next to those placed before it, which keeps values short-lived.
     ///
     /// Going backwards, each is as late as its users allow; going forwards, as early as its inputs do.
-    fn place_greedily(&mut self, forwards: bool) {
+    fn place_greedily(&mut self, forwards: bool, shuffle: bool) {
         let count = self.state.times.len();
-        // The least time of each task, then the greatest.
-        let mut bounds = [vec![-FAR; count], vec![FAR; count]];
+        // The least time of each task, then the greatest. The trip grows away from time 0.
+        let window = if forwards { [0, self.max_span] } else { [-self.max_span, 0] };
+        let mut bounds = window.map(|bound| vec![bound; count]);
+        self.tighten(&mut bounds, 0..count);
         for (task, late) in self.greedy_order(forwards) {
             let (least, greatest) = (bounds[0][task], bounds[1][task]);
-            let (start, step) = if late {
-                (greatest.min(least.max(0)), -1)
-            } else {
-                (least.max(greatest.min(0)), 1)
-            };
-            let times = (0..self.table.interval)
-                .map(|at| start + at * step)
-                .filter(|time| (least..=greatest).contains(time));
+            let (start, step) = if late { (greatest, -1) } else { (least, 1) };
+            let times = (0..self.table.interval.min(greatest - least + 1)).map(|at| start + at * step);
             let (webs, base) = (&self.webs_of[task], self.table.cost);
             let mut best = (i32::MAX, start);
             for time in times {
-                self.apply(&[(task, time)], webs, false);
+                self.apply(&[(task, time)], webs, shuffle);
                 if self.table.cost < best.0 {
                     best = (self.table.cost, time);
                 }
@@ -264,17 +262,25 @@ impl<'a> Search<'a> {
                     break;
                 }
             }
-            self.apply(&[(task, best.1)], webs, false);
-            for (side, sign) in [(0, 1), (1, -1)] {
-                bounds[side][task] = best.1;
-                let mut changed = vec![task];
-                while let Some(from) = changed.pop() {
-                    for &(to, gap) in &self.neighbours[1 - side][from] {
-                        let bound = bounds[side][from] + sign * gap;
-                        if sign * bound > sign * bounds[side][to] {
-                            bounds[side][to] = bound;
-                            changed.push(to);
-                        }
+            self.apply(&[(task, best.1)], webs, shuffle);
+            (bounds[0][task], bounds[1][task]) = (best.1, best.1);
+            self.tighten(&mut bounds, task..task + 1);
+        }
+    }
+
+    /// Passes the bounds of the `changed` tasks on to the others.
+    fn tighten(&self, bounds: &mut [Vec<i32>; 2], changed: std::ops::Range<usize>) {
+        for (side, sign) in [(0, 1), (1, -1)] {
+            let mut changed: Vec<usize> = changed.clone().collect();
+            if side == 0 {
+                changed.reverse();
+            }
+            while let Some(from) = changed.pop() {
+                for &(to, gap) in &self.neighbours[1 - side][from] {
+                    let bound = bounds[side][from] + sign * gap;
+                    if sign * bound > sign * bounds[side][to] {
+                        bounds[side][to] = bound;
+                        changed.push(to);
                     }
                 }
             }
@@ -415,7 +421,7 @@ impl<'a> Search<'a> {
                     return 0;
                 }
             }
-            if self.table.cost >= before {
+            if self.table.cost >= before  {
                 self.table.raise_prices();
             }
         }
@@ -446,6 +452,10 @@ impl<'a> Search<'a> {
                 this.table.conflicts == 0
             })
         })?;
+        // The code that overlaps the prologue and the epilogue has most use for the slots of the later choices.
+        for task in (0..branch).chain(0..branch) {
+            self.apply(&[(task, self.state.times[task])], &[], false);
+        }
         self.state.times.iter_mut().for_each(|time| *time -= start);
         (last - start <= self.max_span).then_some(self.state)
     }
