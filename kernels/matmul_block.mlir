@@ -46,12 +46,14 @@ func.func private @multiply_block(%a_address: i32, %b_address: i32, %first_row: 
   %pair_bytes = arith.constant 256 : i32
   %mode = arith.constant 780 : i32
   %blocks = arith.shrui %rows, %two : i32
-  scf.for %i = %zero to %blocks step %one : i32 {
-    %place:3 = func.call @block_of_squares(%i, %first_row, %a_address, %b_address, %pair_bytes) : (i32, i32, i32, i32, i32) -> (i32, i32, i32)
-    %sums = "aie.buffer"(%place#0) {bank = 0} : (i32) -> memref<?xf32>
-    %results = "aie.buffer"(%place#0) {bank = 1} : (i32) -> memref<?xf32>
-    %a = "aie.buffer"(%place#1) {bank = 3} : (i32) -> memref<?xbf16>
-    %b = "aie.buffer"(%place#2) {bank = 2} : (i32) -> memref<?xbf16>
+  %start:2 = func.call @first_of_blocks(%first_row) : (i32) -> (i32, i32)
+  %end:2 = scf.for %i = %zero to %blocks step %one iter_args(%sums_address = %start#0, %way = %start#1) -> (i32, i32) : i32 {
+    %block = func.call @within_blocks(%i, %blocks) : (i32, i32) -> i32
+    %place:2 = func.call @block_of_squares(%block, %a_address, %b_address, %pair_bytes) : (i32, i32, i32, i32) -> (i32, i32)
+    %sums = "aie.buffer"(%sums_address) {bank = 0} : (i32) -> memref<?xf32>
+    %results = "aie.buffer"(%sums_address) {bank = 1} : (i32) -> memref<?xf32>
+    %a = "aie.buffer"(%place#0) {bank = 3} : (i32) -> memref<?xbf16>
+    %b = "aie.buffer"(%place#1) {bank = 2} : (i32) -> memref<?xbf16>
     %in0 = vector.load %sums[%c0] : memref<?xf32>, vector<64xf32>
     %in1 = vector.load %sums[%c64] : memref<?xf32>, vector<64xf32>
     %in2 = vector.load %sums[%c128] : memref<?xf32>, vector<64xf32>
@@ -75,6 +77,8 @@ func.func private @multiply_block(%a_address: i32, %b_address: i32, %first_row: 
     vector.store %out#1, %results[%c64] : memref<?xf32>, vector<64xf32>
     vector.store %out#2, %results[%c128] : memref<?xf32>, vector<64xf32>
     vector.store %out#3, %results[%c192] : memref<?xf32>, vector<64xf32>
+    %next:2 = func.call @next_of_blocks(%sums_address, %way) : (i32, i32) -> (i32, i32)
+    scf.yield %next#0, %next#1 : i32, i32
   } {min_trips = 4, prefetch}
   return
 }

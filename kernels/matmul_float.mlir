@@ -19,6 +19,31 @@ func.func private @block_of_sums(%block: i32) -> i32 {
   return %address : i32
 }
 
+// Where the block of row %first_row is, which is a multiple of 8, and the way to the next block.
+func.func private @first_of_blocks(%first_row: i32) -> (i32, i32) {
+  %two = arith.constant 2 : i32
+  %other_bank = arith.constant 0x4000 : i32
+  %block = arith.shrui %first_row, %two : i32
+  %address = func.call @block_of_sums(%block) : (i32) -> i32
+  return %address, %other_bank : i32, i32
+}
+
+// The same for the next block, in one step: its loads wait for this.
+func.func private @next_of_blocks(%address: i32, %way: i32) -> (i32, i32) {
+  %block_bytes = arith.constant 1024 : i32
+  %next = arith.addi %address, %way : i32
+  %way_back = arith.subi %block_bytes, %way : i32
+  return %next, %way_back : i32, i32
+}
+
+// A `prefetch` loop also starts the block after the last. This keeps its loads of A inside the message.
+func.func private @within_blocks(%i: i32, %blocks: i32) -> i32 {
+  %one = arith.constant 1 : i32
+  %last = arith.subi %blocks, %one : i32
+  %within = arith.minsi %i, %last : i32
+  return %within : i32
+}
+
 // Zeroes the sums of a multiple of 8 rows, and has the next reading of sums start at the first.
 func.func private @clear_sums(%rows: i32) attributes {no_inline} {
   %c0 = arith.constant 0 : index
@@ -135,8 +160,7 @@ func.func private @load_twice(%b: memref<?xbf16>, %again: memref<?xbf16>, %at: i
 }
 
 // Adds A[%rows][64] x B[64][64] to the sums from row %first_row on. Both are multiples of 8.
-// Each step of the sum is 4 broadcasts, 4 loads and 4 multiplies of 64 lanes. It also reads, and
-// ignores, the start of the block of A and the block of sums after the last.
+// Each step of the sum is 4 broadcasts, 4 loads and 4 multiplies of 64 lanes.
 func.func private @multiply_bf16(%a_address: i32, %b_address: i32, %first_row: i32, %rows: i32) attributes {no_inline} {
   %c0 = arith.constant 0 : index
   %c1 = arith.constant 1 : index
@@ -152,15 +176,14 @@ func.func private @multiply_bf16(%a_address: i32, %b_address: i32, %first_row: i
   %mode = arith.constant 60 : i32
   %b = "aie.buffer"(%b_address) {bank = 2} : (i32) -> memref<?xbf16>
   %b_again = "aie.buffer"(%b_address) {bank = 2} : (i32) -> memref<?xbf16>
-  %first_block = arith.shrui %first_row, %two : i32
   %blocks = arith.shrui %rows, %two : i32
-  scf.for %i = %zero to %blocks step %one : i32 {
-    %block = arith.addi %first_block, %i : i32
-    %sums_address = func.call @block_of_sums(%block) : (i32) -> i32
+  %start:2 = func.call @first_of_blocks(%first_row) : (i32) -> (i32, i32)
+  %end:2 = scf.for %i = %zero to %blocks step %one iter_args(%sums_address = %start#0, %way = %start#1) -> (i32, i32) : i32 {
     %sums = "aie.buffer"(%sums_address) {bank = 0} : (i32) -> memref<?xf32>
     // Another label: these stores overlap the loads of the next block, which is in the other bank.
     %results = "aie.buffer"(%sums_address) {bank = 1} : (i32) -> memref<?xf32>
-    %a_offset = arith.muli %i, %block_bytes : i32
+    %block = func.call @within_blocks(%i, %blocks) : (i32, i32) -> i32
+    %a_offset = arith.muli %block, %block_bytes : i32
     %a_block = arith.addi %a_address, %a_offset : i32
     %a = "aie.buffer"(%a_block) {bank = 3} : (i32) -> memref<?xbf16>
     %in0 = func.call @load_sums(%sums, %c0) : (memref<?xf32>, index) -> vector<64xf32>
@@ -193,6 +216,8 @@ func.func private @multiply_bf16(%a_address: i32, %b_address: i32, %first_row: i
     func.call @store_sums(%out#1, %results, %c32) : (vector<64xf32>, memref<?xf32>, index) -> ()
     func.call @store_sums(%out#2, %results, %c128) : (vector<64xf32>, memref<?xf32>, index) -> ()
     func.call @store_sums(%out#3, %results, %c160) : (vector<64xf32>, memref<?xf32>, index) -> ()
+    %next:2 = func.call @next_of_blocks(%sums_address, %way) : (i32, i32) -> (i32, i32)
+    scf.yield %next#0, %next#1 : i32, i32
   } {min_trips = 2, prefetch}
   return
 }

@@ -3,22 +3,19 @@
 // The operands arrive in squares of 8 x 8, row by row, as the matrix unit takes them. The sums lie
 // in blocks of 2 x 2 squares, placed as the blocks of `matmul_float.mlir` are.
 
-// The addresses of block %i from row %first_row on: its sums, its 16 rows of A, and its 16 columns of
-// B, where two squares take %pair_bytes.
-func.func private @block_of_squares(%i: i32, %first_row: i32, %a: i32, %b: i32, %pair_bytes: i32) -> (i32, i32, i32) {
+// The addresses of the 16 rows of A and the 16 columns of B of block %i, where two squares of B take
+// %pair_bytes.
+func.func private @block_of_squares(%i: i32, %a: i32, %b: i32, %pair_bytes: i32) -> (i32, i32) {
   %two = arith.constant 2 : i32
   %three = arith.constant 3 : i32
   %strip_bytes = arith.constant 2048 : i32
-  %first_block = arith.shrui %first_row, %two : i32
-  %block = arith.addi %first_block, %i : i32
-  %sums = func.call @block_of_sums(%block) : (i32) -> i32
   %strip = arith.shrui %i, %two : i32
   %a_offset = arith.muli %strip, %strip_bytes : i32
   %a_block = arith.addi %a, %a_offset : i32
   %pair = arith.andi %i, %three : i32
   %b_offset = arith.muli %pair, %pair_bytes : i32
   %b_block = arith.addi %b, %b_offset : i32
-  return %sums, %a_block, %b_block : i32, i32, i32
+  return %a_block, %b_block : i32, i32
 }
 
 // Adds A[%rows][128] x B[128][64] to the sums from row %first_row on. Both are multiples of 16.
@@ -35,12 +32,14 @@ func.func private @multiply_int8(%a_address: i32, %b_address: i32, %first_row: i
   %pair_bytes = arith.constant 128 : i32
   %mode = arith.constant 776 : i32
   %blocks = arith.shrui %rows, %two : i32
-  scf.for %i = %zero to %blocks step %one : i32 {
-    %place:3 = func.call @block_of_squares(%i, %first_row, %a_address, %b_address, %pair_bytes) : (i32, i32, i32, i32, i32) -> (i32, i32, i32)
-    %sums = "aie.buffer"(%place#0) {bank = 0} : (i32) -> memref<?xi32>
-    %results = "aie.buffer"(%place#0) {bank = 1} : (i32) -> memref<?xi32>
-    %a = "aie.buffer"(%place#1) {bank = 3} : (i32) -> memref<?xi8>
-    %b = "aie.buffer"(%place#2) {bank = 2} : (i32) -> memref<?xi8>
+  %start:2 = func.call @first_of_blocks(%first_row) : (i32) -> (i32, i32)
+  %end:2 = scf.for %i = %zero to %blocks step %one iter_args(%sums_address = %start#0, %way = %start#1) -> (i32, i32) : i32 {
+    %block = func.call @within_blocks(%i, %blocks) : (i32, i32) -> i32
+    %place:2 = func.call @block_of_squares(%block, %a_address, %b_address, %pair_bytes) : (i32, i32, i32, i32) -> (i32, i32)
+    %sums = "aie.buffer"(%sums_address) {bank = 0} : (i32) -> memref<?xi32>
+    %results = "aie.buffer"(%sums_address) {bank = 1} : (i32) -> memref<?xi32>
+    %a = "aie.buffer"(%place#0) {bank = 3} : (i32) -> memref<?xi8>
+    %b = "aie.buffer"(%place#1) {bank = 2} : (i32) -> memref<?xi8>
     %in0 = vector.load %sums[%c0] : memref<?xi32>, vector<64xi32>
     %in1 = vector.load %sums[%c64] : memref<?xi32>, vector<64xi32>
     %in2 = vector.load %sums[%c128] : memref<?xi32>, vector<64xi32>
@@ -64,6 +63,8 @@ func.func private @multiply_int8(%a_address: i32, %b_address: i32, %first_row: i
     vector.store %out#1, %results[%c64] : memref<?xi32>, vector<64xi32>
     vector.store %out#2, %results[%c128] : memref<?xi32>, vector<64xi32>
     vector.store %out#3, %results[%c192] : memref<?xi32>, vector<64xi32>
+    %next:2 = func.call @next_of_blocks(%sums_address, %way) : (i32, i32) -> (i32, i32)
+    scf.yield %next#0, %next#1 : i32, i32
   } {min_trips = 4, prefetch}
   return
 }

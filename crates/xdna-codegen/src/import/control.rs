@@ -189,7 +189,8 @@ impl<'a> Importer<'a> {
     /// Gives each affine address of an innermost loop its start and its step.
     fn reduce_strength(&mut self, body: &mut Block) {
         let varying = self.hoist(body);
-        for node in &mut body.nodes { let Kind::Instr(template) = &mut node.kind else { continue };
+        for node in &mut body.nodes {
+            let Kind::Instr(template) = &mut node.kind else { continue };
             let (Some(access), [.., base, step]) = (&mut template.access, &mut node.args[..])
             else {
                 continue;

@@ -187,7 +187,9 @@ impl Builder {
             {
                 Some(args[0])
             }
-            "aie.grow" if ty.bits() == 256 && expression.width(0)? == 128 => Some(self.part(args[0], 0, 256)),
+            "aie.grow" if ty.bits() == 256 && expression.width(0)? == 128 => {
+                Some(self.part(args[0], 0, 256))
+            }
             "aie.concat" => {
                 let size = expression
                     .width(0)

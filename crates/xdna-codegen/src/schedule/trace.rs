@@ -76,7 +76,7 @@ impl Trace {
     pub fn schedule(mut self, exit: &Exit, serial: bool) -> Result<(i32, Vec<Timed>), Error> {
         self.entry.retain(|(time, _)| *time >= -LONGEST_FLIGHT);
         let bounds = self.bounds(exit, serial);
-        let order = priority_order(&bounds);
+        let order = priority_order(&bounds, |at| bounds[at].tail);
         let mut board = Scoreboard::default();
         self.entry.iter().for_each(|(time, task)| board.take(*time, &task.choices[0]));
 
@@ -100,8 +100,17 @@ impl Trace {
                 continue;
             }
             exit.fixed.iter().for_each(|(time, task)| board.take(length + time, &task.choices[0]));
-            let placed = self.place(&bounds, &order, board, serial);
-            if placed.iter().zip(&bounds).all(|((time, _), bounds)| time + bounds.tail <= length) {
+            let in_time = |placed: &[(i32, usize)]| {
+                placed.iter().zip(&bounds).all(|((time, _), bounds)| time + bounds.tail <= length)
+            };
+            let mut placed = self.place(&bounds, &order, board.clone(), serial);
+            if !in_time(&placed) && exit.grace > 0 {
+                // A prologue fills slots, which makes some tasks more urgent than their dependences say.
+                let latest = self.latest(&bounds, &order, board.clone(), length);
+                placed =
+                    self.place(&bounds, &priority_order(&bounds, |at| -latest[at]), board, serial);
+            }
+            if in_time(&placed) {
                 let free = self.tasks.into_iter().zip(placed).map(|(mut task, (time, choice))| {
                     task.choices.swap(0, choice);
                     (time, task)
@@ -175,6 +184,29 @@ impl Trace {
         }
         placed
     }
+
+    /// The last cycle that has room for each task, going backwards from the end at `length`.
+    fn latest(
+        &self,
+        bounds: &[Bounds],
+        order: &[usize],
+        mut board: Scoreboard,
+        length: i32,
+    ) -> Vec<i32> {
+        let mut times = vec![0; bounds.len()];
+        for &at in order.iter().rev() {
+            let before =
+                bounds[at].successors.iter().map(|&(next, distance)| times[next] - distance);
+            let limit = before.fold(length - bounds[at].tail, i32::min);
+            let room = |time| {
+                Some((time, self.tasks[at].choices.iter().find(|choice| board.fits(time, choice))?))
+            };
+            let found = (0..=limit).rev().find_map(room);
+            times[at] = found.map_or(limit.min(0), |(time, _)| time);
+            found.into_iter().for_each(|(time, choice)| board.take(time, choice));
+        }
+        times
+    }
 }
 
 /// How long before the end `task` must issue, for the sake of the exit alone.
@@ -185,9 +217,9 @@ fn own_tail(task: &Task, exit: &Exit, serial: bool) -> i32 {
 }
 
 /// An order that respects the dependences, and otherwise takes the most urgent task first.
-fn priority_order(bounds: &[Bounds]) -> Vec<usize> {
+fn priority_order(bounds: &[Bounds], urgency: impl Fn(usize) -> i32) -> Vec<usize> {
     let mut waiting: Vec<usize> = bounds.iter().map(|bounds| bounds.predecessors).collect();
-    let key = |at: usize| (bounds[at].tail, Reverse(at));
+    let key = |at: usize| (urgency(at), Reverse(at));
     let mut ready: BinaryHeap<_> =
         (0..bounds.len()).filter(|&at| waiting[at] == 0).map(key).collect();
     let mut order = Vec::new();

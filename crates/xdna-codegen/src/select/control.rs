@@ -247,7 +247,7 @@ impl Selector<'_> {
         if self.conservative {
             hints.max_stages = 0;
         }
-        let nest = hints.prefetch && !self.conservative && is_nest(node);
+        let nest = hints.prefetch && !self.conservative && is_nest(node, &self.uses);
         let marked = nest || body.is_straight();
         let counter =
             self.code.fresh(Bank::Scalar, 1, if marked { Role::Pinned } else { Role::Ordinary });
@@ -255,13 +255,20 @@ impl Selector<'_> {
         let trip = (self.uses[body.params[0].index()] > 0).then(|| self.scalar(0));
 
         self.made.clear();
-        let (outer_scope, outer_pointer) = (self.scope, self.nest.as_ref().map(|nest| nest.pointer));
+        let (outer_scope, outer_pointer) =
+            (self.scope, self.nest.as_ref().map(|nest| nest.pointer));
         let pointer =
             outer_pointer.unwrap_or_else(|| self.code.fresh(Bank::Pointer, 1, Role::Pinned));
         let start = self.code.insts.len();
         if nest {
-            self.nest = Some(Nest { pointer, constants: HashMap::new(), before: Vec::new(), depth: self.depth });
-        } else if body.is_straight() { self.innermost =
+            self.nest = Some(Nest {
+                pointer,
+                constants: HashMap::new(),
+                before: Vec::new(),
+                depth: self.depth,
+            });
+        } else if body.is_straight() {
+            self.innermost =
                 Some((std::mem::take(&mut self.code.insts), vec![false; self.values.len()]));
         }
         if marked {
@@ -308,11 +315,11 @@ impl Selector<'_> {
     }
 }
 
-/// Whether the loop carries nothing, and holds straight code around one innermost loop that always runs.
-fn is_nest(node: &Node) -> bool {
+/// Whether nothing uses the results of the loop, and it holds straight code around one innermost loop that always runs.
+fn is_nest(node: &Node, uses: &[u32]) -> bool {
     let control: Vec<&Node> =
         node.blocks[0].nodes.iter().filter(|node| node.is_control()).collect();
     let runs = |inner: &Node| matches!(inner.kind, ir::Kind::For(hints) if hints.min_trips > 0);
-    node.results.is_empty()
+    node.results.iter().all(|result| uses[result.index()] == 0)
         && matches!(control[..], [inner] if runs(inner) && inner.blocks[0].is_straight())
 }

@@ -29,10 +29,13 @@ impl Selector<'_> {
 
     /// A register that holds this value and is only read. It is set before the innermost loop, or before its nest.
     pub(super) fn shared_constant(&mut self, file: RegFile, int: i32) -> Place {
-        let Some(mut nest) = self.nest.take() else { return self.hoisted(true, |this| this.constant(file, int)) };
+        let Some(mut nest) = self.nest.take() else {
+            return self.hoisted(true, |this| this.constant(file, int));
+        };
         let place = *nest.constants.entry((file, int)).or_insert_with(|| {
             let place = self.constant(file, int);
-            nest.before.extend(self.code.insts.pop().map(|inst| Inst { depth: nest.depth, ..inst }));
+            nest.before
+                .extend(self.code.insts.pop().map(|inst| Inst { depth: nest.depth, ..inst }));
             place
         });
         self.nest = Some(nest);

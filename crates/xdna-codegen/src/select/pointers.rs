@@ -139,10 +139,8 @@ impl Selector<'_> {
                 (Addressing::Post, [pointer.update(P), Operand::Imm(step)])
             }
             Mode::Post(step) => {
-                let step = addresses
-                    .steps
-                    .entry(step)
-                    .or_insert_with(|| self.shared_constant(M, step));
+                let step =
+                    addresses.steps.entry(step).or_insert_with(|| self.shared_constant(M, step));
                 (Addressing::Post, [pointer.update(P), step.read(M)])
             }
             Mode::PostVariable(back) => {

@@ -250,7 +250,8 @@ impl<'a> Search<'a> {
         for (task, late) in self.greedy_order(forwards) {
             let (least, greatest) = (bounds[0][task], bounds[1][task]);
             let (start, step) = if late { (greatest, -1) } else { (least, 1) };
-            let times = (0..self.table.interval.min(greatest - least + 1)).map(|at| start + at * step);
+            let times =
+                (0..self.table.interval.min(greatest - least + 1)).map(|at| start + at * step);
             let (webs, base) = (&self.webs_of[task], self.table.cost);
             let mut best = (i32::MAX, start);
             for time in times {
@@ -421,7 +422,7 @@ impl<'a> Search<'a> {
                     return 0;
                 }
             }
-            if self.table.cost >= before  {
+            if self.table.cost >= before {
                 self.table.raise_prices();
             }
         }
