@@ -72,7 +72,7 @@ impl Trace {
         self.entry.is_empty() && self.tasks.is_empty()
     }
 
-    /// Gives the length, and every task that issues within it. With `serial`, tasks issue one by one, in order.
+    /// Gives the length, and every task that issues before its end. With `serial`, tasks issue one by one, in order.
     pub fn schedule(mut self, exit: &Exit, serial: bool) -> Result<(i32, Vec<Timed>), Error> {
         self.entry.retain(|(time, _)| *time >= -LONGEST_FLIGHT);
         let bounds = self.bounds(exit, serial);
@@ -120,15 +120,7 @@ impl Trace {
                     .iter()
                     .filter(|(time, _)| *time < 0)
                     .map(|(time, task)| (length + time, task.clone()));
-                return Ok((
-                    length,
-                    self.entry
-                        .into_iter()
-                        .filter(|(time, _)| *time >= 0)
-                        .chain(free)
-                        .chain(fixed)
-                        .collect(),
-                ));
+                return Ok((length, self.entry.into_iter().chain(free).chain(fixed).collect()));
             }
         }
         Err(Error::Internal("straight code has no schedule".into()))
@@ -236,8 +228,8 @@ fn priority_order(bounds: &[Bounds], urgency: impl Fn(usize) -> i32) -> Vec<usiz
 /// The bundles of `length` cycles.
 pub(super) fn issues(length: i32, tasks: &[Timed]) -> Vec<Issue> {
     let mut issues = vec![Issue::new(); length as usize];
-    tasks
-        .iter()
-        .for_each(|(time, task)| issues[*time as usize].push((task.choices[0].instr, task.label)));
+    for (time, task) in tasks.iter().filter(|(time, _)| *time >= 0) {
+        issues[*time as usize].push((task.choices[0].instr, task.label));
+    }
     issues
 }

@@ -16,7 +16,8 @@ pub(super) fn set_modes(code: &mut Code) {
     for (at, inst) in insts.iter().enumerate() {
         let mut wanted: BTreeMap<Reg, i32> = BTreeMap::new();
         match inst.kind {
-            Kind::Label(_) | Kind::Call { .. } => known.clear(),
+            // A nest ends part of the way into another trip.
+            Kind::Label(_) | Kind::Call { .. } | Kind::LoopEnd { .. } => known.clear(),
             Kind::LoopStart(info) => {
                 // Entering with the modes that a trip leaves makes every trip start alike.
                 let inside = |inst: &&Inst| !matches!(inst.kind, Kind::LoopEnd { head, .. } if head == info.head);

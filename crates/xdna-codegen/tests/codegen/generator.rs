@@ -28,6 +28,8 @@ struct Scope {
     steps: Vec<Step>,
     /// The induction variables, which stay below 32.
     indices: Vec<usize>,
+    /// In a `prefetch` loop, whose trips must not depend on each other.
+    prefetching: bool,
 }
 
 pub struct Generator {
@@ -225,9 +227,12 @@ impl Generator {
         self.index(element)
     }
 
+    fn area(&mut self, usual: (&'static str, usize)) -> (&'static str, usize) {
+        if self.scope.prefetching || self.random.u8(..3) > 0 { usual } else { ("both", 2) }
+    }
+
     fn load(&mut self) {
-        let ((name, area), index) =
-            (self.choose(&[("in", 0), ("in", 0), ("both", 2)]), self.element());
+        let ((name, area), index) = (self.area(("in", 0)), self.element());
         self.define(
             Some(1),
             format!("vector.load %{name}[%{index}] : memref<?xi16>, {VECTOR}"),
@@ -239,8 +244,7 @@ impl Generator {
     }
 
     fn store(&mut self) {
-        let ((name, area), index, value) =
-            (self.choose(&[("out", 1), ("out", 1), ("both", 2)]), self.element(), self.pick(1));
+        let ((name, area), index, value) = (self.area(("out", 1)), self.element(), self.pick(1));
         self.line(format!("vector.store %{value}, %{name}[%{index}] : memref<?xi16>, {VECTOR}"));
         self.step(move |state| {
             let bytes = state.values[value].map(|lane| (lane as i16).to_le_bytes());
@@ -373,10 +377,14 @@ impl Generator {
     }
 
     fn statements(&mut self, depth: usize, most: usize) {
-        let branches = depth == 0 || depth < 3 && self.random.u8(..3) == 0;
+        let branches =
+            depth == 0 || depth < 3 && !self.scope.prefetching && self.random.u8(..3) == 0;
         for _ in 0..self.random.usize(most / 4..=most) {
             match self.random.u8(..if depth == 0 { 12 } else { 40 }) {
-                0..3 if branches => self.for_loop(depth),
+                0..3 if branches => {
+                    let prefetch = self.random.u8(..5) == 0;
+                    self.for_loop(depth, prefetch);
+                }
                 3 if branches => self.choice(depth),
                 4 if branches => self.while_loop(depth),
                 5 if branches => self.call(),
@@ -416,15 +424,23 @@ impl Generator {
         (std::mem::replace(&mut self.scope, outer).steps, yields)
     }
 
-    fn for_loop(&mut self, depth: usize) {
-        let (unroll, stride, start) =
-            (self.choose(&[1, 1, 2]), self.choose(&[1, 1, 1, 3]), self.random.i32(0..2));
+    fn for_loop(&mut self, depth: usize, prefetch: bool) {
+        let (unroll, stride, start) = (
+            self.choose(&[1, 1, if prefetch { 1 } else { 2 }]),
+            self.choose(&[1, 1, 1, 3]),
+            self.random.i32(0..2),
+        );
         let (fixed, least) = (
             self.choose(&[0, 1, 2, 3, 4, 9, 14]) % (30 / (unroll * stride)),
             self.choose(&[0, 0, 1, 2]),
         );
-        let (trips, least) =
-            if self.random.bool() { (self.constant(fixed), 0) } else { (self.masked(3), least) };
+        let (trips, least) = if self.scope.prefetching {
+            (self.constant(fixed.max(4)), 0)
+        } else if self.random.bool() {
+            (self.constant(fixed), 0)
+        } else {
+            (self.masked(3), least)
+        };
         let trips = self.with_constant(ON_ANY_LANES[0], trips, least);
         let span = self.with_constant(BY_SMALL_NUMBERS[3], trips, unroll * stride);
         let (lower, upper, step) = (
@@ -441,14 +457,26 @@ impl Generator {
         let (body, yields) = self.region(depth, &types, |this| {
             this.scope.indices.push(index);
             this.enter(&types, &params);
+            if prefetch {
+                this.scope.prefetching = true;
+                this.load();
+                this.narrow();
+                this.for_loop(depth + 1, false);
+            }
         });
-        let hint = self.choose(&["", "", "", ", no_pipeline", ", max_stages = 2"]);
+        let hint = if prefetch {
+            ", prefetch"
+        } else {
+            self.choose(&["", "", "", ", no_pipeline", ", max_stages = 2"])
+        };
         self.line(format!(
             "scf.yield {} : {text}\n}} {{unroll = {unroll}, min_trips = {}{hint}}}",
             names(&yields),
             least * unroll
         ));
-        self.enter(&types, &results);
+        if !prefetch {
+            self.enter(&types, &results);
+        }
         self.step(move |state| {
             assign(state, &params, &first);
             for value in (start..state.values[upper][0]).step_by(stride as usize) {
