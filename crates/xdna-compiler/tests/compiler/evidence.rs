@@ -17,11 +17,10 @@ const INFERRED_SECTION: &str = "## Inferred";
 const PUBLISHED_SECTION: &str = "## Matched to a published encoding";
 
 /// The modes that no header names; `docs/core.md` has the table.
-const UNPUBLISHED_MODES: [&str; 7] = [
+const UNPUBLISHED_MODES: [&str; 6] = [
     "chosen at run time",
     "integer multiply, accumulator 0, precision 0, variant 0",
     "integer multiply, accumulator 0, precision 2, variant 0",
-    "integer multiply, accumulator 0, precision 3, variant 1",
     "integer multiply, accumulator 1, precision 0, variant 0",
     "integer multiply, accumulator 1, precision 2, variant 0",
     "float multiply, accumulator 2, precision 1, variant 1",
