@@ -63,10 +63,21 @@ pub(crate) struct Rings {
     pub column: usize,
     /// At most 4 KiB.
     pub row: usize,
+    /// Whether the column's route feeds the cores' row pipe, and the row's route their column pipe.
+    pub crossed: bool,
 }
 
 impl Rings {
-    pub const STANDARD: Self = Self { column: 8 << 10, row: 2 << 10 };
+    pub const STANDARD: Self = Self { column: 8 << 10, row: 2 << 10, crossed: false };
+
+    /// The core's pipe at the end of a route, or the route at the start of a core's pipe.
+    pub const fn across(self, pipe: Pipe) -> Pipe {
+        match (self.crossed, pipe) {
+            (true, Pipe::Column) => Pipe::Row,
+            (true, Pipe::Row) => Pipe::Column,
+            _ => pipe,
+        }
+    }
 
     pub const fn message(self, pipe: Pipe) -> usize {
         match pipe {

@@ -23,7 +23,7 @@ mod work;
 use xdna_graph::Graph;
 
 pub use error::Error;
-pub use options::Options;
+pub use options::{Options, ProductOptions};
 pub use report::{Compiled, CoreProgram, StageReport};
 pub use xdna_array::artifact::Numerics;
 

@@ -4,6 +4,7 @@ use xdna_array::COLUMNS;
 use xdna_array::artifact::Numerics;
 
 use crate::error::{Error, Result};
+use crate::matmul::MAX_TILE_ROWS;
 
 /// How to compile. Only `numerics` changes any bit of a result.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -17,11 +18,39 @@ pub struct Options {
     pub numerics: Numerics,
     /// Whether operators may share a stage. Without it, each one's result goes through DDR.
     pub fuse: bool,
+    /// How matrix products are laid on the array.
+    pub products: ProductOptions,
+}
+
+/// What `tune` searches. The defaults come from a cost model, product by product.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub struct ProductOptions {
+    /// The most rows of a core's tile, from 8 to 128.
+    pub tile_rows: u8,
+    /// Whether the columns of cores divide the result's rows, instead of its columns.
+    pub crossed: Option<bool>,
+    /// Whether memory tiles keep the second operand for several bands of rows, where it fits.
+    pub replay: Option<bool>,
+    /// Whether a product takes the elementwise operators after it.
+    pub epilogues: bool,
+}
+
+impl Default for ProductOptions {
+    fn default() -> Self {
+        Self { tile_rows: MAX_TILE_ROWS as u8, crossed: None, replay: None, epilogues: true }
+    }
 }
 
 impl Default for Options {
     fn default() -> Self {
-        Self { conservative: false, columns: COLUMNS, numerics: Numerics::Exact, fuse: true }
+        Self {
+            conservative: false,
+            columns: COLUMNS,
+            numerics: Numerics::Exact,
+            fuse: true,
+            products: ProductOptions::default(),
+        }
     }
 }
 
@@ -31,6 +60,12 @@ impl Options {
             let asked = self.columns;
             return Err(Error::Options(format!(
                 "the array has 1 to {COLUMNS} columns, not {asked}"
+            )));
+        }
+        let rows = self.products.tile_rows;
+        if !(8..=MAX_TILE_ROWS).contains(&rows.into()) {
+            return Err(Error::Options(format!(
+                "a tile has 8 to {MAX_TILE_ROWS} rows, not {rows}"
             )));
         }
         Ok(())

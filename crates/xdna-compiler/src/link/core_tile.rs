@@ -26,25 +26,26 @@ pub(super) fn script(tile: Tile, bytes: &[u8]) -> Result<Op> {
     Ok(Op::data(tile, SCRIPT - OWN_CORE_MEMORY, bytes)?)
 }
 
-/// Stops the core and the channels of `pipes`, whatever they were left doing.
-pub(super) fn stop(tile: Tile, pipes: &[Pipe]) -> Result<Vec<Op>> {
+/// Stops the core and the channels of `routes`, whatever they were left doing.
+pub(super) fn stop(tile: Tile, routes: &[Pipe]) -> Result<Vec<Op>> {
     let mut ops = vec![Op::core_control(tile, CORE_RESET)?];
-    for &pipe in pipes {
-        ops.extend(super::reset(channel(tile, pipe))?);
+    for &route in routes {
+        ops.extend(super::reset(channel(tile, route))?);
     }
     Ok(ops)
 }
 
-/// Starts `pipes` empty, and the core at its script's beginning.
-pub(super) fn start(tile: Tile, rings: Rings, pipes: &[Pipe]) -> Result<Vec<Op>> {
+/// Starts the pipes of `routes` empty, and the core at its script's beginning.
+pub(super) fn start(tile: Tile, rings: Rings, routes: &[Pipe]) -> Result<Vec<Op>> {
     let states: Vec<u8> = rings.states().flat_map(u32::to_le_bytes).collect();
     let mut ops = vec![Op::data(tile, PIPES - OWN_CORE_MEMORY, &states)?];
-    for &pipe in pipes {
+    for &route in routes {
+        let pipe = rings.across(route);
         let (core_lock, dma_lock) = pipe.locks();
         let for_core = if pipe == Pipe::Out { 2 } else { 0 };
         ops.push(Op::lock(tile, core_lock, for_core)?);
         ops.push(Op::lock(tile, dma_lock, 2 - for_core)?);
-        ops.push(Op::push(channel(tile, pipe), Task::once(first_descriptor(pipe)))?);
+        ops.push(Op::push(channel(tile, route), Task::once(first_descriptor(pipe)))?);
     }
     ops.extend([Op::core_control(tile, 0)?, Op::core_control(tile, CORE_ENABLE)?]);
     Ok(ops)
@@ -54,8 +55,8 @@ fn first_descriptor(pipe: Pipe) -> u8 {
     2 * pipe as u8
 }
 
-fn channel(tile: Tile, pipe: Pipe) -> Channel {
-    match pipe {
+fn channel(tile: Tile, route: Pipe) -> Channel {
+    match route {
         Pipe::Column => Channel::s2mm(tile, 0),
         Pipe::Row => Channel::s2mm(tile, 1),
         Pipe::Out => Channel::mm2s(tile, 0),

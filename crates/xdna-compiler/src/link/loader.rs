@@ -57,13 +57,18 @@ impl<'a> Loader<'a> {
         };
         let mut ops = Vec::new();
         for (column, row) in self.area.cores() {
-            let by_row =
-                self.stages[segment.stages.clone()].iter().any(|s| s.rows.contains_key(&row));
-            let pipes = if by_row { &Pipe::ALL[..] } else { &[Pipe::Column, Pipe::Out] };
+            let fed = |segment: &Segment| {
+                self.stages[segment.stages.clone()]
+                    .iter()
+                    .any(|stage| stage.rows.contains_key(&row))
+            };
+            let routes = |by_row| if by_row { &Pipe::ALL[..] } else { &[Pipe::Column, Pipe::Out] };
+            // A channel left waiting on a descriptor must stop before that is rewritten.
+            let rewired = !self.shared.rings && row < self.area.row_pipes;
             let tile = Tile::core(column, row);
-            ops.extend(core_tile::stop(tile, pipes)?);
+            ops.extend(core_tile::stop(tile, routes(fed(segment) || rewired))?);
             ops.extend(write(segment, (column, row), parts)?);
-            ops.extend(core_tile::start(tile, segment.rings, pipes)?);
+            ops.extend(core_tile::start(tile, segment.rings, routes(fed(segment)))?);
         }
         Ok(ops)
     }

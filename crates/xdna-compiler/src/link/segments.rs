@@ -28,7 +28,7 @@ pub(super) fn occupy_idle_cores(stage: &mut Stage, area: Area) -> Result<()> {
         let feeds = [(Pipe::Column, stage.columns.get(&column)), (Pipe::Row, stage.rows.get(&row))];
         let skips: Vec<Step> = feeds
             .into_iter()
-            .filter_map(|(pipe, feed)| Some(Step::skip(pipe, delivered(feed?))))
+            .filter_map(|(pipe, feed)| Some(Step::skip(stage.rings.across(pipe), delivered(feed?))))
             .collect();
         if skips.len() > 1 && !stage.scripts.contains_key(&(column, row)) {
             return Err(Error::Internal(format!("{}: two pipes feed an idle core", stage.name)));

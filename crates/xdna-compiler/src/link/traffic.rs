@@ -45,7 +45,7 @@ pub(super) fn descriptors(pipe: Pipe) -> std::ops::Range<u8> {
 /// Fills up the last message of each stream, and has the scripts discard that.
 pub(super) fn pad_streams(stage: &mut Stage, work: &mut Work) -> Result<()> {
     for (pipe, feeds) in [(Pipe::Column, &mut stage.columns), (Pipe::Row, &mut stage.rows)] {
-        let message = stage.rings.message(pipe);
+        let message = stage.rings.message(stage.rings.across(pipe));
         for (&line, feed) in feeds.iter_mut().filter(|(_, feed)| feed.inlet == Inlet::Stream) {
             let bytes = 4 * feed.words();
             let missing = bytes.next_multiple_of(message) - bytes;
@@ -57,7 +57,7 @@ pub(super) fn pad_streams(stage: &mut Stage, work: &mut Work) -> Result<()> {
             feed.fills.push(crate::stage::Fill { step, regions });
             for (&(column, row), script) in &mut stage.scripts {
                 if line == if pipe == Pipe::Column { column } else { row } {
-                    script.push(Step::skip(pipe, missing));
+                    script.push(Step::skip(stage.rings.across(pipe), missing));
                 }
             }
         }
@@ -79,7 +79,7 @@ pub(super) fn delivered(feed: &Feed) -> usize {
 pub(super) fn of(stage: &Stage) -> Result<Vec<Traffic>> {
     let mut all = Vec::new();
     for (pipe, feeds) in [(Pipe::Row, &stage.rows), (Pipe::Column, &stage.columns)] {
-        let message = stage.rings.message(pipe) / 4;
+        let message = stage.rings.message(stage.rings.across(pipe)) / 4;
         all.extend(feeds.iter().map(|(&column, feed)| fills(column, pipe, feed, message)));
     }
     for (&column, list) in &stage.drains {

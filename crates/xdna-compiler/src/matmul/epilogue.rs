@@ -45,7 +45,7 @@ impl Epilogue {
         sums: Id,
         chain: &[Link],
     ) -> Result<(Tiling, Self)> {
-        let tiling = |rows| Tiling::new(problem, rows, context.options.columns.into());
+        let tiling = |rows| Tiling::choose(problem, rows, context.options);
         for length in (1..=chain.len()).rev().filter(|length| chain[length - 1].may_end) {
             let nodes: Vec<usize> = chain[..length].iter().map(|link| link.node).collect();
             let Some(formula) = Formula::of(context.work, sums, &nodes) else { continue };

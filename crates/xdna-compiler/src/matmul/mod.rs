@@ -12,6 +12,7 @@ use xdna_graph::{Op, Quoted, eval};
 use self::epilogue::Epilogue;
 use self::operands::{Matrices, Panels};
 use self::stages::Tiled;
+pub(crate) use self::tiling::MAX_TILE_ROWS;
 use self::tiling::{Problem, TILE_COLUMNS};
 use crate::error::Result;
 use crate::plan::Context;
@@ -63,7 +64,7 @@ pub(crate) fn plan(
     let b_is_constant = work[b.tensor].constant.is_some();
     // Values by column follow B down its pipe, where they need whole rows of the tile.
     let by_column = b_is_constant || problem.n >= TILE_COLUMNS;
-    let chain = if context.options.fuse {
+    let chain = if context.options.fuse && context.options.products.epilogues {
         chain::follow(work, node.output, readers, bound, by_column)
     } else {
         Vec::new()

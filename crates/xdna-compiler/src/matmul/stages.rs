@@ -1,5 +1,6 @@
 //! The stages of one tiled product.
 
+use std::collections::BTreeMap;
 use std::ops::Range;
 
 use super::epilogue::Epilogue;
@@ -9,7 +10,7 @@ use crate::core_memory::{OUT_MESSAGE, Pipe};
 use crate::error::{Error, Result};
 use crate::pattern::Pattern;
 use crate::script::{Step, append_run};
-use crate::stage::{Drain, Feed, Fill, Stage};
+use crate::stage::{Drain, Feed, Fill, Stage, words};
 use crate::work::Work;
 
 /// A stage stays well inside the job timeout, and its stream inside a command.
@@ -76,74 +77,86 @@ impl Tiled {
         let rounds = batches.flat_map(|batch| passes.clone().map(move |pass| (batch, pass)));
         let rounds =
             rounds.flat_map(|(batch, pass)| bands.clone().map(move |band| (batch, pass, band)));
+        let (mut a_feeds, mut b_feeds) = (BTreeMap::new(), BTreeMap::new());
         for (step, (batch, pass, band)) in rounds.enumerate() {
-            let all_rows = (0..tiling.core_rows).map(|row| tiling.rows_of(band, row));
-            let all_rows: Vec<Range<usize>> =
-                all_rows.take_while(|rows| !rows.is_empty()).collect();
-            for (row, rows) in (0..).zip(&all_rows) {
+            let all_rows = lines(tiling.a_lines, |line| tiling.rows_of(band, line));
+            let all_columns = lines(tiling.b_lines, |line| tiling.columns_of(pass, line));
+            for (line, rows) in (0..).zip(&all_rows) {
                 let empty = || Feed { inlet: a_inlet(tiling, &self.a), fills: Vec::new() };
                 let regions = a_regions(tiling, &self.a, batch, rows);
-                stage.rows.entry(row).or_insert_with(empty).fills.push(Fill { step, regions });
+                a_feeds.entry(line).or_insert_with(empty).fills.push(Fill { step, regions });
             }
-            let all_columns =
-                (0..tiling.core_columns).map(|column| tiling.columns_of(pass, column));
-            for (column, columns) in
-                (0..).zip(all_columns.take_while(|columns| !columns.is_empty()))
+            for (line, columns) in
+                (0..).zip(&all_columns).filter(|_| band.is_multiple_of(self.panels.replay))
             {
-                if band.is_multiple_of(self.panels.replay) {
-                    let empty = || Feed { inlet: self.panels.inlet(), fills: Vec::new() };
-                    let regions = self.panels.regions(work, batch, columns.start)?;
-                    stage
-                        .columns
-                        .entry(column)
-                        .or_insert_with(empty)
-                        .fills
-                        .push(Fill { step, regions });
-                }
-                let drain = self.drain(step, batch, &all_rows, columns);
-                stage.macs += (drain.regions[0].pattern.words() * 4 / self.result.size
-                    * tiling.problem.k) as u64;
+                let empty = || Feed { inlet: self.panels.inlet(), fills: Vec::new() };
+                let regions = self.panels.regions(work, batch, columns.start)?;
+                b_feeds.entry(line).or_insert_with(empty).fills.push(Fill { step, regions });
+            }
+            let by_column: Vec<Drain> = if tiling.rings.crossed {
+                all_rows.chunks(1).map(|rows| self.drain(step, batch, rows, &all_columns)).collect()
+            } else {
+                all_columns
+                    .chunks(1)
+                    .map(|columns| self.drain(step, batch, &all_rows, columns))
+                    .collect()
+            };
+            for (column, drain) in (0..).zip(by_column) {
+                stage.macs +=
+                    (words(&drain.regions) * 4 / self.result.size * tiling.problem.k) as u64;
                 stage.drains.entry(column).or_default().push(drain);
             }
             stage.core_cycles += self.tile_cycles() as u64;
         }
-        for &column in stage.columns.keys() {
-            for &row in stage.rows.keys() {
-                stage.scripts.insert((column, row), self.script(column.into(), row.into(), share));
+        for &a_line in a_feeds.keys() {
+            for &b_line in b_feeds.keys() {
+                let core = if tiling.rings.crossed { (a_line, b_line) } else { (b_line, a_line) };
+                stage.scripts.insert(core, self.script(b_line.into(), a_line.into(), share));
             }
         }
+        (stage.columns, stage.rows) =
+            if tiling.rings.crossed { (a_feeds, b_feeds) } else { (b_feeds, a_feeds) };
         Ok(stage)
     }
 
-    /// The part of each core's tile that is its own, and not reached back to or past the edge.
+    /// The tiles of one column of cores: of each, the part that is its own, and not reached back to
+    /// or past the edge. One of the two lists has one range.
     fn drain(
         &self,
         step: usize,
         batch: usize,
         all_rows: &[Range<usize>],
-        columns: Range<usize>,
+        all_columns: &[Range<usize>],
     ) -> Drain {
         let words = |elements: usize| elements * self.result.size / 4;
-        let left = columns.start - self.panels.first_column(columns.start);
-        let take = |rows: &Range<usize>| {
+        let take = |rows: &Range<usize>, columns: &Range<usize>| {
             let top = rows.start - self.tiling.first_row(rows);
+            let left = columns.start - self.panels.first_column(columns.start);
             let row = Pattern::run(words(top * TILE_COLUMNS + left), words(columns.len()));
             row.times(rows.len(), words(TILE_COLUMNS))
         };
-        let takes = (0..).zip(all_rows.iter().map(take)).collect();
+        let takes =
+            all_columns.iter().flat_map(|columns| all_rows.iter().map(|rows| take(rows, columns)));
         let rows = all_rows[0].start..all_rows[all_rows.len() - 1].end;
-        let regions = vec![self.result.region(batch, rows, columns)];
-        Drain { step, block_words: self.block_bytes() / 4, takes, regions }
+        let regions = all_columns
+            .iter()
+            .map(|columns| self.result.region(batch, rows.clone(), columns.clone()));
+        Drain {
+            step,
+            block_words: self.block_bytes() / 4,
+            takes: (0..).zip(takes).collect(),
+            regions: regions.collect(),
+        }
     }
 
     /// In a round that has no tile for it, a core still clears the pipe that feeds its neighbours.
-    fn script(&self, column: usize, row: usize, [batches, passes, bands]: &Share) -> Vec<Step> {
+    fn script(&self, b_line: usize, a_line: usize, [batches, passes, bands]: &Share) -> Vec<Step> {
         let tiling = &self.tiling;
         let tile = self.tile_script();
         let one_pass = |has_columns: bool| {
             let mut steps = Vec::new();
             for band in bands.clone() {
-                let round = match (has_columns, !tiling.rows_of(band, row).is_empty()) {
+                let round = match (has_columns, !tiling.rows_of(band, a_line).is_empty()) {
                     (true, true) => tile.clone(),
                     (true, false) => vec![Step::skip(Pipe::Column, self.panels.bytes)],
                     (false, true) => {
@@ -156,7 +169,7 @@ impl Tiled {
             steps
         };
         let working =
-            passes.clone().filter(|&pass| !tiling.columns_of(pass, column).is_empty()).count();
+            passes.clone().filter(|&pass| !tiling.columns_of(pass, b_line).is_empty()).count();
         let one_batch =
             [repeat(working, one_pass(true)), repeat(passes.len() - working, one_pass(false))];
         repeat(batches.len(), one_batch.concat())
@@ -176,6 +189,11 @@ impl Tiled {
         let padding = (unused > 0).then(|| Step::skip(Pipe::Out, unused));
         [product].into_iter().chain(self.epilogue.steps.clone()).chain(padding).collect()
     }
+}
+
+/// The share of each of `count` lines of cores, as far as they have one.
+fn lines(count: usize, share: impl Fn(usize) -> Range<usize>) -> Vec<Range<usize>> {
+    (0..count).map(share).take_while(|share| !share.is_empty()).collect()
 }
 
 /// `body`, `runs` times, in as few levels of repeats as there can be.

@@ -1,8 +1,8 @@
 //! How a product is cut into the tiles that cores compute.
 //!
 //! A core sums a tile of up to 128 rows by 64 columns. The cores of a column share 64 columns of B,
-//! and the cores of a row share their rows of A. A *band* is the rows that the array covers at once,
-//! and a *pass* the columns.
+//! and the cores of a row share their rows of A; or the other way round, when the rings are crossed.
+//! A *band* is the rows that the array covers at once, and a *pass* the columns.
 
 use std::ops::Range;
 
@@ -10,10 +10,14 @@ use xdna_array::CORE_ROWS;
 use xdna_graph::DType;
 
 use crate::core_memory::{BANK, FREE, Rings};
+use crate::options::Options;
 use crate::stage::{COLUMN_BUFFER_WORDS, MAX_REPLAY};
 
 pub(super) const TILE_COLUMNS: usize = 64;
 pub(crate) const MAX_TILE_ROWS: usize = 128;
+
+/// What DDR gives in reads beside a product's writes.
+const DDR_BYTES_A_CYCLE: usize = 26;
 
 /// The sizes and types of a product.
 #[derive(Clone, Copy, Debug)]
@@ -35,10 +39,12 @@ pub(super) struct Tiling {
     pub problem: Problem,
     /// Rows of a tile.
     pub rows: usize,
-    /// Rows and columns of cores at work.
-    pub core_rows: usize,
-    pub core_columns: usize,
+    /// The lines of cores that have rows of A of their own.
+    pub a_lines: usize,
+    /// The lines across those, which have columns of B of their own.
+    pub b_lines: usize,
     pub rings: Rings,
+    forced_replay: Option<bool>,
 }
 
 /// The number by which the kernels know a float's storage.
@@ -101,14 +107,28 @@ impl Problem {
 }
 
 impl Tiling {
-    /// The fewest bands of tiles no higher than `max_rows`, all about as high.
-    pub fn new(problem: Problem, max_rows: usize, columns: usize) -> Self {
+    /// The quicker way round, with tiles no higher than `max_rows`.
+    pub fn choose(problem: Problem, max_rows: usize, options: &Options) -> Self {
+        /// Crossed rings restart the cores, before the product and after it.
+        const RESTART_CYCLES: usize = 160_000;
+        let max_rows = max_rows.min(options.products.tile_rows.into());
+        let [straight, crossed] =
+            [false, true].map(|crossed| Self::new(problem, max_rows, crossed, options));
+        let repays =
+            crossed.cycles() + RESTART_CYCLES.min(straight.cycles() / 2) < straight.cycles();
+        let repays = repays && 2 * straight.cycles() > RESTART_CYCLES;
+        if options.products.crossed.unwrap_or(repays) { crossed } else { straight }
+    }
+
+    /// The fewest bands and passes, each about as large as the others.
+    fn new(problem: Problem, max_rows: usize, crossed: bool, options: &Options) -> Self {
         /// From here on, INT8's short steps repay the change to longer messages.
         const LARGE: u64 = 1 << 30;
-        let (unit, cores) = (problem.row_unit(), usize::from(CORE_ROWS));
+        let (unit, lines) = (problem.row_unit(), [CORE_ROWS, options.columns].map(usize::from));
+        let (cores, columns) = (lines[usize::from(crossed)], lines[usize::from(!crossed)]);
         let bands = problem.m.div_ceil(cores * (max_rows / unit).max(1) * unit);
         let rows = problem.m.div_ceil(cores * bands).next_multiple_of(unit);
-        let mut rings = Rings::STANDARD;
+        let mut rings = Rings { crossed, ..Rings::STANDARD };
         // Half of the column ring's bank then holds B widened.
         rings.column = problem.depth() * TILE_COLUMNS * problem.b.size();
         if problem.is_integer() && problem.macs() >= LARGE
@@ -117,27 +137,41 @@ impl Tiling {
             rings.row *= 2;
         }
         let tiles = problem.n.div_ceil(TILE_COLUMNS);
-        let core_columns = tiles.div_ceil(tiles.div_ceil(columns));
-        Self { problem, rows, core_rows: problem.m.div_ceil(rows).min(cores), core_columns, rings }
+        let b_lines = tiles.div_ceil(tiles.div_ceil(columns));
+        let a_lines = problem.m.div_ceil(rows).min(cores);
+        Self { problem, rows, a_lines, b_lines, rings, forced_replay: options.products.replay }
+    }
+
+    /// Roughly the cycles of the whole product.
+    fn cycles(&self) -> usize {
+        let steps = self.problem.steps();
+        let reading =
+            self.step_ddr_bytes(self.replay(steps * self.rings.column)) / DDR_BYTES_A_CYCLE;
+        let round = steps * self.step_cycles().max(reading) + 32 * self.rows;
+        self.problem.batches * self.passes() * self.bands() * round
+    }
+
+    fn step_ddr_bytes(&self, replay: usize) -> usize {
+        self.a_lines * self.step_bytes() + self.b_lines * self.rings.column / replay
     }
 
     pub fn bands(&self) -> usize {
-        self.problem.m.div_ceil(self.core_rows * self.rows)
+        self.problem.m.div_ceil(self.a_lines * self.rows)
     }
 
     pub fn passes(&self) -> usize {
-        self.problem.n.div_ceil(self.core_columns * TILE_COLUMNS)
+        self.problem.n.div_ceil(self.b_lines * TILE_COLUMNS)
     }
 
-    /// The result's rows that a row of cores computes in a band; none past the end.
-    pub fn rows_of(&self, band: usize, core_row: usize) -> Range<usize> {
-        let start = ((band * self.core_rows + core_row) * self.rows).min(self.problem.m);
+    /// The result's rows that a line of cores computes in a band; none past the end.
+    pub fn rows_of(&self, band: usize, line: usize) -> Range<usize> {
+        let start = ((band * self.a_lines + line) * self.rows).min(self.problem.m);
         start..(start + self.rows).min(self.problem.m)
     }
 
-    /// The result's columns that a column of cores computes in a pass; none past the end.
-    pub fn columns_of(&self, pass: usize, core_column: usize) -> Range<usize> {
-        let start = ((pass * self.core_columns + core_column) * TILE_COLUMNS).min(self.problem.n);
+    /// The result's columns that a line of cores computes in a pass; none past the end.
+    pub fn columns_of(&self, pass: usize, line: usize) -> Range<usize> {
+        let start = ((pass * self.b_lines + line) * TILE_COLUMNS).min(self.problem.n);
         start..(start + TILE_COLUMNS).min(self.problem.n)
     }
 
@@ -172,10 +206,9 @@ impl Tiling {
     /// How many bands share one reading of a pass's B, which takes `panel_bytes` in a memory tile.
     /// The cores idle while the first panel arrives, so this is for when DDR would bind.
     pub fn replay(&self, panel_bytes: usize) -> usize {
-        const DDR_BYTES_A_CYCLE: usize = 26;
-        let bytes = self.core_rows * self.step_bytes() + self.core_columns * self.rings.column;
-        if bytes <= DDR_BYTES_A_CYCLE * self.step_cycles() || panel_bytes > 4 * COLUMN_BUFFER_WORDS
-        {
+        let binds = self.step_ddr_bytes(1) > DDR_BYTES_A_CYCLE * self.step_cycles();
+        let fits = !self.rings.crossed && panel_bytes <= 4 * COLUMN_BUFFER_WORDS;
+        if !(fits && self.forced_replay.unwrap_or(binds)) {
             return 1;
         }
         (1..=MAX_REPLAY).rev().find(|&replay| self.bands().is_multiple_of(replay)).unwrap_or(1)

@@ -1,11 +1,11 @@
 //! Matrix products of every shape, storage type and operand.
 
-use xdna_compiler::Options;
+use xdna_compiler::{Numerics, Options};
 use xdna_graph::DType::{Bf16, Fp8E4M3, Fp8E5M2, Fp32, Int8, Int32};
 use xdna_graph::{Builder, DType, Graph, Value};
 use xdna_sim::Mode;
 
-use crate::harness::{check, check_on};
+use crate::harness::{check, check_on, run, simulator};
 
 /// `[batches, m, k] x [batches, k, n]`. FP8 is widened to BF16 first.
 pub fn product(types: [DType; 2], [batches, m, k, n]: [usize; 4], constant: [bool; 2]) -> Graph {
@@ -65,6 +65,55 @@ fn random_shapes_types_and_columns_agree_with_the_evaluator() {
         let graph = product(types, shape, [random.u8(..4) == 0, random.bool()]);
         let mut options = Options::default();
         options.columns = random.u8(1..=8);
+        options.products.crossed = Some(random.bool());
+        options.products.replay = Some(random.bool());
+        options.products.tile_rows = random.u8(8..=128);
         check_on(&graph, &graph.random_inputs(seed), &options, Mode::Hostile(seed));
+    }
+}
+
+/// Whatever the tiling, each sum adds its terms in one order.
+#[test]
+fn every_layout_gives_the_same_bits() {
+    for types in [[Fp8E4M3, Bf16], [Int8; 2]] {
+        let graph = product(types, [1, 256, 136, 200], [false; 2]);
+        let inputs = graph.random_inputs(3);
+        let plain = check_on(&graph, &inputs, &Options::default(), Mode::Exact);
+        for (columns, crossed, replay, conservative) in
+            [(1, false, true, false), (3, true, false, true)]
+        {
+            let mut options = Options::default();
+            (options.columns, options.conservative) = (columns, conservative);
+            options.products.tile_rows = 16;
+            (options.products.crossed, options.products.replay) = (Some(crossed), Some(replay));
+            let other = run(&graph, &inputs, &options, simulator(Mode::Hostile(4)));
+            assert!(other.outputs == plain.outputs, "{options:?}");
+        }
+    }
+}
+
+#[test]
+fn replaying_reads_the_second_operand_once() {
+    let graph = product([Int8; 2], [1, 512, 256, 128], [false; 2]);
+    let mut options = Options::default();
+    options.products.tile_rows = 32;
+    options.products.replay = Some(true);
+    let run = check_on(&graph, &graph.random_inputs(5), &options, Mode::Hostile(5));
+    assert_eq!(run.report.ddr_read_bytes, 512 * 256 + 256 * 128);
+}
+
+#[test]
+fn block_float_runs_only_by_name_and_is_close() {
+    for (types, constant) in
+        [([Bf16; 2], false), ([Fp8E4M3, Fp8E5M2], false), ([Bf16, Fp8E4M3], true)]
+    {
+        let graph = product(types, [1, 70, 100, 130], [false, constant]);
+        let inputs = graph.random_inputs(7);
+        let mut options = Options::default();
+        options.numerics = Numerics::BlockFloat;
+        let run = run(&graph, &inputs, &options, simulator(Mode::Hostile(7)));
+        assert_eq!(run.compiled.artifact.numerics, Numerics::BlockFloat);
+        let verdict = &graph.verify(&inputs, &run.outputs).unwrap()[0];
+        assert!(!verdict.passed && verdict.relative_l2 < 0.015, "{verdict}");
     }
 }
