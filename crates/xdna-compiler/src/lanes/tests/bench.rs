@@ -1,6 +1,8 @@
 //! Runs expressions on the strict single-core bench.
 
 use std::collections::HashMap;
+use std::ops::Range;
+use std::slice;
 use std::sync::{Arc, LazyLock, Mutex};
 
 use xdna_graph::{Graph, TensorId, Value as Tensor};
@@ -11,9 +13,14 @@ use crate::lanes::{Emitted, Expression, Kind, Value};
 use crate::program::Programs;
 use crate::script::{Call, Encoder, Step};
 
-/// Each routine as a program of its own, by whether it is conservative.
-static PROGRAMS: LazyLock<Mutex<HashMap<(&str, bool), Arc<Program>>>> =
-    LazyLock::new(Mutex::default);
+/// A routine, and whether it is scheduled conservatively.
+type Build = (&'static str, bool);
+
+/// Each routine as a program of its own.
+static PROGRAMS: LazyLock<Mutex<HashMap<Build, Arc<Program>>>> = LazyLock::new(Mutex::default);
+
+/// The first KiB is left for arrays that a test places.
+pub const MEMORY: &[Range<u32>] = slice::from_ref(&(FREE + 1024..STACK));
 
 fn program(routine: &'static str, conservative: bool) -> Arc<Program> {
     let compile = || {
@@ -75,7 +82,7 @@ impl Core {
         while first < rows {
             // Odd sizes and single rows are where loops go wrong.
             let wanted = if first == 0 && rows > 40 { 1 } else { (rows - first).min(67) };
-            let emit = |block| Some((block, expression.emit(block, &[FREE..STACK], &[])?));
+            let emit = |block| Some((block, expression.emit(block, MEMORY, &[])?));
             let (block, emitted) = (1..=wanted).rev().find_map(emit).expect("one row fits");
             for (value, tensor) in inputs.iter().copied().chain(expression.tables()) {
                 self.write(expression, &emitted, value, tensor, first..first + block);
@@ -105,7 +112,7 @@ impl Core {
         emitted: &Emitted,
         value: Value,
         tensor: &Tensor,
-        rows: std::ops::Range<usize>,
+        rows: Range<usize>,
     ) {
         let skipped = if has_rows(expression.kind(value)) { rows.start } else { 0 };
         for (row, (address, bytes)) in (skipped..).zip(runs(expression, emitted, value, rows.len()))

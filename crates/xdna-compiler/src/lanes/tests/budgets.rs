@@ -4,10 +4,9 @@ use xdna_graph::DType::{self, Bf16, Fp8E4M3, Fp8E5M2, Fp32, Int8, Int32};
 use xdna_graph::{Builder, Graph, NanMode, Op, Rescale, TensorId, Value as Tensor, Window};
 use xdna_sim::core::FloatModel;
 
-use super::bench::{self, Core};
+use super::bench::{self, Core, MEMORY};
 use super::graph;
 use super::structure::{gelu, layer_norm, softmax};
-use crate::core_memory::{FREE, STACK};
 use crate::lanes::{Expression, Kind, Reduction};
 use crate::program::{Programs, Routines};
 
@@ -85,8 +84,7 @@ fn operators_keep_their_cycle_budgets() {
     }
     for (name, chain, budget) in cases {
         bench::check(&chain.graph, &chain.inputs);
-        let emitted =
-            chain.expression().emit(chain.inputs[0].shape()[0], &[FREE..STACK], &[]).unwrap();
+        let emitted = chain.expression().emit(chain.inputs[0].shape()[0], MEMORY, &[]).unwrap();
         let cycles = Core::new(false, FloatModel::default()).time(&emitted.calls) as f64;
         let (each, estimate) = (cycles / chain.inputs[0].elements() as f64, emitted.cycles as f64);
         println!(
@@ -144,8 +142,7 @@ fn a_model_leaves_half_of_program_memory_free() {
         ("INT8 residual network", quantised_residual_network()),
     ];
     for (name, expressions) in models {
-        let calls =
-            expressions.iter().flat_map(|each| each.emit(4, &[FREE..STACK], &[]).unwrap().calls);
+        let calls = expressions.iter().flat_map(|each| each.emit(4, MEMORY, &[]).unwrap().calls);
         let bytes = size(&calls.map(|call| call.routine).collect()) - interpreter;
         println!("{name}: {bytes} bytes");
         assert!(bytes <= 8 << 10, "{name} takes {bytes} bytes");

@@ -92,6 +92,6 @@ fn a_bias_and_a_clamp_join_their_rescale() {
             builder.op(Op::Clamp { min: -128.0, max: 90.0, nan: NAN }, &[clamped.unwrap()]).unwrap()
         });
         bench::check(&graph, &inputs);
-        assert_eq!(bench::lower(&graph).0.emit(16, &[0..1 << 16], &[]).unwrap().calls.len(), 1);
+        assert_eq!(bench::lower(&graph).0.emit(16, bench::MEMORY, &[]).unwrap().calls.len(), 1);
     }
 }

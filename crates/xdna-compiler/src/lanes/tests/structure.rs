@@ -4,9 +4,9 @@ use xdna_graph::DType::{self, Bf16, Fp32, Int8, Int32};
 use xdna_graph::{Builder, NanMode, Op, TensorId, Value as Tensor, Window};
 use xdna_sim::core::FloatModel;
 
-use super::bench::{self, Core};
+use super::bench::{self, Core, MEMORY};
 use super::{check, graph};
-use crate::core_memory::{FREE, STACK};
+use crate::core_memory::FREE;
 use crate::lanes::{Expression, Kind, Reduction};
 
 const SUM: Op = Op::ReduceSum { axis: 1 };
@@ -116,7 +116,7 @@ fn columns_reduce_alike_in_blocks_of_any_size() {
         let [next, result] = [next, result].map(|value| step.output(value));
         let [whole, others @ ..] = [12, 1, 4].map(|rows| {
             let placed = [(state, FREE), (next, FREE)];
-            let emitted = step.emit(rows, &[FREE + 512..STACK], &placed).unwrap();
+            let emitted = step.emit(rows, MEMORY, &placed).unwrap();
             let mut core = Core::new(false, FloatModel::default());
             let start =
                 Tensor::from_bits(reduction.state_type(), &[1, 100], |_| reduction.identity());
@@ -205,7 +205,7 @@ fn an_output_may_replace_an_input_that_is_read_later() {
     let doubled = expression.apply(&Op::Add, &[x, x]).unwrap();
     let tripled = expression.apply(&Op::Add, &[doubled, x]).unwrap();
     let [doubled, tripled] = [doubled, tripled].map(|value| expression.output(value));
-    let emitted = expression.emit(1, &[FREE + 256..STACK], &[(x, FREE), (doubled, FREE)]).unwrap();
+    let emitted = expression.emit(1, MEMORY, &[(x, FREE), (doubled, FREE)]).unwrap();
     let mut core = Core::new(false, FloatModel::default());
     core.write(&expression, &emitted, x, &Tensor::from_fn(Int32, &[1, 64], |_| 5.0), 0..1);
     core.run(&emitted.calls);
@@ -218,6 +218,6 @@ fn a_long_chain_reuses_one_block() {
     let x = expression.input(Bf16, Kind::Block);
     let last = (0..200).fold(x, |value, _| expression.apply(&Op::Abs, &[value]).unwrap());
     expression.output(last);
-    assert!(expression.emit(8, &[0..1024], &[]).is_some());
-    assert!(expression.emit(9, &[0..1024], &[]).is_none());
+    assert!(expression.emit(8, &[0..1024, 2048..2112], &[]).is_some());
+    assert!(expression.emit(9, &[0..1024, 2048..2112], &[]).is_none());
 }
