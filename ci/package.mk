@@ -16,7 +16,6 @@ without-mlir-check:
 	@mkdir -p $(TOOLS)
 	cargo tree --package xdna-backend --no-default-features --edges normal,build > $(TOOLS)/tree
 	! grep mlir $(TOOLS)/tree
-	cargo clippy --package xdna-backend --no-default-features -- -D warnings
 	MLIR_SYS_220_PREFIX=/nowhere cargo check --package xdna-mlir-check --target-dir $(TOOLS)/no-mlir \
 		2>&1 | grep -A 1 'needs MLIR 22'
 

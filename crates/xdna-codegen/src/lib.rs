@@ -1,4 +1,5 @@
-//! MLIR in, AIE2P core ELF out. It depends on `xdna-isa` alone, and is the only crate that links MLIR.
+//! MLIR in, AIE2P core ELF out. It depends on `xdna-isa` and `xdna-mlir-check` alone, and is the only
+//! crate that links MLIR.
 //!
 //! `docs/kernels.md` lists the MLIR that it accepts, and `docs/back-end.md` describes its passes.
 //!
