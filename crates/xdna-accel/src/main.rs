@@ -7,9 +7,13 @@ mod commands;
 mod design;
 mod device;
 mod files;
+mod memory;
 mod program;
 mod simulator;
+mod speed;
 mod terminal;
+mod tuning;
+mod verification;
 
 use std::process::ExitCode;
 

@@ -1,6 +1,7 @@
 //! From a user's file to a graph, and from a graph to an artifact.
 
-use std::path::Path;
+use std::borrow::Cow;
+use std::path::{Path, PathBuf};
 use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
@@ -10,6 +11,7 @@ use xdna_graph::Graph;
 use xdna_graph::limits::MAX_FILE_BYTES;
 
 use crate::files;
+use crate::tuning::Plan;
 
 #[derive(Clone, Copy, Default, PartialEq, Eq, clap::ValueEnum)]
 enum Contract {
@@ -38,10 +40,28 @@ pub(crate) struct CompileArgs {
     /// Give each operator a stage of its own: slower, with the same bits
     #[arg(long)]
     no_fuse: bool,
+    /// Take every option from a plan that `tune` wrote, and reproduce its artifact
+    #[arg(long, value_name = "FILE.json", conflicts_with_all = ["numerics", "columns", "conservative", "no_fold", "no_fuse"])]
+    plan: Option<PathBuf>,
+}
+
+/// All that decides which artifact a graph compiles to.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Settings {
+    pub(crate) options: Options,
+    pub(crate) fold: bool,
+}
+
+impl Settings {
+    /// The graph that the compiler is to be given.
+    pub(crate) fn prepare<'a>(&self, graph: &'a Graph) -> Cow<'a, Graph> {
+        if self.fold { Cow::Owned(graph.folded()) } else { Cow::Borrowed(graph) }
+    }
 }
 
 impl CompileArgs {
-    pub(crate) fn options(&self) -> Options {
+    /// What the flags say, apart from any plan.
+    pub(crate) fn settings(&self) -> Settings {
         let mut options = Options::default();
         options.numerics = match self.numerics {
             Contract::Exact => Numerics::Exact,
@@ -50,7 +70,7 @@ impl CompileArgs {
         options.columns = self.columns.unwrap_or(options.columns);
         options.conservative = self.conservative;
         options.fuse = !self.no_fuse;
-        options
+        Settings { options, fold: !self.no_fold }
     }
 }
 
@@ -79,13 +99,29 @@ impl<'a> GraphFile<'a> {
         Ok(Self { path, graph, parse_seconds: start.elapsed().as_secs_f64() })
     }
 
+    pub(crate) fn settings(&self, args: &CompileArgs) -> Result<Settings> {
+        Ok(self.plan(args)?.map_or_else(|| args.settings(), |(_, plan)| plan.settings))
+    }
+
+    fn plan<'p>(&self, args: &'p CompileArgs) -> Result<Option<(&'p Path, Plan)>> {
+        let Some(path) = &args.plan else { return Ok(None) };
+        let plan = Plan::read(path)?;
+        plan.ensure_graph(&self.graph).with_context(|| path.display().to_string())?;
+        Ok(Some((path, plan)))
+    }
+
     /// Compiles the graph. Also gives the seconds taken from its bytes to the artifact.
     pub(crate) fn compile(&self, args: &CompileArgs) -> Result<(Compiled, f64)> {
         let start = Instant::now();
-        let folded = (!args.no_fold).then(|| self.graph.folded());
-        let compiled =
-            xdna_compiler::compile(folded.as_ref().unwrap_or(&self.graph), &args.options())
-                .with_context(|| self.path.display().to_string())?;
+        let plan = self.plan(args)?;
+        let settings =
+            plan.as_ref().map_or_else(|| args.settings(), |(_, plan)| plan.settings.clone());
+        let compiled = xdna_compiler::compile(&settings.prepare(&self.graph), &settings.options)
+            .with_context(|| self.path.display().to_string())?;
+        if let Some((path, plan)) = plan {
+            plan.ensure_artifact(&compiled.artifact.to_bytes()?)
+                .with_context(|| path.display().to_string())?;
+        }
         Ok((compiled, self.parse_seconds + start.elapsed().as_secs_f64()))
     }
 }

@@ -1,14 +1,18 @@
 //! One module for each command.
 
+mod bench;
+mod cache;
 mod check;
 mod compile;
 mod doctor;
 mod inspect;
 mod manual;
+mod plan;
 mod run;
 mod selftest;
 mod serve;
 mod sim;
+mod tune;
 
 use anyhow::Result;
 
@@ -30,6 +34,14 @@ pub(crate) enum Command {
     Doctor,
     /// Test the NPU stage by stage, and write one file for a bug report
     Selftest(selftest::Args),
+    /// Time a graph or the standard workloads, fused beside unfused, after checking each result
+    Bench(bench::Args),
+    /// Search a graph's tilings and fusions, and write the quickest as a plan
+    Tune(tune::Args),
+    /// Say which precision of weights fits a memory budget
+    Plan(plan::Args),
+    /// Show or clear the tuned plans that are kept
+    Cache(cache::Args),
     /// Compile one graph for `serve`, which runs this under limits
     #[command(hide = true)]
     CompileForGuest,
@@ -47,6 +59,10 @@ impl Command {
             Self::Serve(args) => serve::run(&args),
             Self::Doctor => doctor::run(),
             Self::Selftest(args) => selftest::run(&args),
+            Self::Bench(args) => bench::run(&args),
+            Self::Tune(args) => tune::run(&args),
+            Self::Plan(args) => plan::run(&args),
+            Self::Cache(args) => cache::run(&args),
             Self::CompileForGuest => serve::compile_for_guest(),
             Self::Inspect(args) => inspect::run(&args),
             Self::Sim(args) => sim::run(&args),

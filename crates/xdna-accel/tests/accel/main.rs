@@ -14,4 +14,5 @@ mod products;
 mod reference;
 mod rig;
 mod shell;
+mod speed_tools;
 mod users_files;

@@ -13,9 +13,10 @@ use xdna_graph::{Graph, Value, Verdict, npy};
 
 use crate::device::DeviceArgs;
 use crate::files::{self, Outputs};
+use crate::memory::ensure_memory;
 use crate::program::{CompileArgs, GraphFile, is_compiled};
-use crate::simulator;
-use crate::terminal::{counted, size};
+use crate::terminal::counted;
+use crate::{simulator, verification};
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -93,19 +94,6 @@ fn load<'a>(args: &Args, backend: &'a Backend, artifact: Vec<u8>) -> Result<Mode
 
 fn ports(model: &Model, role: Role) -> Vec<Port> {
     model.slots().iter().filter(|slot| slot.role == role).map(Port::of_slot).collect()
-}
-
-/// A failed allocation would abort the process, so the memory is asked for once beforehand.
-fn ensure_memory(bytes: usize, what: &str) -> Result<()> {
-    let mut probe = Vec::<u8>::new();
-    let granted = probe.try_reserve_exact(bytes).is_ok();
-    std::hint::black_box(probe);
-    let needed = size(bytes as u64);
-    ensure!(
-        granted,
-        "{what} needs about {needed} of memory, and cannot have it; use smaller tensors"
-    );
-    Ok(())
 }
 
 fn input_values(args: &Args, inputs: &[Port], outputs: &[Port]) -> Result<Vec<Value>> {
@@ -194,14 +182,7 @@ fn preview(value: &Value) -> String {
 
 fn judge(ports: &[Port], verdicts: &[Verdict], numerics: Numerics) -> Result<()> {
     for (index, (port, verdict)) in ports.iter().zip(verdicts).enumerate() {
-        let (passed, reason) = if numerics == Numerics::Exact {
-            (verdict.passed, verdict.to_string())
-        } else {
-            let (error, tolerance) = (verdict.relative_l2, Verdict::L2_TOLERANCE);
-            let reason =
-                format!("relative L2 error {error:.1e}, where {numerics} is allowed {tolerance}");
-            (error <= tolerance, reason)
-        };
+        let (passed, reason) = verification::judge(verdict, numerics);
         ensure!(passed, "output {index}, {port}, fails verification: {reason}");
         log::info!("verified output {index}: {reason}");
     }

@@ -1,0 +1,107 @@
+//! The work that `bench` runs when it is given no graph.
+
+use anyhow::Result;
+use xdna_backend::Numerics;
+use xdna_graph::DType::{self, Bf16, Fp8E4M3, Fp32, Int8, Int32};
+use xdna_graph::{Builder, Graph, Op, Rescale, Value};
+
+pub(super) struct Workload {
+    pub(super) name: &'static str,
+    pub(super) title: &'static str,
+    pub(super) graph: fn() -> Result<Graph>,
+    pub(super) numerics: Numerics,
+    pub(super) measure: Measure,
+    /// The rate that the project holds itself to.
+    pub(super) target: f64,
+}
+
+/// What a workload's rate counts in each cycle.
+#[derive(Clone, Copy)]
+pub(super) enum Measure {
+    Macs,
+    /// Of one FP8 weight for each MAC.
+    WeightBytes,
+    TensorBytes,
+}
+
+impl Measure {
+    pub(super) fn unit(self) -> &'static str {
+        match self {
+            Self::Macs => "MACs a cycle",
+            Self::WeightBytes => "bytes of weights a cycle",
+            Self::TensorBytes => "bytes a cycle, in plus out",
+        }
+    }
+}
+
+const fn exact(
+    name: &'static str,
+    title: &'static str,
+    target: f64,
+    graph: fn() -> Result<Graph>,
+) -> Workload {
+    Workload { name, title, graph, numerics: Numerics::Exact, measure: Measure::Macs, target }
+}
+
+pub(super) const WORKLOADS: [Workload; 8] = [
+    exact("fp8-1024", "Fused FP8, 1024x1024x1024", 1400.0, || product([Fp8E4M3; 2], [1024; 3])),
+    exact("fp8-2048", "Fused FP8, 2048x2048x2048", 1536.0, || product([Fp8E4M3; 2], [2048; 3])),
+    exact("bf16-2048", "BF16, 2048x2048x2048", 1640.0, || product([Bf16; 2], [2048; 3])),
+    exact("fp8-ragged", "Fused FP8, 1000x1100x900", 1150.0, || {
+        product([Fp8E4M3; 2], [1000, 1100, 900])
+    }),
+    exact("int8", "INT8 with RESCALE, 4096x2048x4096", 9200.0, || {
+        product([Int8; 2], [4096, 2048, 4096])
+    }),
+    Workload {
+        measure: Measure::WeightBytes,
+        ..exact("one-row", "BF16 x FP8 weights, 1x4096x4096", 25.0, || {
+            product([Bf16, Fp8E4M3], [1, 4096, 4096])
+        })
+    },
+    Workload {
+        measure: Measure::TensorBytes,
+        ..exact("cast", "FP8 to BF16 CAST, 16 Mi elements", 30.0, cast)
+    },
+    Workload {
+        numerics: Numerics::BlockFloat,
+        ..exact("block-float", "BF16 as block float, 2048x2048x2048", 4100.0, || {
+            product([Bf16; 2], [2048; 3])
+        })
+    },
+];
+
+/// FP8 is widened, INT8 sums are rescaled, and an operand of another type than the first is a constant.
+fn product([a_type, b_type]: [DType; 2], [m, k, n]: [usize; 3]) -> Result<Graph> {
+    let mut builder = Builder::new();
+    let mut a = builder.input("a", a_type, &[1, m, k])?;
+    let mut b = match a_type == b_type {
+        true => builder.input("b", b_type, &[1, k, n])?,
+        false => builder.constant("b", Value::random(b_type, &[1, k, n], 0)),
+    };
+    for (operand, dtype) in [(&mut a, a_type), (&mut b, b_type)] {
+        if dtype.is_fp8() {
+            *operand = builder.cast(*operand, Bf16)?;
+        }
+    }
+    let mut result = builder.matmul(a, b, if a_type == Int8 { Int32 } else { Fp32 })?;
+    if a_type == Int8 {
+        // About 1 / 5,800, which spreads these sums over INT8's range.
+        let scale = Rescale {
+            multipliers: vec![1_518_500_250],
+            shifts: vec![43],
+            input_zp: 0,
+            output_zp: 0,
+            to: Int8,
+        };
+        result = builder.op(Op::Rescale(scale), &[result])?;
+    }
+    Ok(builder.finish(&[result])?)
+}
+
+fn cast() -> Result<Graph> {
+    let mut builder = Builder::new();
+    let narrow = builder.input("x", Fp8E4M3, &[16 << 20])?;
+    let wide = builder.cast(narrow, Bf16)?;
+    Ok(builder.finish(&[wide])?)
+}

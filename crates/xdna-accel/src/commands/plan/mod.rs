@@ -1,0 +1,122 @@
+//! `plan`: what a graph needs with its weights in each precision, and which fits a memory budget.
+
+mod weights;
+
+use std::path::PathBuf;
+
+use anyhow::{Context, Result};
+use serde_json::{Value as Json, json};
+use xdna_compiler::Options;
+use xdna_graph::{DType, Graph};
+use xdna_sim::timing::{CLOCK_HZ, SUBMISSION_CYCLES};
+
+use crate::files::Outputs;
+use crate::program::{CompileArgs, GraphFile};
+use crate::terminal::{say, size};
+
+#[derive(clap::Args)]
+pub(crate) struct Args {
+    /// A TOSA flatbuffer, or TOSA-dialect MLIR text
+    graph: PathBuf,
+    /// The DDR that its tensors may take, such as 64MiB
+    #[arg(long, visible_alias = "budget", value_name = "SIZE", value_parser = |text: &str| parse_size::parse_size(text))]
+    memory: u64,
+    /// The share of that memory to leave free
+    #[arg(long, value_name = "PERCENT", default_value_t = 10, value_parser = clap::value_parser!(u8).range(..100))]
+    headroom: u8,
+    /// Write every figure as JSON
+    #[arg(long, value_name = "FILE")]
+    report: Option<PathBuf>,
+    #[command(flatten)]
+    compile: CompileArgs,
+}
+
+struct Need {
+    bytes: u64,
+    seconds: f64,
+}
+
+pub(crate) fn run(args: &Args) -> Result<()> {
+    let file = GraphFile::read(&args.graph)?;
+    let settings = file.settings(&args.compile)?;
+    let graph = settings.prepare(&file.graph);
+    let weights = weights::find(&graph);
+    let is_given = |bytes| weights.iter().all(|weight| weight.stored_as(&graph).size() == bytes);
+    // From the highest precision down. The graph's own storage has its place among them.
+    let mut variants: Vec<(&str, Option<DType>)> = Vec::new();
+    if weights.is_empty() || weights.iter().any(|weight| weight.stored_as(&graph).size() > 2) {
+        variants.push(("as given", None));
+    }
+    for (name, storage) in [("BF16", DType::Bf16), ("FP8", DType::Fp8E4M3)] {
+        variants.extend(
+            (!weights.is_empty())
+                .then_some((name, Some(storage).filter(|_| !is_given(storage.size())))),
+        );
+    }
+
+    let usable = u128::from(args.memory) * u128::from(100 - args.headroom) / 100;
+    let (mut lines, mut rows, mut choice) = (Vec::new(), Vec::new(), None);
+    for (name, storage) in variants {
+        let variant =
+            storage.map(|storage| weights::restored(&graph, &weights, storage)).transpose()?;
+        let need = |fuse| need(variant.as_ref().unwrap_or(&graph), &settings.options, fuse);
+        let context = || args.graph.display().to_string();
+        let (fused, unfused) =
+            (need(true).with_context(context)?, need(false).with_context(context)?);
+        let fits = u128::from(fused.bytes) <= usable;
+        lines.push(format!(
+            "{name:9} {:24} {:24} {}",
+            fused.words(),
+            unfused.words(),
+            if fits { "yes" } else { "no" }
+        ));
+        rows.push(json!({ "weights": name, "as_given": storage.is_none(), "fused": fused.to_json(), "unfused": unfused.to_json(), "fits": fits }));
+        choice = choice.or(fits.then_some((name, fused.bytes, storage.is_none())));
+    }
+    let mut outputs = Outputs::sparing([&args.graph]);
+    if let Some(path) = &args.report {
+        let chosen = choice.map(|(name, ..)| name);
+        let report = json!({ "memory_bytes": args.memory, "headroom_percent": args.headroom, "variants": rows, "highest_that_fits": chosen });
+        outputs.add_json(path, &report);
+    }
+    outputs.commit()?;
+
+    say!("DDR working set, and time by the compiler's cost model (neither simulated nor measured)");
+    say!("{:9} {:24} {:24} fits\n{}", "weights", "fused", "unfused", lines.join("\n"));
+    let budget = format!("{} with {}% headroom", size(args.memory), args.headroom);
+    match choice {
+        None => say!("no precision fits in {budget}"),
+        Some((name, bytes, as_given)) => {
+            let how = if as_given {
+                "the graph has it already"
+            } else {
+                "export the graph so to get it; this one is unchanged"
+            };
+            say!(
+                "the highest precision that fits in {budget} is {name}, leaving {} free: {how}",
+                size(args.memory - bytes)
+            );
+        }
+    }
+    Ok(())
+}
+
+fn need(graph: &Graph, options: &Options, fuse: bool) -> Result<Need> {
+    let mut options = options.clone();
+    options.fuse = fuse;
+    let artifact = xdna_compiler::compile(graph, &options)?.artifact;
+    let submission = SUBMISSION_CYCLES as f64 / CLOCK_HZ as f64;
+    let seconds =
+        artifact.commands.iter().map(|command| command.estimate().as_secs_f64() + submission).sum();
+    Ok(Need { bytes: artifact.working_set_bytes(), seconds })
+}
+
+impl Need {
+    fn words(&self) -> String {
+        format!("{}, {:.0} µs", size(self.bytes), self.seconds * 1e6)
+    }
+
+    fn to_json(&self) -> Json {
+        json!({ "ddr_working_set_bytes": self.bytes, "modelled_seconds": self.seconds })
+    }
+}

@@ -1,0 +1,121 @@
+//! A plan: compiler settings, tied to one graph and to the artifact that they gave.
+
+use std::path::Path;
+
+use anyhow::{Context, Result, bail, ensure};
+use serde_json::{Value, json};
+use xdna_compiler::{Numerics, Options};
+use xdna_graph::Graph;
+
+use super::digest;
+use crate::files;
+use crate::program::Settings;
+
+const FORMAT: &str = "xdna-accel plan";
+const VERSION: u64 = 1;
+const MAX_BYTES: usize = 64 << 10;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Plan {
+    pub(crate) settings: Settings,
+    graph: String,
+    artifact: String,
+}
+
+impl Plan {
+    pub(crate) fn new(graph: &Graph, settings: Settings, artifact: &[u8]) -> Self {
+        Self { settings, graph: digest(&graph.to_tosa()), artifact: digest(artifact) }
+    }
+
+    /// Errors name the file.
+    pub(crate) fn read(path: &Path) -> Result<Self> {
+        Self::parse(&files::read(path, MAX_BYTES)?).with_context(|| path.display().to_string())
+    }
+
+    pub(crate) fn ensure_graph(&self, graph: &Graph) -> Result<()> {
+        ensure!(
+            self.graph == digest(&graph.to_tosa()),
+            "the plan is for another graph; run `tune` on this one"
+        );
+        Ok(())
+    }
+
+    pub(crate) fn ensure_artifact(&self, artifact: &[u8]) -> Result<()> {
+        ensure!(
+            self.artifact == digest(artifact),
+            "the plan now gives other code than was tuned, since it or the compiler has changed; run `tune` again"
+        );
+        Ok(())
+    }
+
+    pub(crate) fn to_json(&self) -> Value {
+        let Settings { options, fold } = &self.settings;
+        json!({
+            "format": FORMAT,
+            "version": VERSION,
+            "graph_sha256": self.graph,
+            "artifact_sha256": self.artifact,
+            "numerics": options.numerics.to_string(),
+            "columns": options.columns,
+            "conservative": options.conservative,
+            "fold": fold,
+            "fuse": options.fuse,
+            "epilogues": options.products.epilogues,
+            "tile_rows": options.products.tile_rows,
+            "crossed": options.products.crossed,
+            "replay": options.products.replay,
+        })
+    }
+
+    fn parse(file: &[u8]) -> Result<Self> {
+        let text = file.strip_prefix("\u{feff}".as_bytes()).unwrap_or(file);
+        let json: Value =
+            serde_json::from_slice(text).context("this is not a plan, which is JSON in UTF-8")?;
+        ensure!(json["format"] == FORMAT, "this is not a plan: its \"format\" is not \"{FORMAT}\"");
+        let version = &json["version"];
+        ensure!(
+            *version == VERSION,
+            "the plan has version {version}, and this release reads {VERSION}"
+        );
+        let mut options = Options::default();
+        options.numerics = match &field::<String>(&json, "numerics")?[..] {
+            "exact" => Numerics::Exact,
+            "block-float" => Numerics::BlockFloat,
+            other => bail!("\"numerics\" is {other:?}, not \"exact\" or \"block-float\""),
+        };
+        options.columns = field(&json, "columns")?;
+        options.conservative = field(&json, "conservative")?;
+        options.fuse = field(&json, "fuse")?;
+        options.products.epilogues = field(&json, "epilogues")?;
+        options.products.tile_rows = field(&json, "tile_rows")?;
+        options.products.crossed = field(&json, "crossed")?;
+        options.products.replay = field(&json, "replay")?;
+        let settings = Settings { options, fold: field(&json, "fold")? };
+        Ok(Self {
+            settings,
+            graph: field(&json, "graph_sha256")?,
+            artifact: field(&json, "artifact_sha256")?,
+        })
+    }
+}
+
+fn field<T: serde::de::DeserializeOwned>(json: &Value, key: &str) -> Result<T> {
+    let value = json.get(key).with_context(|| format!("the plan has no \"{key}\""))?;
+    T::deserialize(value).with_context(|| format!("the plan's \"{key}\" is wrong"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_plan_of_version_1_opens_whole() {
+        let sample = include_str!("../../tests/data/plan-v1.json");
+        let plan = Plan::parse(sample.as_bytes()).unwrap();
+        assert_eq!(plan.to_json(), serde_json::from_str::<Value>(sample).unwrap());
+        let products = plan.settings.options.products;
+        assert_eq!((products.tile_rows, products.crossed, products.replay), (64, Some(true), None));
+        let from_windows = format!("\u{feff}{}", sample.replace('\n', "\r\n"));
+        assert_eq!(Plan::parse(from_windows.as_bytes()).unwrap(), plan);
+    }
+}
