@@ -200,10 +200,10 @@ pub(crate) enum Kind {
     Return,
     /// Opens a loop that runs at least once. Operands: the count of trips, a spare pointer and a spare scalar.
     LoopStart(Loop),
-    /// Operands: the count and the pointer. After allocation, `live` holds the units that are live across it.
+    /// Operands: the count and the pointer. Allocation fills in the units that are live before it, and after the loop.
     LoopEnd {
         head: Label,
-        live: u128,
+        live: [u128; 2],
     },
 }
 
@@ -272,6 +272,19 @@ impl Inst {
             Operand::Register(register) | Operand::Slot(register) => Some(register),
             _ => None,
         })
+    }
+
+    /// After allocation, the units that it writes, or else reads.
+    pub fn units(&self, write: bool) -> u128 {
+        self.units_of(VReg::CORE, write)
+    }
+
+    /// The units of `vreg` that it writes, or else reads.
+    pub fn units_of(&self, vreg: VReg, write: bool) -> u128 {
+        let touches = |register: &&Register| {
+            register.place.vreg == vreg && if write { register.write } else { register.read }
+        };
+        self.registers().filter(touches).fold(0, |set, register| set | register.place.mask())
     }
 
     /// The target and the source, if it copies within one bank.

@@ -108,10 +108,13 @@ fn rewrite(code: &mut Code, liveness: &Liveness, starts: &[u8], stack_below: u32
             Kind::LoopEnd { live, .. } => {
                 let in_registers =
                     |&(vreg, _): &(VReg, u8)| code.vregs[vreg.index()].role != Role::Slot;
-                *live = liveness
-                    .live_into(at)
-                    .filter(in_registers)
-                    .fold(0, |set, (vreg, unit)| set | 1 << (starts[vreg.index()] + unit));
+                let units = |at| {
+                    liveness
+                        .live_into(at)
+                        .filter(in_registers)
+                        .fold(0, |set, (vreg, unit)| set | 1 << (starts[vreg.index()] + unit))
+                };
+                *live = [at, at + 1].map(units);
             }
             _ => {}
         }

@@ -5,7 +5,7 @@ use std::cmp::Reverse;
 use xdna_isa::{Op, RegFile};
 
 use super::Policy;
-use crate::machine::{Code, Inst, Place, Register, Role, VReg};
+use crate::machine::{Code, Inst, Operand, Place, Register, Role, VReg};
 use crate::target::{Bank, units_of};
 
 /// Where a spilled value comes from.
@@ -32,10 +32,7 @@ fn uses(inst: &Inst, vreg: VReg) -> impl Iterator<Item = &Register> {
 
 /// The units of `vreg` that `insts` write, or else read.
 fn touched(insts: &[Inst], vreg: VReg, write: bool) -> u128 {
-    let registers = insts.iter().flat_map(|inst| uses(inst, vreg));
-    registers
-        .filter(|register| if write { register.write } else { register.read })
-        .fold(0, |set, register| set | register.place.mask())
+    insts.iter().fold(0, |set, inst| set | inst.units_of(vreg, write))
 }
 
 fn renamed(mut inst: Inst, from: VReg, to: VReg) -> Inst {
@@ -57,14 +54,14 @@ fn recipe(code: &Code, vreg: VReg) -> Option<Vec<Inst>> {
             && definitions(source.place.vreg).count() == 1
     };
     let repeatable = |inst: &Inst| {
-        let reads_fixed = matches!(inst.operands[..], [_, crate::machine::Operand::Fixed(_)]);
+        let reads_fixed = matches!(inst.operands[..], [_, Operand::Fixed(_)]);
         let cheap = matches!(inst.op(), Some(Op::Move | Op::VBroadcast))
             && inst.as_copy().is_none()
             && !reads_fixed;
         cheap && inst.registers().filter(|register| register.read).all(steady)
     };
     let recipe: Vec<Inst> = definitions(vreg).cloned().collect();
-    let written: u32 = recipe.chunks(1).map(|inst| touched(inst, vreg, true).count_ones()).sum();
+    let written: u32 = recipe.iter().map(|inst| inst.units_of(vreg, true).count_ones()).sum();
     let disjoint = written == touched(&recipe, vreg, true).count_ones();
     (code.vregs[vreg.index()].role == Role::Reloaded || disjoint && recipe.iter().all(repeatable))
         .then_some(recipe)
@@ -83,9 +80,7 @@ impl Source {
         let home = match self {
             Source::Home(home) => *home,
             Source::Recipe(recipe) => {
-                let needed = recipe
-                    .iter()
-                    .filter(|inst| touched(std::slice::from_ref(inst), vreg, true) & units != 0);
+                let needed = recipe.iter().filter(|inst| inst.units_of(vreg, true) & units != 0);
                 return needed.map(|inst| renamed(inst.clone(), vreg, holder.vreg)).collect();
             }
         };
@@ -151,8 +146,7 @@ fn spill_one(code: &mut Code, vreg: VReg, policy: Policy) {
             code.insts.extend(at_depth(source.transfer(code, vreg, holder, units, false)));
             holder_until = Some((holder.vreg, end));
         }
-        let [read, written] =
-            [false, true].map(|write| touched(std::slice::from_ref(&inst), vreg, write));
+        let [read, written] = [false, true].map(|write| inst.units_of(vreg, write));
         match holder_until {
             _ if read | written == 0 => code.insts.push(inst),
             Some((holder, end)) if at < end => code.insts.push(renamed(inst, vreg, holder)),

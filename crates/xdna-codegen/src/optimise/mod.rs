@@ -1,6 +1,7 @@
 //! Passes over the [`ir`](crate::ir) that need the whole function.
 
 mod banks;
+mod dead;
 mod fuse;
 
 use std::collections::{HashMap, HashSet};
@@ -11,25 +12,10 @@ use xdna_isa::Op;
 use crate::ir::{Block, Function, Kind, Node, Value, Values};
 
 pub(crate) fn optimise(function: &mut Function) {
-    remove_dead_code(&mut function.body, &mut vec![false; function.values.len()]);
+    dead::remove_dead_code(function);
     let uses = function.use_counts();
     fuse::fuse_conversions(&mut function.body, &function.values, &uses);
     repeat_shared_parts(&mut function.body, &mut function.values);
-}
-
-fn remove_dead_code(block: &mut Block, used: &mut [bool]) {
-    block.yields.iter().for_each(|value| used[value.index()] = true);
-    let mut kept = Vec::new();
-    for mut node in std::mem::take(&mut block.nodes).into_iter().rev() {
-        if (node.is_pure() || node.is_load()) && !used[node.results[0].index()] {
-            continue;
-        }
-        node.blocks.iter_mut().for_each(|block| remove_dead_code(block, used));
-        node.args.iter().for_each(|value| used[value.index()] = true);
-        kept.push(node);
-    }
-    kept.reverse();
-    block.nodes = kept;
 }
 
 /// A value can be made in place in only one concatenation. For the others, a second load or broadcast beats a copy.

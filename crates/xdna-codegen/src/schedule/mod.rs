@@ -47,21 +47,24 @@ struct Counted<'a> {
     counter: Place,
     pointer: Place,
     spare: Place,
+    /// The units that are live between trips, and after the last.
     live: u128,
+    live_after: u128,
 }
 
 impl<'a> Counted<'a> {
     /// The loop that `insts` starts with, and what follows it.
     fn split(insts: &'a [Inst]) -> Option<(Counted<'a>, &'a [Inst])> {
         let Kind::LoopStart(info) = insts.first()?.kind else { return None };
-        let (end, live) = insts.iter().enumerate().find_map(|(at, inst)| match inst.kind {
-            Kind::LoopEnd { head, live } if head == info.head => Some((at, live)),
-            _ => None,
-        })?;
+        let (end, [live, live_after]) =
+            insts.iter().enumerate().find_map(|(at, inst)| match inst.kind {
+                Kind::LoopEnd { head, live } if head == info.head => Some((at, live)),
+                _ => None,
+            })?;
         let places: Vec<Place> = insts[0].registers().map(|register| register.place).collect();
         let &[counter, pointer, spare] = &places[..] else { return None };
         Some((
-            Counted { info, body: &insts[1..end], counter, pointer, spare, live },
+            Counted { info, body: &insts[1..end], counter, pointer, spare, live, live_after },
             &insts[end + 1..],
         ))
     }

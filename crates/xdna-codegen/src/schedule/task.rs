@@ -150,6 +150,10 @@ impl Task {
         matches!(self.op(), Op::Acquire | Op::Release | Op::Done | Op::Event)
     }
 
+    pub fn stores(&self) -> bool {
+        self.memory.is_some_and(|memory| memory.location.store)
+    }
+
     /// Whether running it once too often would show outside the function's registers and stack.
     pub fn has_effect(&self) -> bool {
         self.is_barrier()

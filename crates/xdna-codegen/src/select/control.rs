@@ -293,7 +293,7 @@ impl Selector<'_> {
         }
         if marked {
             self.push(Inst::new(
-                Kind::LoopEnd { head, live: 0 },
+                Kind::LoopEnd { head, live: [0; 2] },
                 &[counter.update(R), pointer.read(P)],
             ));
         } else {

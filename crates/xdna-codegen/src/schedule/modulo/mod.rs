@@ -12,6 +12,7 @@ use super::Counted;
 use super::task::{MAX_STAGES, Task};
 use super::trace::{BRANCH_CYCLES, Exit, Timed};
 use crate::Error;
+use crate::machine::{Inst, Operand};
 
 pub(super) struct Pipeline {
     /// The cycles from one trip to the next.
@@ -21,6 +22,7 @@ pub(super) struct Pipeline {
     /// Times count from the start of the trip's first pass through the kernel.
     trip: Vec<Timed>,
     branch: Task,
+    epilogue: Vec<Timed>,
 }
 
 impl Pipeline {
@@ -53,13 +55,39 @@ impl Pipeline {
 
     /// The last two passes, which are all that can still be in flight, and the epilogue.
     pub fn aftermath(&self) -> Vec<Timed> {
-        let epilogue =
-            (1..self.stages).flat_map(|done| self.pass((done - 1) * self.interval, done..));
         self.full_pass(-2 * self.interval)
             .chain(self.full_pass(-self.interval))
-            .chain(epilogue)
+            .chain(self.epilogue.clone())
             .collect()
     }
+}
+
+/// What the last trips have left to do when the kernel ends, without the results that only a further trip would read.
+fn epilogue(counted: &Counted, trip: &[Timed], interval: i32, stages: i32) -> Vec<Timed> {
+    let (mut live, mut epilogue) = (counted.live_after, Vec::new());
+    for later_trips in 0..stages - 1 {
+        for (inst, (time, task)) in counted.body.iter().zip(trip).rev() {
+            let time = time - (later_trips + 1) * interval;
+            let (read, written) = (inst.units(false), inst.units(true));
+            if time >= 0 && written != 0 && written & live == 0 && !task.stores() {
+                continue;
+            }
+            live = live & !written | read;
+            epilogue.extend((time >= 0).then(|| (time, task.clone())));
+        }
+    }
+    epilogue
+}
+
+/// Whether some result is read only after the loop. A prologue would write it for nobody, which looks like a hazard.
+fn has_last_value(body: &[Inst]) -> bool {
+    let before = |live: u128, inst: &Inst| live & !inst.units(true) | inst.units(false);
+    let mut live = body.iter().rev().fold(0, before);
+    body.iter().rev().any(|inst| {
+        let unread = matches!(inst.operands[..], [Operand::Register(result), ..] if result.write && result.place.mask() & live == 0);
+        live = before(live, inst);
+        unread
+    })
 }
 
 /// The fastest pipeline found, if it beats `plain_cycles` a trip.
@@ -69,6 +97,9 @@ pub(super) fn pipeline(
     writable: u128,
     plain_cycles: i32,
 ) -> Result<Option<Pipeline>, Error> {
+    if has_last_value(counted.body) {
+        return Ok(None);
+    }
     let (hints, branch) = (counted.info.hints, counted.repeat()?);
     let max_stages =
         hints.max_stages.min(counted.info.trips.unwrap_or(u32::MAX)).min(MAX_STAGES as u32) as i32;
@@ -84,11 +115,13 @@ pub(super) fn pipeline(
             Ok(solution) => {
                 let trip = problem.rename(counted.body, &body, &solution)?;
                 let stages = trip.iter().map(|(time, _)| time / interval + 1).max().unwrap_or(1);
+                let epilogue = epilogue(counted, &trip, interval, stages);
                 return Ok(pays(interval, stages).then_some(Pipeline {
                     interval,
                     stages,
                     trip,
                     branch,
+                    epilogue,
                 }));
             }
             // The further from a solution, the longer the stride.

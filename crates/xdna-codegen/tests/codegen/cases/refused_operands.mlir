@@ -1,0 +1,5 @@
+func.func @main() {
+  %c0 = arith.constant 0 : index
+  "aie.acquire"(%c0) : (index) -> () // error: operand
+  return
+}
