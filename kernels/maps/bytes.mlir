@@ -99,6 +99,7 @@ func.func private @take(%args: memref<?xi32>) {
   %c2 = arith.constant 2 : index
   %c3 = arith.constant 3 : index
   %zero = arith.constant 0 : i32
+  %within = arith.constant 63 : i32
   %pipe = arith.constant 0x7c3a0 : i32
   %to = memref.load %args[%c0] : memref<?xi32>
   %bytes = memref.load %args[%c1] : memref<?xi32>
@@ -118,7 +119,15 @@ func.func private @take(%args: memref<?xi32>) {
     %next_position = arith.select %full, %zero, %advanced : i32
     memref.store %next_position, %state[%c3] : memref<?xi32>
     %from = arith.addi %slot, %position : i32
-    func.call @move_bytes(%at, %from, %count) : (i32, i32, i32) -> ()
+    %ends = arith.ori %at, %from : i32
+    %all = arith.ori %ends, %count : i32
+    %odd = arith.andi %all, %within : i32
+    %is_aligned = arith.cmpi eq, %odd, %zero : i32
+    scf.if %is_aligned {
+      func.call @copy_bytes(%from, %at, %count) : (i32, i32, i32) -> ()
+    } else {
+      func.call @move_bytes(%at, %from, %count) : (i32, i32, i32) -> ()
+    }
     scf.if %full {
       func.call @close_message(%pipe) : (i32) -> ()
     }

@@ -11,6 +11,7 @@ use xdna_array::{CORE_ROWS, TileKind};
 use super::job::Job;
 use super::tiles::Walk;
 use crate::core_memory::{OUT_MESSAGE, Pipe, Rings};
+use crate::error::{Error, Result};
 use crate::pattern::Pattern;
 use crate::script::{self, Step};
 use crate::stage::{Drain, Feed, Fill, Inlet, MAX_TAKES, Region, Stage};
@@ -18,6 +19,8 @@ use crate::stage::{Drain, Feed, Fill, Inlet, MAX_TAKES, Region, Stage};
 /// A stage stays well inside the job timeout, and its stream inside a command.
 const MAX_STAGE_CYCLES: usize = 300_000_000;
 const MAX_STAGE_DESCRIPTORS: usize = 32 << 10;
+/// Bounds the time and memory of compiling. The largest tensors need half as many to be added.
+const MAX_DESCRIPTORS: usize = 1 << 21;
 
 /// What firmware spends on a column's descriptors and token, and on each core that sends.
 const COLUMN_CYCLES: usize = 4000;
@@ -81,7 +84,13 @@ impl Crew {
     }
 
     /// The stages that do `jobs`, unless the script of one alone is too long.
-    pub fn stages(self, name: &str, jobs: &[Job]) -> Option<Vec<Stage>> {
+    pub fn stages(self, name: &str, jobs: &[Job]) -> Result<Option<Vec<Stage>>> {
+        let all: usize = jobs.iter().map(|job| job.tiles().saturating_mul(descriptors(job))).sum();
+        if all > MAX_DESCRIPTORS {
+            return Err(Error::TooLarge(format!(
+                "{name} takes {all} DMA transfers, and the limit is {MAX_DESCRIPTORS}; split the tensor"
+            )));
+        }
         let mut stages = Vec::new();
         let mut dealer = Dealer::new(self, name);
         for job in jobs {
@@ -91,12 +100,14 @@ impl Crew {
                 let tiles = first..job.tiles().min(first + most);
                 if !dealer.deal(job, tiles.clone()) {
                     stages.push(std::mem::replace(&mut dealer, Dealer::new(self, name)).stage);
-                    dealer.deal(job, tiles).then_some(())?;
+                    if !dealer.deal(job, tiles) {
+                        return Ok(None);
+                    }
                 }
             }
         }
         stages.push(dealer.stage);
-        Some(stages)
+        Ok(Some(stages))
     }
 }
 
@@ -226,16 +237,21 @@ fn joined(mut regions: Vec<Region>) -> Vec<Region> {
 fn core_script(job: &Job, tiles: usize, rows: usize, row: usize) -> Vec<Step> {
     let skip = |pipe, bytes: usize| (bytes > 0).then(|| Step::skip(pipe, bytes));
     let pass_over = |tiles: usize| skip(Pipe::Column, tiles * tile_bytes(job));
+    // Work that is a body of its own is stored once for the whole rounds and the last.
+    let works_in_both = tiles > rows && row < tiles % rows;
     let round = |tiles: usize| -> Vec<Step> {
         if row >= tiles {
             return Vec::from_iter(pass_over(tiles));
         }
         let mut work = job.work.clone();
         work.extend(skip(Pipe::Out, job.sent.next_multiple_of(OUT_MESSAGE) - job.sent));
-        // As a body of its own, it is stored once for the whole rounds and the last.
-        let after = pass_over(tiles - row - 1).into_iter().chain([Step::Repeat(1, work)]);
+        let work = if works_in_both { vec![Step::Repeat(1, work)] } else { work };
+        let after = pass_over(tiles - row - 1).into_iter().chain(work);
         pass_over(row).into_iter().chain(job.intake.iter().cloned()).chain(after).collect()
     };
-    let whole = Step::Repeat((tiles / rows) as u32, round(rows));
-    [job.setup.clone(), vec![whole], round(tiles % rows)].concat()
+    let whole = match tiles / rows {
+        1 => round(rows),
+        rounds => vec![Step::Repeat(rounds as u32, round(rows))],
+    };
+    [job.setup.clone(), whole, round(tiles % rows)].concat()
 }

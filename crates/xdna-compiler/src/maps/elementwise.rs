@@ -95,7 +95,7 @@ pub(super) fn stages(
         return Ok(None);
     }
     let origins = group.operations.iter().map(|operation| operation.origin);
-    let Some(main) = crew.stages(&super::name(context.work, origins, outputs), &jobs) else {
+    let Some(main) = crew.stages(&super::name(context.work, origins, outputs), &jobs)? else {
         return Ok(None);
     };
     let mut moved = |moves: Vec<Move>| -> Result<Vec<Stage>> {

@@ -74,5 +74,5 @@ pub(super) fn stages(context: &mut Context, fold: &Fold) -> Result<Vec<Stage>> {
         job
     };
     let jobs: Vec<Job> = Tiles::cover(shape, &extent).iter().map(job).collect();
-    crew.stages(&name, &jobs).ok_or_else(unfit)
+    crew.stages(&name, &jobs)?.ok_or_else(unfit)
 }

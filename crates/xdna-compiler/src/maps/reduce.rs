@@ -3,13 +3,13 @@
 //! A long reduction becomes a tree of short ones. Only the shape and the type decide where it is
 //! cut, so nothing else changes the order of a sum.
 
-use xdna_graph::{Op, Window};
+use xdna_graph::{Op, Quoted, Window};
 
 use super::fold::MAX_TAPS;
 use super::rewrite::Rewriter;
 use super::task::{Action, Ending, Fold, Move, Operation, Phase, Task};
 use super::tiles::{View, piece, word_period};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::lanes::{Kind, LANES, Reduction};
 use crate::work::Id;
 
@@ -17,6 +17,8 @@ use crate::work::Id;
 /// not whole vectors need a staging area too.
 const MAX_ROW: usize = 2048;
 const MAX_STAGED_ROW: usize = 1024;
+/// Bounds the table of a padded average's divisors.
+const MAX_DIVISORS: usize = 1 << 22;
 
 impl Rewriter<'_> {
     pub(super) fn reduce(&mut self, op: &Op, axis: usize) -> Result<()> {
@@ -48,8 +50,17 @@ impl Rewriter<'_> {
         };
         let phase = self.phase(op, ending)?;
         let Ending::Partial = ending else {
-            return Ok(self.windows(phase, input, window, shape, output));
+            self.windows(phase, input, window, shape, output);
+            return Ok(());
         };
+        let pixels: usize = shape[..3].iter().product();
+        if pixels > MAX_DIVISORS {
+            return Err(Error::TooLarge(format!(
+                "the padded AVG_POOL2D that makes {} has {pixels} pixels, and the limit is \
+                 {MAX_DIVISORS}; split the batch",
+                Quoted(&self.work[output].name)
+            )));
+        }
         let sums = self.temporary(phase.reduction.state_type(), &shape);
         self.windows(phase, input, window, shape, sums);
 
@@ -59,9 +70,9 @@ impl Rewriter<'_> {
             let end = self.work[input].shape[1 + axis].min(start + window.kernel[axis] - before);
             (end - start.saturating_sub(before)) as u32
         };
-        let [batches, height, width, channels] = shape;
+        let [_, height, width, channels] = shape;
         let count = |pixel| covered(0, pixel / width % height) * covered(1, pixel % width);
-        let counts = (0..batches * height * width).map(count).collect();
+        let counts = (0..pixels).map(count).collect();
         let kind = if channels > 1 { Kind::Row } else { Kind::Block };
         self.tasks.push(Task::Operation(Operation {
             action: Action::Average(phase.reduction, counts, kind),

@@ -1,12 +1,20 @@
 //! Turns nodes into tasks: movement into views, and broadcasting into rows and columns.
 
-use xdna_graph::{DType, Op};
+use xdna_graph::{DType, Op, Value};
 
 use super::task::{Action, Move, Operand, Operation, Piece, Task};
 use super::tiles::View;
 use crate::error::Result;
-use crate::lanes::Kind;
-use crate::work::{self, Id, Node, Work};
+use crate::lanes::{Kind, LANES};
+use crate::work::{self, Id, Node, Tensor, Work};
+
+/// A constant is repeated on the host if that gives at most so many bytes.
+const SMALL_CONSTANT_BYTES: usize = 16 << 10;
+/// So many short rows are worth joining, to at most so many elements.
+const MANY_ROWS: usize = 1024;
+const JOINED_ROW: usize = 512;
+/// How far back to look for operations that a new one may fuse with.
+const RECENT_TASKS: usize = 16;
 
 /// Collects the tasks of one node.
 pub(super) struct Rewriter<'a> {
@@ -25,10 +33,12 @@ impl Rewriter<'_> {
             work::Kind::Op(op) => op,
             work::Kind::Gather { strides } => {
                 let strides = strides.iter().map(|stride| stride * size).collect();
-                return Ok(self.movement(of(View { strides, ..input })));
+                self.movement(of(View { strides, ..input }));
+                return Ok(());
             }
             &work::Kind::Part { term, finite } => {
-                return Ok(self.elementwise(Action::Part { term, finite }));
+                self.elementwise(Action::Part { term, finite });
+                return Ok(());
             }
             work::Kind::Product { .. } => return Err(super::no_kernel(origin)),
         };
@@ -122,8 +132,38 @@ impl Rewriter<'_> {
         let has_rows = operands.iter().any(|x| matches!(x.kind, Kind::Row | Kind::Column));
         let columns = (by_channel || has_rows).then(|| shape[row_axes..].iter().product());
         let (output, elements) = (*output, shape.iter().product());
-        let operation = Operation { action, operands, output, elements, columns, origin };
+        let mut operation = Operation { action, operands, output, elements, columns, origin };
+        self.join_short_rows(&mut operation);
         self.tasks.push(Task::Operation(operation));
+    }
+
+    /// A row takes a whole vector at least, so many short ones, such as pixels, become fewer long
+    /// ones. They stay if an operand varies by row, or to fuse with the operations before.
+    fn join_short_rows(&mut self, operation: &mut Operation) {
+        let Some(columns) = operation.columns.filter(|&columns| columns < LANES) else { return };
+        let rows = operation.elements / columns;
+        let has_same_rows =
+            |task: &Task| matches!(task, Task::Operation(other) if other.columns == Some(columns));
+        if rows < MANY_ROWS
+            || operation.operands.iter().any(|operand| operand.kind == Kind::Row)
+            || self.tasks.iter().rev().take(RECENT_TASKS).any(has_same_rows)
+        {
+            return;
+        }
+        let factors = (1..=JOINED_ROW / columns).filter(|&factor| rows.is_multiple_of(factor));
+        let factor =
+            factors.max_by_key(|factor| (factor * columns).is_multiple_of(LANES)).unwrap_or(1);
+        for operand in operation.operands.iter_mut().filter(|operand| operand.kind == Kind::Column)
+        {
+            let row = self.work.view(operand.tensor, &[1, columns]);
+            let repeated = self.broadcast(row, &[factor, columns]);
+            *operand = self.operand(repeated, Kind::Column);
+        }
+        if let Action::Apply(Op::Rescale(rescale)) = &mut operation.action {
+            rescale.multipliers = rescale.multipliers.repeat(factor);
+            rescale.shifts = rescale.shifts.repeat(factor);
+        }
+        operation.columns = Some(factor * columns);
     }
 
     /// Repeats a tensor to `shape`, one run of neighbouring axes at a time.
@@ -134,8 +174,17 @@ impl Rewriter<'_> {
             let first = reached[..last].iter().rposition(|&size| size > 1).map_or(0, |at| at + 1);
             view.strides[first..=last].fill(0);
             reached[first..=last].copy_from_slice(&shape[first..=last]);
-            tensor = self.temporary(self.work[tensor].dtype, &reached);
-            self.movement(Move::of(view, &reached, tensor, self.node.origin));
+            let Tensor { dtype, constant, name, .. } = self.work[tensor].clone();
+            let bytes = reached.iter().product::<usize>() * dtype.size();
+            if let Some(value) = constant.filter(|_| bytes <= SMALL_CONSTANT_BYTES) {
+                let inner: usize = reached[last + 1..].iter().product();
+                let span: usize = reached[first..].iter().product();
+                let bits = |at: usize| value.bits(at / span * inner + at % inner);
+                tensor = self.work.constant(&name, Value::from_bits(dtype, &reached, bits));
+            } else {
+                tensor = self.temporary(dtype, &reached);
+                self.movement(Move::of(view, &reached, tensor, self.node.origin));
+            }
         }
         tensor
     }

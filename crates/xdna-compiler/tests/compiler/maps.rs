@@ -1,6 +1,6 @@
 //! Everything but products: movement, broadcasting, reductions and pools, of any shape.
 
-use xdna_compiler::Options;
+use xdna_compiler::{Error, Options};
 use xdna_graph::DType::{self, Bf16, Fp8E4M3, Fp32, Int8, Int16, Int32};
 use xdna_graph::{Builder, Graph, NanMode, Op, Rescale, TensorId, Value, Window};
 use xdna_sim::Mode;
@@ -318,4 +318,43 @@ fn a_long_chain_is_cut_into_few_stages() {
     let pair = [Op::Abs, Op::Negate { input_zp: 0, output_zp: 0 }];
     let run = check(&chain_of(Bf16, &[33, 35], pair.into_iter().cycle().take(200)), 5);
     assert!(run.compiled.stages.len() <= 5, "{} stages", run.compiled.stages.len());
+}
+
+#[test]
+fn short_rows_take_operands_by_channel() {
+    for shape in [[32, 64, 3], [1, 1031, 5], [35, 35, 7]] {
+        let channels = shape[2];
+        let mut builder = Builder::new();
+        let x = builder.input("x", Int32, &shape).unwrap();
+        let offsets = builder.input("offsets", Int32, &[1, 1, channels]).unwrap();
+        let floors = Value::from_fn(Int32, &[1, 1, channels], |at| at as f64 * 9.0 - 20.0);
+        let floors = builder.constant("floors", floors);
+        let sum = builder.op(Op::Add, &[x, offsets]).unwrap();
+        let raised = builder.op(Op::Maximum(NanMode::Propagate), &[floors, sum]).unwrap();
+        let multipliers = (0..channels as i32).map(|at| (1 << 29) + (at << 26)).collect();
+        let scales = Rescale {
+            multipliers,
+            shifts: vec![36; channels],
+            input_zp: 0,
+            output_zp: 1,
+            to: Int8,
+        };
+        let scaled = builder.op(Op::Rescale(scales), &[raised]).unwrap();
+        check(&builder.finish(&[scaled]).unwrap(), 6);
+    }
+}
+
+#[test]
+fn work_past_the_limits_is_refused() {
+    let pool = |kernel, pad| Op::AvgPool2d {
+        window: Window { kernel: [kernel; 2], stride: [1; 2], pad: [pad; 4] },
+        input_zp: 0,
+        output_zp: 0,
+        accumulator: Fp32,
+    };
+    for (op, reason) in [(pool(3, 1), "pixels, and the limit"), (pool(2048, 0), "DMA transfers")] {
+        let graph = chain_of(Fp32, &[1, 4096, 4096, 1], [op]);
+        let error = xdna_compiler::compile(&graph, &Options::default()).unwrap_err();
+        assert!(matches!(&error, Error::TooLarge(text) if text.contains(reason)), "{error}");
+    }
 }

@@ -44,7 +44,7 @@ pub(super) fn stages(context: &mut Context, movement: &Move) -> Result<Vec<Stage
 
 fn deal(context: &Context, movement: &Move, (crew, jobs): Way) -> Result<Vec<Stage>> {
     let name = super::name(context.work, [movement.origin], &[movement.output]);
-    crew.stages(&name, &jobs).ok_or_else(|| super::unfit(&name))
+    crew.stages(&name, &jobs)?.ok_or_else(|| super::unfit(&name))
 }
 
 /// Moves elements of `size` bytes, with each in a word of its own meanwhile.
