@@ -21,6 +21,8 @@ from pathlib import Path
 import vm_tools
 
 BLOCK_DEVICE = "vhost-user-blk-pci,chardev=npu,num-queues=1,disable-legacy=on"
+# Emulated guests can keep the host busy enough to slow a compile many times over.
+PATIENT = ["--compile-time", "100"]
 FRAME_BYTES = 16 << 20
 
 INIT = """#!/bin/busybox sh
@@ -102,7 +104,9 @@ class Setup:
     @contextlib.contextmanager
     def serving(self, path: Path) -> Iterator[None]:
         program = self.binaries / "xdna-accel"
-        with subprocess.Popen([program, "serve", "--device", "sim", "--socket", path]) as device:
+        with subprocess.Popen(
+            [program, "serve", "--device", "sim", "--socket", path, *PATIENT]
+        ) as device:
             try:
                 while not path.exists() and device.poll() is None:
                     time.sleep(0.01)

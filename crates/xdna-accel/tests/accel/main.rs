@@ -13,6 +13,7 @@ mod operators;
 mod products;
 mod reference;
 mod rig;
+mod serve;
 mod shell;
 mod speed_tools;
 mod users_files;

@@ -250,7 +250,7 @@ fn memory_stays_flat_over_many_commands() {
 
 #[test]
 fn the_systemd_unit_starts_a_command_that_exists() {
-    let unit = include_str!("../../../packaging/xdna-accel@.service");
+    let unit = include_str!("../../../../packaging/xdna-accel@.service");
     let line = unit.lines().find_map(|line| line.strip_prefix("ExecStart=/usr/bin/xdna-accel "));
     let arguments = line.unwrap().split(' ').filter(|word| *word != "$OPTIONS");
     let help = std::process::Command::new(PROGRAM).args(arguments).arg("--help").output().unwrap();
