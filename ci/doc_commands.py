@@ -48,8 +48,10 @@ def recipes() -> dict[str, str]:
 
 def words_run_by(target: str) -> set[str]:
     text = recipes()[target]
-    for path in re.findall(r"[\w./-]+\.(?:sh|py)\b", text):
-        text += Path(path).read_text() if Path(path).exists() else ""
+    # First the scripts that the rule names, and then the modules that those import.
+    for pattern, place in [(r"[\w./-]+\.(?:sh|py)\b", "{}"), (r"\nimport (\w+)", "ci/{}.py")]:
+        paths = [Path(place.format(name)) for name in re.findall(pattern, text)]
+        text += "".join(path.read_text() for path in paths if path.exists())
     return set(re.findall(r"[\w-]+", text))
 
 
