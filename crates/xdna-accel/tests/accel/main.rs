@@ -9,6 +9,7 @@ mod field_faults;
 mod fused_fp8;
 mod generate;
 mod graphs;
+mod hardware;
 mod operators;
 mod products;
 mod reference;

@@ -144,3 +144,14 @@ fn tosa_is_held_to_its_target_and_compiles_the_same_with_no_device() {
             .is_some()
     );
 }
+
+/// The compiler and the command line convert between the two by position.
+#[cfg(feature = "compile")]
+#[test]
+fn element_types_are_in_the_order_of_the_graphs() {
+    let graph = xdna_graph::DType::ALL.map(|dtype| (format!("{dtype:?}"), dtype.size() as u64));
+    assert_eq!(
+        xdna_backend::Element::ALL.map(|element| (format!("{element:?}"), element.bytes())),
+        graph
+    );
+}

@@ -29,8 +29,10 @@ const fn informative(name: &'static str, run: fn(&Backend) -> Result<String>) ->
 
 const ONE: u32 = 0x3F80_0000;
 const MAC_RATE: &str = include_str!("programs/mac_rate.s");
-const LOOP: &str = include_str!("programs/hardware_loop.s");
-const LOCKS: &str = include_str!("programs/lock_spacing.s");
+const LOOP: &str =
+    concat!(include_str!("programs/hardware_loop.s"), include_str!("programs/tally.s"));
+const LOCKS: &str =
+    concat!(include_str!("programs/lock_spacing.s"), include_str!("programs/tally.s"));
 
 pub(super) const PROBES: [Probe; 15] = [
     essential("64-lane MAC results", mac_results),

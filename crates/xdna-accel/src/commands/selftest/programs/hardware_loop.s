@@ -1,5 +1,5 @@
 // The shortest hardware loop, set up as late as the rules allow, for 1,000 passes.
-// Out: the cycles taken, and the passes counted.
+// `tally.s` follows.
         mova r2, #0
         movxm ls, #top
         movxm le, #last
@@ -21,9 +21,3 @@ top:    add r2, r2, #1
         nop
         .size 16
 last:   nop
-        mov r7:r6, cntr
-        .wait 2
-        sub r6, r6, r4
-        nop
-        st r6, [p1, #0]
-        st r2, [p1, #4]

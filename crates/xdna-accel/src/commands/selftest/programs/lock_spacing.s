@@ -1,5 +1,5 @@
 // Gives and takes a lock 1,000 times, 4 bundles apart. A request that is lost hangs the core.
-// Out: the cycles taken, and the passes counted.
+// `tally.s` follows.
         mova r2, #0
         movxm r3, #999
         movxm p2, #top
@@ -11,9 +11,3 @@ top:    rel #50, r1
         add r2, r2, #1
         jnzd r3, r3, p2
         .wait 5
-        mov r7:r6, cntr
-        .wait 2
-        sub r6, r6, r4
-        nop
-        st r6, [p1, #0]
-        st r2, [p1, #4]
