@@ -21,6 +21,9 @@ pub(crate) const ROW_BUFFER_WORDS: usize = 16 << 10;
 pub(crate) const BLOCK_BUFFER_WORDS: usize = (12 << 10) - 256;
 /// The most that [`Inlet::replay`] may be.
 pub(crate) const MAX_REPLAY: usize = 8;
+/// The slots that are replayed together. Each is refilled as soon as it has been sent for the last
+/// time, so more of them hide more of the refilling.
+pub(crate) const REPLAYED_SLOTS: usize = 4;
 /// The most takes of one [`Drain`].
 pub(crate) const MAX_TAKES: usize = 8;
 
@@ -39,7 +42,7 @@ pub(crate) enum Inlet {
     Stream,
     /// The words fill one slot after another by `write`, and go on to the cores by `read`, as whole
     /// messages. Each pattern must fit one descriptor, and two slots the buffer. A column pipe may
-    /// send each pair of slots `replay` times.
+    /// send every [`REPLAYED_SLOTS`] slots `replay` times.
     Slots { write: Pattern, read: Pattern, replay: usize },
 }
 

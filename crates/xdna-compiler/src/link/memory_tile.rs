@@ -11,7 +11,8 @@ use crate::core_memory::Pipe;
 use crate::error::{Error, Result};
 use crate::pattern::Pattern;
 use crate::stage::{
-    BLOCK_BUFFER_WORDS, COLUMN_BUFFER_WORDS, Drain, MAX_REPLAY, MAX_TAKES, ROW_BUFFER_WORDS,
+    BLOCK_BUFFER_WORDS, COLUMN_BUFFER_WORDS, Drain, MAX_REPLAY, MAX_TAKES, REPLAYED_SLOTS,
+    ROW_BUFFER_WORDS,
 };
 
 /// Receives the blocks of row 0; the other rows follow.
@@ -45,8 +46,10 @@ impl Ring {
             _ => (ROW_BUFFER, ROW_BUFFER_WORDS, 24, 1),
         };
         let slot_words = self.write.end().max(self.read.end());
-        let slots = (capacity / slot_words).min(if self.replay == 1 { LOCK_MAX.into() } else { 2 });
-        if slots < 2 || self.replay > readers {
+        let (fewest, most) =
+            if self.replay == 1 { (2, LOCK_MAX.into()) } else { (REPLAYED_SLOTS, REPLAYED_SLOTS) };
+        let slots = (capacity / slot_words).min(most);
+        if slots < fewest || self.replay > readers {
             return Err(Error::Internal(format!("{self:?} does not fit a memory tile")));
         }
         let (empty, full) = (OWN_TILE_LOCKS + 2 * index, OWN_TILE_LOCKS + 2 * index + 1);
@@ -67,13 +70,17 @@ impl Ring {
         if self.replay == 1 {
             ops.push(circling(&self.read, full, empty, reader)?);
         } else {
-            // The first reading of a slot waits for it, and the last frees it.
-            let count = 2 * self.replay;
-            for at in 0..count {
-                let mut read = descriptor(base + at % 2 * slot_words, &self.read)?;
-                read = if at < 2 { read.acquiring(full, 1) } else { read };
-                read = if at + 2 >= count { read.releasing(empty, 1) } else { read };
-                let next = reader + ((at + 1) % count) as u8;
+            // The first reading of a slot waits for it, and the last frees it for the next panel.
+            let (mut first, mut last) = (Vec::new(), Vec::new());
+            for slot in 0..slots {
+                let read = descriptor(base + slot * slot_words, &self.read)?;
+                first.push(read.acquiring(full, 1));
+                last.push(read.releasing(empty, 1));
+            }
+            let whole = descriptor(base, &self.read.clone().times(slots, slot_words))?;
+            let reads = [first, vec![whole; self.replay - 2], last].concat();
+            for (at, read) in reads.iter().enumerate() {
+                let next = reader + ((at + 1) % reads.len()) as u8;
                 ops.push(Op::descriptor(tile, reader + at as u8, &read.then(next))?);
             }
         }

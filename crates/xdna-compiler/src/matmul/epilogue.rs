@@ -2,6 +2,7 @@
 //! and sends the result.
 
 use std::collections::HashMap;
+use std::ops::Range;
 
 use super::chain::Link;
 use super::tiling::{MAX_TILE_ROWS, Problem, TILE_COLUMNS, Tiling};
@@ -15,6 +16,8 @@ use crate::work::{Id, Kind, Work};
 
 /// The script memory that the product itself may need.
 const PRODUCT_SCRIPT_BYTES: usize = 256;
+/// The height of a square of sums.
+const MIN_CHUNK_ROWS: usize = 8;
 /// An epilogue with fewer routines surely fits in program memory beside the product.
 const FEW_ROUTINES: usize = 6;
 
@@ -28,6 +31,9 @@ pub(super) struct Epilogue {
     pub steps: Vec<Step>,
     pub cycles: usize,
 }
+
+/// A number of rows, and the calls for that many.
+type Chunk = (usize, lanes::Emitted);
 
 /// Fused nodes as arithmetic on lanes.
 struct Formula {
@@ -92,10 +98,10 @@ fn unchanged(tiling: &Tiling) -> Vec<Step> {
     }
     let [_, spare] = tiling.rings.spare();
     let strip = vec![
-        read_sums(tiling, spare.start, 8),
-        Step::pass(Pipe::Out, spare.start, 8 * TILE_COLUMNS * 4),
+        read_sums(tiling, spare.start, MIN_CHUNK_ROWS),
+        Step::pass(Pipe::Out, spare.start, MIN_CHUNK_ROWS * TILE_COLUMNS * 4),
     ];
-    vec![Step::Repeat(tiling.rows as u32 / 8, strip)]
+    vec![Step::Repeat((tiling.rows / MIN_CHUNK_ROWS) as u32, strip)]
 }
 
 fn read_sums(tiling: &Tiling, address: u32, rows: usize) -> Step {
@@ -138,28 +144,65 @@ impl Formula {
         })
     }
 
-    /// The steps for one tile, on as many rows at a time as fit, and their cycles.
+    /// The steps for one tile, and their cycles.
     fn steps(&self, tiling: &Tiling) -> Option<(Vec<Step>, usize)> {
-        let (free, bytes) =
-            (tiling.free_memory(), |value, rows| self.expression.bytes(value, rows));
-        let mut heights = (8..=tiling.rows)
-            .rev()
-            .filter(|&rows| rows % 8 == 0 && tiling.rows.is_multiple_of(rows));
-        let (rows, emitted) =
-            heights.find_map(|rows| Some((rows, self.expression.emit(rows, &free, &[])?)))?;
-        let take = |&(value, _): &(lanes::Value, _)| {
-            Step::pass(Pipe::Column, emitted.address(value), bytes(value, 1))
-        };
-        let mut steps: Vec<Step> = self.by_column.iter().map(take).collect();
-        let taken: usize = self.by_column.iter().map(|&(value, _)| bytes(value, 1)).sum();
+        let mut chunk = self.chunk(tiling.rows, &tiling.free_memory(), &[])?;
+        let placed: Vec<_> =
+            self.by_column.iter().map(|&(value, _)| (value, chunk.1.address(value))).collect();
+        let bytes = |value| self.expression.bytes(value, 1);
+        let mut steps: Vec<Step> =
+            placed.iter().map(|&(value, at)| Step::pass(Pipe::Column, at, bytes(value))).collect();
+        let taken: usize = placed.iter().map(|&(value, _)| bytes(value)).sum();
         let unused = taken.next_multiple_of(tiling.rings.column) - taken;
         steps.extend((unused > 0).then(|| Step::skip(Pipe::Column, unused)));
 
-        let mut body = vec![read_sums(tiling, emitted.address(self.sums), rows)];
+        // Calls on few rows are mostly overhead. Sums that have been read leave room for more.
+        let (mut done, mut cycles) = (0, 0);
+        let cramped = chunk.0 == MIN_CHUNK_ROWS && tiling.rows == MAX_TILE_ROWS;
+        for end in [MAX_TILE_ROWS / 4, MAX_TILE_ROWS / 2].into_iter().filter(|_| cramped) {
+            let larger = self.chunk(end, &Tiling::sums_memory(end), &placed);
+            if let Some(larger) = larger.filter(|larger| larger.0 > chunk.0) {
+                cycles += self.run(
+                    tiling,
+                    &std::mem::replace(&mut chunk, larger),
+                    end - done,
+                    &mut steps,
+                );
+                done = end;
+            }
+        }
+        cycles += self.run(tiling, &chunk, tiling.rows - done, &mut steps);
+        Some((steps, cycles))
+    }
+
+    /// The calls for the highest chunk that divides `rows` and fits in `free`.
+    fn chunk(
+        &self,
+        rows: usize,
+        free: &[Range<u32>],
+        placed: &[(lanes::Value, u32)],
+    ) -> Option<Chunk> {
+        let heights = (1..=rows / MIN_CHUNK_ROWS).rev().map(|units| units * MIN_CHUNK_ROWS);
+        let mut heights = heights.filter(|&height| rows.is_multiple_of(height));
+        heights.find_map(|height| Some((height, self.expression.emit(height, free, placed)?)))
+    }
+
+    /// Adds the steps for the next `rows` rows, and returns their cycles.
+    fn run(
+        &self,
+        tiling: &Tiling,
+        (height, emitted): &Chunk,
+        rows: usize,
+        steps: &mut Vec<Step>,
+    ) -> usize {
+        let mut body = vec![read_sums(tiling, emitted.address(self.sums), *height)];
         body.extend(emitted.calls.iter().cloned().map(Step::Call));
-        body.push(Step::pass(Pipe::Out, emitted.address(self.result), bytes(self.result, rows)));
-        let runs = tiling.rows / rows;
-        steps.push(Step::Repeat(runs as u32, body));
-        Some((steps, runs * (emitted.cycles as usize + 16 * rows + 200)))
+        body.push(Step::pass(
+            Pipe::Out,
+            emitted.address(self.result),
+            self.expression.bytes(self.result, *height),
+        ));
+        steps.push(Step::Repeat((rows / height) as u32, body));
+        rows / height * (emitted.cycles as usize + 16 * height + 200)
     }
 }

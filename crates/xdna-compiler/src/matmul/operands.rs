@@ -5,7 +5,7 @@ use std::ops::Range;
 use super::tiling::{Problem, TILE_COLUMNS, Tiling};
 use crate::error::Result;
 use crate::pattern::Pattern;
-use crate::stage::{Inlet, Region};
+use crate::stage::{Inlet, REPLAYED_SLOTS, Region};
 use crate::work::{Id, Work};
 
 /// Matrices within a tensor. Each stride is in elements, and a whole number of words.
@@ -127,11 +127,12 @@ impl Panels {
                 let mut values = values(first);
                 values.resize(value_bytes, 0);
                 if let Some(constant) = &constant {
-                    packed.extend(order(b_bytes).gather(&panels.rows(
-                        constant.bytes(),
-                        batch,
-                        first,
-                    )));
+                    let panel = panels.rows(constant.bytes(), batch, first);
+                    packed.extend(if problem.in_squares() {
+                        order(b_bytes).gather(&panel)
+                    } else {
+                        panel
+                    });
                     packed.extend(values);
                 } else {
                     // These pass through the memory tile's pattern for B, which this undoes.
@@ -185,7 +186,7 @@ impl Panels {
 
     pub fn inlet(&self) -> Inlet {
         let (message, replay) = (self.tiling.rings.column, self.replay);
-        let slot_words = if replay > 1 { self.bytes / 2 } else { message } / 4;
+        let slot_words = if replay > 1 { self.bytes / REPLAYED_SLOTS } else { message } / 4;
         if self.is_constant {
             let whole = Pattern::run(0, slot_words);
             return Inlet::Slots { write: whole.clone(), read: whole, replay };

@@ -214,10 +214,14 @@ impl Tiling {
         (1..=MAX_REPLAY).rev().find(|&replay| self.bands().is_multiple_of(replay)).unwrap_or(1)
     }
 
+    /// The core memory that the first `rows` rows of sums take, half in each of two banks.
+    pub fn sums_memory(rows: usize) -> [Range<u32>; 2] {
+        [FREE, FREE + BANK].map(|bank| bank..bank + (rows * TILE_COLUMNS * 2) as u32)
+    }
+
     /// The core memory that an epilogue may use.
     pub fn free_memory(&self) -> Vec<Range<u32>> {
-        let sums_in_bank = (self.rows * TILE_COLUMNS * 2) as u32;
-        let banks = [FREE, FREE + BANK].map(|bank| bank + sums_in_bank..bank + BANK);
+        let banks = Self::sums_memory(self.rows).map(|sums| sums.end..sums.start + BANK);
         banks.into_iter().chain(self.rings.spare()).filter(|range| !range.is_empty()).collect()
     }
 }

@@ -2,7 +2,7 @@
 
 use xdna_compiler::{Numerics, Options};
 use xdna_graph::DType::{Bf16, Fp8E4M3, Fp8E5M2, Fp32, Int8, Int32};
-use xdna_graph::{Builder, DType, Graph, Value};
+use xdna_graph::{Builder, DType, Graph, Op, Value};
 use xdna_sim::Mode;
 
 use crate::harness::{check, check_on, run, simulator};
@@ -116,4 +116,21 @@ fn block_float_runs_only_by_name_and_is_close() {
         let verdict = &graph.verify(&inputs, &run.outputs).unwrap()[0];
         assert!(!verdict.passed && verdict.relative_l2 < 0.015, "{verdict}");
     }
+}
+
+/// Tiles of full height leave an epilogue little room, so its chunks grow as sums are read.
+#[test]
+fn an_epilogue_by_column_covers_tiles_of_full_height() {
+    let mut builder = Builder::new();
+    let a = builder.input("a", Bf16, &[1, 512, 64]).unwrap();
+    let b = builder.input("b", Bf16, &[1, 64, 72]).unwrap();
+    let sums = builder.matmul(a, b, Fp32).unwrap();
+    let bias = builder.constant("bias", Value::random(Fp32, &[1, 1, 72], 1));
+    let biased = builder.op(Op::Add, &[sums, bias]).unwrap();
+    let output = builder.op(Op::Mul { shift: 0 }, &[biased, sums]).unwrap();
+    let graph = builder.finish(&[output]).unwrap();
+    let mut options = Options::default();
+    options.products.crossed = Some(false);
+    let run = check_on(&graph, &graph.random_inputs(8), &options, Mode::Hostile(8));
+    assert_eq!(run.compiled.stages.len(), 1);
 }

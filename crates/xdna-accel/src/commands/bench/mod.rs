@@ -82,8 +82,9 @@ pub(crate) fn run(args: &Args) -> Result<()> {
         let (graph, mut options) = (&(workload.graph)()?, args.compile.settings().options);
         options.numerics = workload.numerics;
         let start = Instant::now();
-        let artifact = xdna_compiler::compile(graph, &options)?.artifact.to_bytes()?;
+        let compiled = xdna_compiler::compile(graph, &options)?;
         let (title, compile_seconds) = (workload.title.to_owned(), start.elapsed().as_secs_f64());
+        let artifact = compiled.artifact.to_bytes()?;
         let subject =
             Subject { title, graph, options, artifact, compile_seconds, workload: Some(workload) };
         results.push(bench(args, subject, label)?);
