@@ -52,8 +52,8 @@ pub(crate) fn routines(steps: &[Step], found: &mut BTreeSet<&'static str>) {
 }
 
 /// The most script memory that a planner may use for one stage. The rest is for the steps by which
-/// the linker discards padding.
-pub(crate) const STAGE_BYTES: usize = SCRIPT_BYTES - 32;
+/// the linker discards padding, and calls the roll.
+pub(crate) const STAGE_BYTES: usize = SCRIPT_BYTES - 64;
 
 /// The opcode that leaves a body, or goes round it again.
 const END: u32 = 0;

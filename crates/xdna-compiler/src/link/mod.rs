@@ -6,6 +6,7 @@ mod issue;
 mod loader;
 mod memory_tile;
 mod placement;
+mod roll_call;
 mod routes;
 mod segments;
 mod sweep;
@@ -47,11 +48,18 @@ pub(crate) fn link(
         traffic::pad_streams(stage, work)?;
         segments::occupy_idle_cores(stage, area)?;
     }
-    let placement = Placement::new(work, &stages)?;
-    let traffic: Vec<Vec<Traffic>> = stages.iter().map(traffic::of).collect::<Result<_>>()?;
+    let mut traffic: Vec<Vec<Traffic>> = stages.iter().map(traffic::of).collect::<Result<_>>()?;
     let costs: Vec<Cost> = stages.iter().zip(&traffic).map(|(s, t)| Cost::of(s, t)).collect();
     let starts_command = command_starts(&stages, &costs)?;
-    let segments = segments::of(&stages, &starts_command, programs)?;
+    let mut segments = segments::of(&stages, &starts_command, programs)?;
+    for segment in &mut segments {
+        let end = segment.stages.end;
+        if starts_command.get(end) == Some(&false) {
+            roll_call::add(segment, &mut stages, work);
+            traffic[end - 1] = traffic::of(&stages[end - 1])?;
+        }
+    }
+    let placement = Placement::new(work, &stages)?;
 
     let loader = Loader::new(area, &segments, &stages);
     let mut traffic = traffic.into_iter();

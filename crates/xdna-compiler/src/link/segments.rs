@@ -6,6 +6,7 @@ use std::rc::Rc;
 
 use xdna_array::PROGRAM_BYTES;
 
+use super::roll_call::ANSWER_BYTES;
 use super::routes::Area;
 use super::traffic::delivered;
 use crate::core_memory::{Pipe, Rings, SCRIPT_BYTES};
@@ -50,7 +51,10 @@ pub(super) fn of(
             for (&core, steps) in &stage.scripts {
                 scripts.entry(core).or_default().stage(steps, &program.routines);
             }
-            scripts.values().all(|script| script.bytes() <= SCRIPT_BYTES).then_some(scripts)
+            scripts
+                .values()
+                .all(|script| script.bytes() + ANSWER_BYTES <= SCRIPT_BYTES)
+                .then_some(scripts)
         };
         if let Some(last) = segments.last_mut().filter(|_| !starts_command[at])
             && Rc::ptr_eq(&last.program, &program)

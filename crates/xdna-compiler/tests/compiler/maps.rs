@@ -358,3 +358,27 @@ fn work_past_the_limits_is_refused() {
         assert!(matches!(&error, Error::TooLarge(text) if text.contains(reason)), "{error}");
     }
 }
+
+#[test]
+fn a_core_that_only_discards_is_not_reset_too_soon() {
+    // The first stage brings in four cores. The rest use one, and fill several scripts.
+    let cut = Op::Slice { start: vec![0], size: vec![4] };
+    let clamp = |at| Op::Clamp { min: -200.0 + f64::from(at), max: 9.0, nan: NanMode::Ignore };
+    let graph = chain_of(Bf16, &[16_384], [Op::Erf, cut].into_iter().chain((0..80).map(clamp)));
+    let mut options = Options::default();
+    (options.fuse, options.columns) = (false, 1);
+    for seed in 0..12 {
+        check_on(&graph, &graph.random_inputs(seed), &options, Mode::Hostile(seed));
+    }
+}
+
+#[test]
+fn a_concat_of_the_most_operands_is_exact() {
+    for (dtype, widths) in [(Int8, [3, 70]), (Int32, [17, 1])] {
+        let mut builder = Builder::new();
+        let inputs =
+            [0, 1].map(|at| builder.input(["a", "b"][at], dtype, &[37, widths[at]]).unwrap());
+        let joined = builder.op(Op::Concat { axis: 1 }, &inputs.repeat(32)).unwrap();
+        check(&builder.finish(&[joined]).unwrap(), 7);
+    }
+}
