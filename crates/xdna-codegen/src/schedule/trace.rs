@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
-use xdna_isa::{DELAY_SLOTS, Instr};
+use xdna_isa::{DELAY_SLOTS, Instr, Slot};
 
 use super::task::{Choice, Task};
 use crate::Error;
@@ -47,13 +47,14 @@ impl Scoreboard {
         cycles.zip(choice.resources).all(|(taken, wanted)| taken & wanted == 0)
     }
 
-    fn take(&mut self, time: i32, choice: &Choice) {
+    /// Takes the resources if they are free, and frees them if this choice took them.
+    fn toggle(&mut self, time: i32, choice: &Choice) {
         let first = (time + 2 * LONGEST_FLIGHT) as usize;
         self.0.resize(self.0.len().max(first + choice.resources.len()), 0);
         self.0[first..]
             .iter_mut()
             .zip(choice.resources)
-            .for_each(|(taken, wanted)| *taken |= wanted);
+            .for_each(|(taken, wanted)| *taken ^= wanted);
     }
 }
 
@@ -78,7 +79,7 @@ impl Trace {
         let bounds = self.bounds(exit, serial);
         let order = priority_order(&bounds, |at| bounds[at].tail);
         let mut board = Scoreboard::default();
-        self.entry.iter().for_each(|(time, task)| board.take(*time, &task.choices[0]));
+        self.entry.iter().for_each(|(time, task)| board.toggle(*time, &task.choices[0]));
 
         let unhindered = self.place(&bounds, &order, board.clone(), serial);
         let mut least = unhindered
@@ -99,7 +100,9 @@ impl Trace {
             if !exit.fixed.iter().all(|(time, task)| board.fits(length + time, &task.choices[0])) {
                 continue;
             }
-            exit.fixed.iter().for_each(|(time, task)| board.take(length + time, &task.choices[0]));
+            exit.fixed
+                .iter()
+                .for_each(|(time, task)| board.toggle(length + time, &task.choices[0]));
             let in_time = |placed: &[(i32, usize)]| {
                 placed.iter().zip(&bounds).all(|((time, _), bounds)| time + bounds.tail <= length)
             };
@@ -167,7 +170,7 @@ impl Trace {
                     None => time += 1,
                 }
             };
-            board.take(time, &choices[choice]);
+            board.toggle(time, &choices[choice]);
             placed[at] = (time, choice);
             bounds[at]
                 .successors
@@ -195,9 +198,27 @@ impl Trace {
             };
             let found = (0..=limit).rev().find_map(room);
             times[at] = found.map_or(limit.min(0), |(time, _)| time);
-            found.into_iter().for_each(|(time, choice)| board.take(time, choice));
+            found.into_iter().for_each(|(time, choice)| board.toggle(time, choice));
         }
         times
+    }
+}
+
+/// Moves each task of a prologue to its next choice where that is free, which leaves the busier slots to the code around.
+pub(super) fn prefer_first_choices(fixed: &mut [Timed]) {
+    let start = fixed.iter().map(|(time, _)| *time).min().unwrap_or(0);
+    let mut board = Scoreboard::default();
+    fixed.iter().for_each(|(time, task)| board.toggle(time - start, &task.choices[0]));
+    for (time, task) in fixed.iter_mut().filter(|(time, task)| *time < 0 && task.choices.len() > 1)
+    {
+        board.toggle(*time - start, &task.choices[0]);
+        // The branch of a nest needs the scalar slot.
+        if task.choices[1].instr.form().slot() != Slot::Alu
+            && board.fits(*time - start, &task.choices[1])
+        {
+            task.choices.swap(0, 1);
+        }
+        board.toggle(*time - start, &task.choices[0]);
     }
 }
 

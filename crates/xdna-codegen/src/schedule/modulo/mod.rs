@@ -10,7 +10,7 @@ use problem::Problem;
 
 use super::Counted;
 use super::task::{MAX_STAGES, Task};
-use super::trace::{BRANCH_CYCLES, Exit, Timed};
+use super::trace::{BRANCH_CYCLES, Exit, Timed, prefer_first_choices};
 use crate::Error;
 use crate::machine::{Inst, Operand};
 
@@ -50,7 +50,9 @@ impl Pipeline {
         let kernel = self.stages + peeled;
         let prologue =
             (1..kernel).flat_map(|passes| self.pass((passes - kernel) * self.interval, ..passes));
-        Exit { fixed: prologue.chain(self.full_pass(0)).collect(), grace: self.interval }
+        let mut fixed: Vec<Timed> = prologue.chain(self.full_pass(0)).collect();
+        prefer_first_choices(&mut fixed);
+        Exit { fixed, grace: self.interval }
     }
 
     /// The last two passes, which are all that can still be in flight, and the epilogue.

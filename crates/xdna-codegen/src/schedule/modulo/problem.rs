@@ -168,12 +168,16 @@ impl Problem {
         let timed = insts.iter().zip(tasks).zip(solution.times.iter().zip(&solution.choices)).map(
             |((inst, old), (&time, &choice))| {
                 let mut task = Task::new(inst)?;
-                task.choices.retain(|new| new.instr.form() == old.choices[choice].instr.form());
-                if task.choices.is_empty() {
-                    Err(Error::Internal(format!("renaming broke {inst:?}")))
-                } else {
-                    Ok((time, task))
-                }
+                let chosen = task
+                    .choices
+                    .iter()
+                    .position(|new| new.instr.form() == old.choices[choice].instr.form());
+                // The choices that are preferred to it stay, for a prologue that has room for them.
+                task.choices.truncate(
+                    chosen.ok_or_else(|| Error::Internal(format!("renaming broke {inst:?}")))? + 1,
+                );
+                task.choices.rotate_right(1);
+                Ok((time, task))
             },
         );
         timed.collect()
