@@ -1,7 +1,7 @@
 // The script interpreter's frames, and the pipes through which a core's data comes and goes.
 //
-// A pipe is named by the address of its state, which is six words: the current slot, what toggles
-// that, the bytes in a message, the position in the message, and the locks to take and to give.
+// A pipe is named by the address of its state, which is four words: the slot to open next, what
+// toggles that, the bytes in a message, and the position in the open message.
 // The fixed addresses are those of `core_memory.rs`.
 
 // Where the script starts, as the interpreter's (instruction, frame) pair.
@@ -87,30 +87,57 @@ func.func private @script_end(%frame: i32) -> (i32, i32) {
   return %next, %next_frame : i32, i32
 }
 
-// Waits for the pipe's current slot, and returns its address.
+// The lock that counts the slots that the core may take. The next one counts those of the DMA.
+func.func private @lock_of(%pipe: i32) -> i32 {
+  %first_pipe = arith.constant 0x7c3a0 : i32
+  %first_lock = arith.constant 48 : i32
+  %four = arith.constant 4 : i32
+  %offset = arith.subi %pipe, %first_pipe : i32
+  %number = arith.shrui %offset, %four : i32
+  %lock = arith.addi %first_lock, %number : i32
+  return %lock : i32
+}
+
+// Waits for the pipe's next slot, and returns its address. Turning to the other slot here hides
+// behind the wait.
 func.func private @open_message(%pipe: i32) -> i32 {
   %c0 = arith.constant 0 : index
-  %c4 = arith.constant 4 : index
+  %c1 = arith.constant 1 : index
   %take_one = arith.constant -1 : i32
   %state = "aie.buffer"(%pipe) : (i32) -> memref<?xi32>
   %slot = memref.load %state[%c0] : memref<?xi32>
-  %lock = memref.load %state[%c4] : memref<?xi32>
+  %toggle = memref.load %state[%c1] : memref<?xi32>
+  %lock = func.call @lock_of(%pipe) : (i32) -> i32
   "aie.acquire"(%lock, %take_one) : (i32, i32) -> ()
+  %other = arith.xori %slot, %toggle : i32
+  memref.store %other, %state[%c0] : memref<?xi32>
   return %slot : i32
 }
 
-// Hands the current slot to the DMA, and turns to the other.
-func.func private @close_message(%pipe: i32) {
+// Returns the address of the open slot. At position 0 there is none, so it opens the next.
+func.func private @continue_message(%pipe: i32, %position: i32) -> i32 {
   %c0 = arith.constant 0 : index
   %c1 = arith.constant 1 : index
-  %c5 = arith.constant 5 : index
-  %one = arith.constant 1 : i32
+  %zero = arith.constant 0 : i32
   %state = "aie.buffer"(%pipe) : (i32) -> memref<?xi32>
-  %slot = memref.load %state[%c0] : memref<?xi32>
+  %unopened = memref.load %state[%c0] : memref<?xi32>
   %toggle = memref.load %state[%c1] : memref<?xi32>
-  %lock = memref.load %state[%c5] : memref<?xi32>
-  %other = arith.xori %slot, %toggle : i32
-  memref.store %other, %state[%c0] : memref<?xi32>
+  %open = arith.xori %unopened, %toggle : i32
+  %between = arith.cmpi eq, %position, %zero : i32
+  %slot = scf.if %between -> i32 {
+    %opened = func.call @open_message(%pipe) : (i32) -> i32
+    scf.yield %opened : i32
+  } else {
+    scf.yield %open : i32
+  }
+  return %slot : i32
+}
+
+// Hands the open slot to the DMA.
+func.func private @close_message(%pipe: i32) {
+  %one = arith.constant 1 : i32
+  %taken = func.call @lock_of(%pipe) : (i32) -> i32
+  %lock = arith.addi %taken, %one : i32
   "aie.release"(%lock, %one) : (i32, i32) -> ()
   return
 }
@@ -142,7 +169,6 @@ func.func private @copy_bytes(%from: i32, %to: i32, %bytes: i32) attributes {no_
 // Passes a multiple of 64 bytes of a pipe, seen as a stream: into %address from an input pipe, or
 // from %address into the out pipe. With an address of 0 the bytes are passed over.
 func.func private @pass_bytes(%pipe: i32, %address: i32, %bytes: i32) attributes {no_inline} {
-  %c0 = arith.constant 0 : index
   %c2 = arith.constant 2 : index
   %c3 = arith.constant 3 : index
   %zero = arith.constant 0 : i32
@@ -153,13 +179,9 @@ func.func private @pass_bytes(%pipe: i32, %address: i32, %bytes: i32) attributes
   } do {
   ^bb0(%at: i32, %left: i32):
     %state = "aie.buffer"(%pipe) : (i32) -> memref<?xi32>
-    %slot = memref.load %state[%c0] : memref<?xi32>
     %size = memref.load %state[%c2] : memref<?xi32>
     %position = memref.load %state[%c3] : memref<?xi32>
-    %between = arith.cmpi eq, %position, %zero : i32
-    scf.if %between {
-      %same = func.call @open_message(%pipe) : (i32) -> i32
-    }
+    %slot = func.call @continue_message(%pipe, %position) : (i32, i32) -> i32
     %room = arith.subi %size, %position : i32
     %count = arith.minui %room, %left : i32
     %advanced = arith.addi %position, %count : i32

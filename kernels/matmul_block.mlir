@@ -3,26 +3,23 @@
 // Operands and sums are laid out as in `matmul_int8.mlir`, with 64 terms in a step. Each run of 8
 // terms is rounded to share one exponent on its way to the matrix unit.
 
-// The matrix unit takes B with the terms along each row of a square.
-func.func private @transpose_squares(%address: i32) {
-  %c0 = arith.constant 0 : index
+// The matrix unit takes B with the terms along each row of a square. The loads of A and of the sums
+// keep the accumulators' write port busy, so B is widened by multiplying it by one.
+func.func private @load_transposed_square(%values: memref<?xbf16>, %at: index) -> vector<72xi8> {
   %c32 = arith.constant 32 : index
-  %c64 = arith.constant 64 : index
-  %end = arith.constant 4096 : index
   %upper_mode = arith.constant 52 : i32
   %lower_mode = arith.constant 53 : i32
-  %from = "aie.buffer"(%address) {bank = 2} : (i32) -> memref<?xbf16>
-  %to = "aie.buffer"(%address) {bank = 2} : (i32) -> memref<?xbf16>
-  scf.for %at = %c0 to %end step %c64 {
-    %below = arith.addi %at, %c32 : index
-    %first = vector.load %from[%at] : memref<?xbf16>, vector<32xbf16>
-    %second = vector.load %from[%below] : memref<?xbf16>, vector<32xbf16>
-    %upper = "aie.shuffle"(%first, %second, %upper_mode) : (vector<32xbf16>, vector<32xbf16>, i32) -> vector<32xbf16>
-    %lower = "aie.shuffle"(%first, %second, %lower_mode) : (vector<32xbf16>, vector<32xbf16>, i32) -> vector<32xbf16>
-    vector.store %upper, %to[%at] : memref<?xbf16>, vector<32xbf16>
-    vector.store %lower, %to[%below] : memref<?xbf16>, vector<32xbf16>
-  } {unroll = 2}
-  return
+  %bf16_lanes = arith.constant 60 : i32
+  %ones = arith.constant dense<1.0> : vector<64xbf16>
+  %below = arith.addi %at, %c32 : index
+  %first = vector.load %values[%at] : memref<?xbf16>, vector<32xbf16>
+  %second = vector.load %values[%below] : memref<?xbf16>, vector<32xbf16>
+  %upper = "aie.shuffle"(%first, %second, %upper_mode) : (vector<32xbf16>, vector<32xbf16>, i32) -> vector<32xbf16>
+  %lower = "aie.shuffle"(%first, %second, %lower_mode) : (vector<32xbf16>, vector<32xbf16>, i32) -> vector<32xbf16>
+  %narrow = "aie.concat"(%upper, %lower) : (vector<32xbf16>, vector<32xbf16>) -> vector<64xbf16>
+  %wide = "aie.mul"(%narrow, %ones, %bf16_lanes) : (vector<64xbf16>, vector<64xbf16>, i32) -> vector<64xf32>
+  %square = "aie.to_bfp"(%wide) {rounding = 12} : (vector<64xf32>) -> vector<72xi8>
+  return %square : vector<72xi8>
 }
 
 func.func private @load_block_square(%values: memref<?xbf16>, %at: index) -> vector<72xi8> {
@@ -33,7 +30,7 @@ func.func private @load_block_square(%values: memref<?xbf16>, %at: index) -> vec
 }
 
 // Adds A[%rows][64] x B[64][64] to the sums from row %first_row on. Both are multiples of 16.
-func.func private @multiply_block(%a_address: i32, %b_address: i32, %first_row: i32, %rows: i32) attributes {no_inline} {
+func.func private @multiply_block(%a_address: i32, %b_address: i32, %first_row: i32, %rows: i32) {
   %c0 = arith.constant 0 : index
   %c8 = arith.constant 8 : index
   %c64 = arith.constant 64 : index
@@ -64,8 +61,8 @@ func.func private @multiply_block(%a_address: i32, %b_address: i32, %first_row: 
       %left_at = arith.muli %upper_at, %c8 : index
       %right_at = arith.addi %left_at, %c64 : index
       %upper = func.call @load_block_square(%a, %upper_at) : (memref<?xbf16>, index) -> vector<72xi8>
-      %left = func.call @load_block_square(%b, %left_at) : (memref<?xbf16>, index) -> vector<72xi8>
-      %right = func.call @load_block_square(%b, %right_at) : (memref<?xbf16>, index) -> vector<72xi8>
+      %left = func.call @load_transposed_square(%b, %left_at) : (memref<?xbf16>, index) -> vector<72xi8>
+      %right = func.call @load_transposed_square(%b, %right_at) : (memref<?xbf16>, index) -> vector<72xi8>
       %lower = func.call @load_block_square(%a, %lower_at) : (memref<?xbf16>, index) -> vector<72xi8>
       %t0 = "aie.mac"(%s0, %upper, %left, %mode) : (vector<64xf32>, vector<72xi8>, vector<72xi8>, i32) -> vector<64xf32>
       %t1 = "aie.mac"(%s1, %upper, %right, %mode) : (vector<64xf32>, vector<72xi8>, vector<72xi8>, i32) -> vector<64xf32>
@@ -104,7 +101,6 @@ func.func private @product_block(%args: memref<?xi32>) {
   func.call @clear_sums(%rows) : (i32) -> ()
   scf.for %step = %zero to %steps step %one : i32 {
     %b = func.call @open_operand(%column_pipe, %b_format, %wide_b, %depth) : (i32, i32, i32, i32) -> i32
-    func.call @transpose_squares(%b) : (i32) -> ()
     scf.for %row = %zero to %rows step %message_rows : i32 {
       %left = arith.subi %rows, %row : i32
       %count = arith.minsi %left, %message_rows : i32

@@ -38,7 +38,8 @@ func.func private @multiply_int8(%a_address: i32, %b_address: i32, %first_row: i
     %place:2 = func.call @block_of_squares(%block, %a_address, %b_address, %pair_bytes) : (i32, i32, i32, i32) -> (i32, i32)
     %sums = "aie.buffer"(%sums_address) {bank = 0} : (i32) -> memref<?xi32>
     %results = "aie.buffer"(%sums_address) {bank = 1} : (i32) -> memref<?xi32>
-    %a = "aie.buffer"(%place#0) {bank = 3} : (i32) -> memref<?xi8>
+    // With the label of B, the operands need one load slot, and leave the other to the sums.
+    %a = "aie.buffer"(%place#0) {bank = 2} : (i32) -> memref<?xi8>
     %b = "aie.buffer"(%place#1) {bank = 2} : (i32) -> memref<?xi8>
     %in0 = vector.load %sums[%c0] : memref<?xi32>, vector<64xi32>
     %in1 = vector.load %sums[%c64] : memref<?xi32>, vector<64xi32>
@@ -117,7 +118,7 @@ func.func private @read_square_sums(%args: memref<?xi32>) {
   %four = arith.constant 4 : i32
   %half_block_bytes = arith.constant 512 : i32
   %strip_bytes = arith.constant 2048 : i32
-  %pair_bytes = arith.constant 64 : i32
+  %sums = arith.constant 0x70000 : i32
   %first_halves = arith.constant 10 : i32
   %second_halves = arith.constant 11 : i32
   %target = memref.load %args[%c0] : memref<?xi32>
@@ -134,18 +135,20 @@ func.func private @read_square_sums(%args: memref<?xi32>) {
     %from_strip = arith.addi %block, %half_offset : i32
     %to_offset = arith.muli %i, %strip_bytes : i32
     %to_strip = arith.addi %target, %to_offset : i32
-    %sums = arith.constant 0x70000 : i32
-    scf.for %pair = %zero to %four step %one : i32 {
-      %pair_block = func.call @block_of_sums(%pair) : (i32) -> i32
-      %pair_offset = arith.subi %pair_block, %sums : i32
-      %from_pair = arith.addi %from_strip, %pair_offset : i32
-      %to_column = arith.muli %pair, %pair_bytes : i32
-      %to_pair = arith.addi %to_strip, %to_column : i32
-      %from = "aie.buffer"(%from_pair) : (i32) -> memref<?xi32>
-      %to = "aie.buffer"(%to_pair) : (i32) -> memref<?xi32>
-      scf.for %left_at = %c0 to %c64 step %c16 {
+    %from = "aie.buffer"(%from_strip) : (i32) -> memref<?xi32>
+    %to = "aie.buffer"(%to_strip) : (i32) -> memref<?xi32>
+    scf.for %in_square = %c0 to %c64 step %c16 {
+      %two_rows = arith.muli %in_square, %c8 : index
+      scf.for %pair = %zero to %four step %one : i32 {
+        %pair_block = func.call @block_of_sums(%pair) : (i32) -> i32
+        %pair_offset = arith.subi %pair_block, %sums : i32
+        %pair_words = arith.shrui %pair_offset, %two : i32
+        %pair_at = arith.index_cast %pair_words : i32 to index
+        %left_at = arith.addi %pair_at, %in_square : index
         %right_at = arith.addi %left_at, %c64 : index
-        %upper_at = arith.muli %left_at, %c8 : index
+        %pair_number = arith.index_cast %pair : i32 to index
+        %column = arith.muli %pair_number, %c16 : index
+        %upper_at = arith.addi %two_rows, %column : index
         %lower_at = arith.addi %upper_at, %c64 : index
         %left = vector.load %from[%left_at] : memref<?xi32>, vector<16xi32>
         %right = vector.load %from[%right_at] : memref<?xi32>, vector<16xi32>
@@ -154,7 +157,7 @@ func.func private @read_square_sums(%args: memref<?xi32>) {
         vector.store %upper, %to[%upper_at] : memref<?xi32>, vector<16xi32>
         vector.store %lower, %to[%lower_at] : memref<?xi32>, vector<16xi32>
       } {unroll}
-    } {no_pipeline}
+    }
   } {min_trips = 1}
   return
 }

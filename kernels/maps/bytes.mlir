@@ -105,13 +105,9 @@ func.func private @take(%args: memref<?xi32>) {
   %bytes = memref.load %args[%c1] : memref<?xi32>
   %done:2 = scf.while (%at = %to, %left = %bytes) : (i32, i32) -> (i32, i32) {
     %state = "aie.buffer"(%pipe) : (i32) -> memref<?xi32>
-    %slot = memref.load %state[%c0] : memref<?xi32>
     %size = memref.load %state[%c2] : memref<?xi32>
     %position = memref.load %state[%c3] : memref<?xi32>
-    %between = arith.cmpi eq, %position, %zero : i32
-    scf.if %between {
-      %same = func.call @open_message(%pipe) : (i32) -> i32
-    }
+    %slot = func.call @continue_message(%pipe, %position) : (i32, i32) -> i32
     %room = arith.subi %size, %position : i32
     %count = arith.minui %room, %left : i32
     %advanced = arith.addi %position, %count : i32

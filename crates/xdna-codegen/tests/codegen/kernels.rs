@@ -4,7 +4,8 @@ use xdna_codegen::Options;
 
 use crate::harness::{MEMORY, compile, every_mode, optimised, run};
 
-const LIBRARY: [&str; 4] = [
+const LIBRARY: [&str; 5] = [
+    include_str!("../../../../kernels/matmul_block.mlir"),
     include_str!("../../../../kernels/interpreter.mlir"),
     include_str!("../../../../kernels/matmul_float.mlir"),
     include_str!("../../../../kernels/matmul_int8.mlir"),
@@ -59,11 +60,6 @@ fn sum(memory: &[u8], block: usize, word: usize) -> [u8; 4] {
     memory[block % 2 * 0x4000 + block / 2 * 1024 + 4 * word..][..4].try_into().unwrap()
 }
 
-fn small_integers(count: usize, seed: u64) -> Vec<i8> {
-    let mut random = fastrand::Rng::with_seed(seed);
-    (0..count).map(|_| random.i8(..)).collect()
-}
-
 /// The cycles of each further `unit` of work, and of a call with none, from calls with 16 and with 32 rows.
 fn slope(name: &str, unit: u64, cycles: impl Fn(usize) -> u64) -> u64 {
     let (short, long) = (cycles(16), cycles(32));
@@ -75,61 +71,80 @@ fn slope(name: &str, unit: u64, cycles: impl Fn(usize) -> u64) -> u64 {
     each
 }
 
-#[test]
-fn bf16_blocks_are_exact_and_keep_the_multiplier_busy() {
-    let (a, b) = (small_integers(32 * 64, 1), small_integers(64 * 64, 2));
-    let bf16 = |values: &[i8]| {
+/// A routine that adds A x B to the sums. Small integers make every type's result exact.
+struct Product {
+    routine: &'static str,
+    terms: usize,
+    float: bool,
+    /// Whether operands and sums lie in squares of 8 x 8.
+    squares: bool,
+}
+
+impl Product {
+    fn index(&self, row: usize, column: usize, width: usize) -> usize {
+        if self.squares {
+            row / 8 * 8 * width + column / 8 * 64 + row % 8 * 8 + column % 8
+        } else {
+            row * width + column
+        }
+    }
+
+    fn word(&self, value: i32) -> [u8; 4] {
+        if self.float { (value as f32).to_le_bytes() } else { value.to_le_bytes() }
+    }
+
+    fn operand(&self, values: &[i32]) -> Vec<u8> {
         values
             .iter()
-            .flat_map(|&value| ((f32::from(value).to_bits() >> 16) as u16).to_le_bytes())
-            .collect::<Vec<u8>>()
-    };
-    let ones = 1f32.to_le_bytes().repeat(0x2000);
-    let cycles = |rows: usize, options: &Options| {
-        let contents = [(0, &ones[..]), (A, &bf16(&a)), (B, &bf16(&b))];
+            .flat_map(|&value| self.word(value)[if self.float { 2..4 } else { 0..1 }].to_vec())
+            .collect()
+    }
+
+    /// Checks the sums of `rows`, and that the rows after them stay, and gives the cycles.
+    fn cycles(&self, rows: usize, options: &Options) -> u64 {
+        let mut random = fastrand::Rng::with_seed(1);
+        let [a, b] = [32, 64].map(|lines| {
+            (0..lines * self.terms).map(|_| random.i32(-127..128)).collect::<Vec<_>>()
+        });
+        let contents =
+            [(0, &self.word(1).repeat(0x2000)[..]), (A, &self.operand(&a)), (B, &self.operand(&b))];
         let (memory, cycles) =
-            call("multiply_bf16", [address(A), address(B), 0, rows as u32], &contents, options);
-        for (row, column) in (0..40).flat_map(|row| (0..64).map(move |column| (row, column))) {
-            let terms = (0..64)
-                .filter(|_| row < rows)
-                .map(|k| f32::from(a[row * 64 + k]) * f32::from(b[k * 64 + column]));
+            call(self.routine, [address(A), address(B), 0, rows as u32], &contents, options);
+        let (height, width) = if self.squares { (16, 16) } else { (4, 64) };
+        for (row, column) in (0..48).flat_map(|row| (0..64).map(move |column| (row, column))) {
+            let term = |k| a[self.index(row, k, self.terms)] * b[self.index(k, column, 64)];
+            let expected = 1 + (0..self.terms).filter(|_| row < rows).map(term).sum::<i32>();
+            let block = row / height * (64 / width) + column / width;
             assert_eq!(
-                f32::from_le_bytes(sum(&memory, row / 4, row % 4 * 64 + column)),
-                1.0 + terms.sum::<f32>()
+                sum(&memory, block, self.index(row % height, column % width, width)),
+                self.word(expected)
             );
         }
         cycles
-    };
-    every_mode().iter().for_each(|options| _ = cycles(8, options));
-    assert!(slope("BF16, 256 products a block", 4, |rows| cycles(rows, &optimised())) <= 272);
+    }
+
+    fn is_exact_within(&self, cycles_a_block: u64) {
+        every_mode().iter().for_each(|options| _ = self.cycles(16, options));
+        assert!(slope(self.routine, 4, |rows| self.cycles(rows, &optimised())) <= cycles_a_block);
+    }
+}
+
+#[test]
+fn bf16_blocks_are_exact_and_keep_the_multiplier_busy() {
+    Product { routine: "multiply_bf16", terms: 64, float: true, squares: false }
+        .is_exact_within(270);
 }
 
 #[test]
 fn int8_blocks_are_exact_and_keep_the_multiplier_busy() {
-    let (a, b) = (small_integers(32 * 128, 3), small_integers(128 * 64, 4));
-    let bytes = |values: &[i8]| values.iter().map(|&value| value as u8).collect::<Vec<u8>>();
-    let in_squares = |row: usize, column: usize, width: usize| {
-        row / 8 * 8 * width + column / 8 * 64 + row % 8 * 8 + column % 8
-    };
-    let ones = 1i32.to_le_bytes().repeat(0x2000);
-    let cycles = |rows: usize, options: &Options| {
-        let contents = [(0, &ones[..]), (A, &bytes(&a)), (B, &bytes(&b))];
-        let (memory, cycles) =
-            call("multiply_int8", [address(A), address(B), 0, rows as u32], &contents, options);
-        for (row, column) in (0..48).flat_map(|row| (0..64).map(move |column| (row, column))) {
-            let term =
-                |k| i32::from(a[in_squares(row, k, 128)]) * i32::from(b[in_squares(k, column, 64)]);
-            let found =
-                sum(&memory, row / 16 * 4 + column / 16, in_squares(row % 16, column % 16, 16));
-            assert_eq!(
-                i32::from_le_bytes(found),
-                1 + (0..128).filter(|_| row < rows).map(term).sum::<i32>()
-            );
-        }
-        cycles
-    };
-    every_mode().iter().for_each(|options| _ = cycles(16, options));
-    assert!(slope("INT8, 64 products a block", 4, |rows| cycles(rows, &optimised())) <= 80);
+    Product { routine: "multiply_int8", terms: 128, float: false, squares: true }
+        .is_exact_within(76);
+}
+
+#[test]
+fn block_float_blocks_are_exact_for_small_integers_and_quick() {
+    Product { routine: "multiply_block", terms: 64, float: true, squares: true }
+        .is_exact_within(66);
 }
 
 /// The value of a code of E4M3 (format 1) or E5M2 (format 2).
