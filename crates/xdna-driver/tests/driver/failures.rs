@@ -15,7 +15,10 @@ fn whole_life(node: &SimulatedNode, executable: &Executable) -> Result<(), Error
     // The one injected failure is over, so a device that is not lost must work again.
     match device.load(executable.clone()).and_then(|program| copy(&device, &program)) {
         Err(error) if first.is_ok() || matches!(error, Error::Lost(_)) => first.and(Err(error)),
-        second => first.and(Ok(second.map(drop).unwrap())),
+        second => {
+            second.unwrap();
+            first.map(drop)
+        }
     }
 }
 
