@@ -118,6 +118,10 @@ impl Work {
         Id(self.tensors.len() - 1)
     }
 
+    pub fn rename(&mut self, id: Id, name: &str) {
+        self.tensors[id.0].name = name.into();
+    }
+
     /// For each root, by index, the nodes that read it, once for each operand.
     pub fn readers(&self) -> Vec<Vec<usize>> {
         let mut readers = vec![Vec::new(); self.tensors.len()];

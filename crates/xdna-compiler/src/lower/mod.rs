@@ -2,9 +2,10 @@
 
 mod product;
 
-use xdna_graph::{DType, Graph, Op, Value, eval};
+use xdna_array::artifact::MAX_BUFFER_BYTES;
+use xdna_graph::{DType, Graph, Op, Quoted, Value, eval};
 
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::work::{Id, Kind, Node, Work};
 
 /// Lowers a graph. With `fuse`, products read their operands from before any exact widening.
@@ -32,8 +33,20 @@ pub(crate) fn lower(graph: &Graph, fuse: bool) -> Result<Work> {
         };
         ids[node.output.index()] = lowering.work.view(result, &output.shape);
     }
-    lowering.bind(graph.outputs().iter().map(|output| ids[output.index()]));
-    Ok(without_dead_nodes(lowering.work))
+    lowering
+        .bind(graph.outputs().iter().map(|&output| (ids[output.index()], &graph[output].name[..])));
+    let work = without_dead_nodes(lowering.work);
+    for node in &work.nodes {
+        let (bytes, name) = (work[node.output].bytes(), Quoted(&work[node.output].name));
+        if bytes as u64 > MAX_BUFFER_BYTES {
+            return Err(Error::TooLarge(format!(
+                "the {} that makes {name} needs an intermediate tensor of {bytes} bytes, and the limit \
+                 is {MAX_BUFFER_BYTES}; split the batch or the image",
+                node.origin
+            )));
+        }
+    }
+    Ok(work)
 }
 
 #[derive(Default)]
@@ -93,15 +106,16 @@ impl Lowering {
     }
 
     /// Gives each output bytes of its own, which a node writes.
-    fn bind(&mut self, outputs: impl Iterator<Item = Id>) {
+    fn bind<'a>(&mut self, outputs: impl Iterator<Item = (Id, &'a str)>) {
         let mut bound = std::collections::HashSet::new();
         self.origin = Op::Identity.name();
-        for mut output in outputs {
+        for (mut output, name) in outputs {
             let tensor = self.work[output].clone();
             if !self.producers.contains_key(&tensor.root) || !bound.insert(tensor.root) {
-                self.name = tensor.name;
+                self.name = name.into();
                 output = self.node(Kind::Op(Op::Identity), &[output], tensor.dtype, &tensor.shape);
             }
+            self.work.rename(output, name);
             self.work.outputs.push(output);
         }
     }

@@ -66,7 +66,7 @@ impl Lowering {
             (shape[1], shape[2]) = (shape[1] + top + bottom, shape[2] + left + right);
             let padding = vec![[0, 0], [top, bottom], [left, right], [0, 0]];
             let bits = dtype.encode(conv.input_zp.into());
-            image = self.op(Op::Pad { padding, bits }, &[image], dtype, &shape)?;
+            image = self.node(Kind::Op(Op::Pad { padding, bits }), &[image], dtype, &shape);
         }
         if kernel[1..3] != [1, 1] || conv.stride != [1, 1] {
             let line = shape[2] * channels;

@@ -19,6 +19,9 @@ use crate::plan::Context;
 use crate::stage::Stage;
 use crate::work::{Id, Kind, Node, Work};
 
+/// Each 64 columns of an epilogue's constants take a whole message, so past this they are not fused.
+const MAX_COLUMNS_WITH_VALUES: usize = 1 << 18;
+
 /// A planned product.
 pub(crate) struct Product {
     /// Nodes that pad an operand's rows to whole words.
@@ -61,9 +64,9 @@ pub(crate) fn plan(
         b: b_type,
         block_float,
     };
-    let b_is_constant = work[b.tensor].constant.is_some();
+    let packs = work[b.tensor].constant.is_some() && problem.is_worth_packing();
     // Values by column follow B down its pipe, where they need whole rows of the tile.
-    let by_column = b_is_constant || problem.n >= TILE_COLUMNS;
+    let by_column = (packs || problem.n >= TILE_COLUMNS) && problem.n <= MAX_COLUMNS_WITH_VALUES;
     let chain = if context.options.fuse && context.options.products.epilogues {
         chain::follow(work, node.output, readers, bound, by_column)
     } else {
@@ -75,7 +78,7 @@ pub(crate) fn plan(
     let output = work[epilogue.output].clone();
     let (columns, size) = (problem.n, output.dtype.size());
     let aligned = columns.next_multiple_of(4 / size.min(b.size));
-    if !b_is_constant && aligned != columns {
+    if !packs && aligned != columns {
         b = padded(work, &node, b, aligned, &mut before)?;
     }
     let (mut result, mut after) = (epilogue.output, Vec::new());
@@ -106,7 +109,7 @@ pub(crate) fn plan(
         output.dtype,
         Quoted(&output.name)
     );
-    let panels = Panels::new(work, tiling, b, &|first| epilogue.values(first))?;
+    let panels = Panels::new(work, tiling, b, packs, &|first| epilogue.values(first))?;
     let result = Matrices::dense(work, result);
     let fused = epilogue.nodes.clone();
     let stages = Tiled { name, tiling, a, panels, epilogue, result }.stages(work)?;

@@ -89,7 +89,8 @@ pub(super) struct Panels {
     packed: Option<Id>,
     /// The bytes of that for each 64 columns.
     packed_bytes: usize,
-    is_constant: bool,
+    /// Whether that holds B.
+    packs: bool,
     /// The bytes that a core receives for one tile.
     pub bytes: usize,
     pub replay: usize,
@@ -101,24 +102,25 @@ impl Panels {
         work: &mut Work,
         tiling: Tiling,
         b: Matrices,
+        packs: bool,
         values: &dyn Fn(usize) -> Vec<u8>,
     ) -> Result<Self> {
         let (problem, message) = (tiling.problem, tiling.rings.column);
-        let constant = work[b.tensor].constant.clone();
+        let constant = work[b.tensor].constant.clone().filter(|_| packs);
         let (b_bytes, value_bytes) =
             (problem.steps() * message, values(0).len().next_multiple_of(message));
-        let (bytes, is_constant) = (b_bytes + value_bytes, constant.is_some());
-        let packed_bytes = if is_constant { bytes } else { value_bytes };
+        let bytes = b_bytes + value_bytes;
+        let packed_bytes = if packs { bytes } else { value_bytes };
         let long_rows =
             b.row_stride * b.size / 4 > xdna_array::TileKind::Shim.limits().step as usize;
-        let replay = if long_rows && !is_constant { 1 } else { tiling.replay(bytes) };
-        let mut panels = Self { tiling, b, packed: None, packed_bytes, is_constant, bytes, replay };
+        let replay = if long_rows && !packs { 1 } else { tiling.replay(bytes) };
+        let mut panels = Self { tiling, b, packed: None, packed_bytes, packs, bytes, replay };
         if packed_bytes == 0 {
             return Ok(panels);
         }
         let row_words = TILE_COLUMNS * b.size / 4;
         let order = |bytes: usize| delivery(&problem, bytes / 4 / row_words, row_words, b.size);
-        let batches = if is_constant { problem.batches } else { 1 };
+        let batches = if packs { problem.batches } else { 1 };
         let mut packed =
             Vec::with_capacity(batches * problem.n.div_ceil(TILE_COLUMNS) * packed_bytes);
         for batch in 0..batches {
@@ -147,15 +149,11 @@ impl Panels {
     /// The column of B at the left of the tile that computes the columns from `start` on. The last
     /// tile reaches back, unless B is packed.
     pub fn first_column(&self, start: usize) -> usize {
-        if self.is_constant {
-            start
-        } else {
-            start.min(self.b.columns.saturating_sub(TILE_COLUMNS))
-        }
+        if self.packs { start } else { start.min(self.b.columns.saturating_sub(TILE_COLUMNS)) }
     }
 
     fn width(&self) -> usize {
-        if self.is_constant { TILE_COLUMNS } else { self.b.columns.min(TILE_COLUMNS) }
+        if self.packs { TILE_COLUMNS } else { self.b.columns.min(TILE_COLUMNS) }
     }
 
     /// The rows of all steps, as runs of zero rows each followed by rows of B.
@@ -187,7 +185,7 @@ impl Panels {
     pub fn inlet(&self) -> Inlet {
         let (message, replay) = (self.tiling.rings.column, self.replay);
         let slot_words = if replay > 1 { self.bytes / REPLAYED_SLOTS } else { message } / 4;
-        if self.is_constant {
+        if self.packs {
             let whole = Pattern::run(0, slot_words);
             return Inlet::Slots { write: whole.clone(), read: whole, replay };
         }
@@ -202,7 +200,7 @@ impl Panels {
     pub fn regions(&self, work: &mut Work, batch: usize, start: usize) -> Result<Vec<Region>> {
         let mut regions = Vec::new();
         let mut panel = start / TILE_COLUMNS;
-        if self.is_constant {
+        if self.packs {
             panel += batch * self.tiling.problem.n.div_ceil(TILE_COLUMNS);
         } else {
             let first = self.first_column(start);

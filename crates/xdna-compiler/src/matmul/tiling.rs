@@ -101,6 +101,13 @@ impl Problem {
         if self.in_squares() { 16 } else { 8 }
     }
 
+    /// Whether a constant B keeps its size, roughly, when it is padded to whole steps and tiles.
+    pub fn is_worth_packing(&self) -> bool {
+        const SMALL: usize = 1 << 20;
+        let padded = self.steps() * self.depth() * self.n.next_multiple_of(TILE_COLUMNS);
+        self.batches * padded <= SMALL + 2 * self.batches * self.k * self.n
+    }
+
     pub fn macs(&self) -> u64 {
         [self.batches, self.m, self.k, self.n].iter().map(|&size| size as u64).product()
     }

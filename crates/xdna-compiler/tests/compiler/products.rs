@@ -134,3 +134,51 @@ fn an_epilogue_by_column_covers_tiles_of_full_height() {
     let run = check_on(&graph, &graph.random_inputs(8), &options, Mode::Hostile(8));
     assert_eq!(run.compiled.stages.len(), 1);
 }
+
+#[test]
+fn many_small_matrices_take_several_stages_and_stay_unpacked() {
+    let run = check(&product([Bf16; 2], [1100, 2, 2, 2], [false, true]), 9);
+    assert_eq!(run.compiled.stages.len(), 2);
+    assert!(run.compiled.artifact.constants.len() < 32 << 10);
+}
+
+#[test]
+fn a_product_that_would_outlast_the_job_timeout_takes_several_commands() {
+    let graph = product([Fp8E4M3; 2], [1, 16384, 16384, 16384], [false; 2]);
+    let compiled = xdna_compiler::compile(&graph, &Options::default()).unwrap();
+    assert_eq!(compiled.stages.iter().map(|stage| stage.macs).sum::<u64>(), 1 << 42);
+    let commands = &compiled.artifact.commands;
+    assert!(
+        commands.len() >= 3 && commands.iter().all(|command| command.estimate().as_millis() <= 500)
+    );
+    xdna_array::artifact::Executable::new(compiled.artifact).unwrap();
+}
+
+#[test]
+fn work_past_a_limit_is_refused_with_the_limit() {
+    let refusal =
+        |graph: &Graph| xdna_compiler::compile(graph, &Options::default()).unwrap_err().to_string();
+    let message = refusal(&product([Bf16; 2], [1 << 20, 1, 2, 2], [false; 2]));
+    assert!(message.contains("MATMUL") && message.contains("limit is 65536"), "{message}");
+
+    let mut builder = Builder::new();
+    let image = builder.input("image", Bf16, &[1, 4096, 4096, 2]).unwrap();
+    let weights = builder.input("weights", Bf16, &[1, 64, 64, 2]).unwrap();
+    let bias = builder.input("bias", Bf16, &[1]).unwrap();
+    let convolution = Op::Conv2d(xdna_graph::Conv2d::plain(Fp32));
+    let output = builder.named("y", convolution, &[image, weights, bias]).unwrap();
+    let message = refusal(&builder.finish(&[output]).unwrap());
+    assert!(message.contains("CONV2D that makes 'y'") && message.contains("limit"), "{message}");
+}
+
+#[test]
+fn a_reshaped_output_keeps_its_name_and_shape() {
+    let mut builder = Builder::new();
+    let a = builder.input("a", Bf16, &[1, 2, 2]).unwrap();
+    let sums = builder.matmul(a, a, Fp32).unwrap();
+    let flat = builder.named("flat", Op::Reshape { shape: vec![4] }, &[sums]).unwrap();
+    let compiled = check(&builder.finish(&[flat, sums]).unwrap(), 10).compiled;
+    let slots = &compiled.artifact.slots;
+    assert_eq!((&slots[1].name[..], &slots[1].shape[..]), ("flat", &[4][..]));
+    assert!(slots[2].name != "flat" && slots[2].shape == [1, 2, 2]);
+}
