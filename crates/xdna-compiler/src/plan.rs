@@ -18,7 +18,7 @@ pub(crate) struct Context<'a> {
 
 pub(crate) fn plan(context: Context) -> Result<Vec<Stage>> {
     let nodes = context.work.nodes.clone();
-    let (readers, bound) = (context.work.readers(), context.work.bound());
+    let uses = context.work.uses();
     let mut planner =
         Planner { context, unread: HashMap::new(), waiting: Vec::new(), stages: Vec::new() };
     nodes.iter().for_each(|node| planner.count(&node.inputs, 1));
@@ -29,7 +29,7 @@ pub(crate) fn plan(context: Context) -> Result<Vec<Stage>> {
             planner.waiting.extend((!fused.contains(&index)).then(|| node.clone()));
             continue;
         }
-        let product = matmul::plan(&mut planner.context, index, &readers, &bound)?;
+        let product = matmul::plan(&mut planner.context, index, &uses)?;
         for &done in product.fused.iter().chain([&index]) {
             planner.count(&nodes[done].inputs, -1);
         }

@@ -76,6 +76,16 @@ pub(crate) struct Work {
     pub outputs: Vec<Id>,
 }
 
+/// What happens to each root, by its index.
+pub(crate) struct Uses {
+    /// The nodes that read it, once for each operand.
+    pub readers: Vec<Vec<usize>>,
+    /// The node that makes it.
+    pub producers: Vec<Option<usize>>,
+    /// Whether it is bound to an output slot.
+    pub bound: Vec<bool>,
+}
+
 impl Work {
     /// Adds a tensor that owns its bytes.
     pub fn tensor(&mut self, name: &str, dtype: DType, shape: &[usize]) -> Id {
@@ -122,15 +132,16 @@ impl Work {
         self.tensors[id.0].name = name.into();
     }
 
-    /// For each root, by index, the nodes that read it, once for each operand.
-    pub fn readers(&self) -> Vec<Vec<usize>> {
-        let mut readers = vec![Vec::new(); self.tensors.len()];
+    pub fn uses(&self) -> Uses {
+        let count = self.tensors.len();
+        let (mut readers, mut producers) = (vec![Vec::new(); count], vec![None; count]);
         for (index, node) in self.nodes.iter().enumerate() {
+            producers[node.output.0] = Some(index);
             for &input in &node.inputs {
                 readers[self[input].root.0].push(index);
             }
         }
-        readers
+        Uses { readers, producers, bound: self.bound() }
     }
 
     /// For each root, by index, whether it is bound to an output slot.

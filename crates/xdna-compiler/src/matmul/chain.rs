@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use xdna_graph::Op;
 
-use crate::work::{Id, Kind, Node, Work};
+use crate::work::{Id, Kind, Node, Uses, Work};
 
 const MAX_NODES: usize = 24;
 
@@ -16,15 +16,18 @@ pub(super) struct Link {
     pub may_end: bool,
 }
 
-/// The nodes that need only `sums`, each other, and constants that are one number or, if
-/// `by_column`, one for each column.
-pub(super) fn follow(
-    work: &Work,
-    sums: Id,
-    readers: &[Vec<usize>],
-    bound: &[bool],
-    by_column: bool,
-) -> Vec<Link> {
+/// What can follow B down its pipe to an epilogue: a number, or one for each column.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Carries {
+    /// A constant with an element for each column. A single constant is in the script.
+    pub constants: bool,
+    /// A tensor that is in DDR before the product starts.
+    pub tensors: bool,
+}
+
+/// The nodes after `product` that need only its sums, each other, and what its pipe carries.
+pub(super) fn follow(work: &Work, product: usize, uses: &Uses, carries: Carries) -> Vec<Link> {
+    let (sums, Uses { readers, producers, bound }) = (work.nodes[product].output, uses);
     let (columns, elements) = (work[sums].shape[2], work[sums].elements());
     let mut made = vec![sums];
     let mut links: Vec<Link> = Vec::new();
@@ -33,14 +36,23 @@ pub(super) fn follow(
         let node = &work.nodes[index];
         let is_operand = |&input: &Id| {
             let tensor = &work[input];
-            let is_row =
-                by_column && tensor.elements() == columns && tensor.shape.last() == Some(&columns);
-            made.contains(&tensor.root)
-                || tensor.constant.is_some() && (tensor.elements() == 1 || is_row)
+            let is_one = tensor.elements() == 1;
+            let is_row = tensor.elements() == columns && tensor.shape.last() == Some(&columns);
+            if tensor.constant.is_some() {
+                return is_one || is_row && carries.constants;
+            }
+            // A tile may start at any even column, and DMA at any word.
+            let is_ready = producers[tensor.root.index()].is_none_or(|node| node < product);
+            let is_carried =
+                carries.tensors && is_ready && (is_one || is_row && tensor.dtype.size() > 1);
+            made.contains(&tensor.root) || is_carried
         };
         let output = &work[node.output];
         let keeps_rows = output.elements() == elements && output.shape.last() == Some(&columns);
-        if !(keeps_rows && is_elementwise(node, by_column) && node.inputs.iter().all(is_operand)) {
+        if !(keeps_rows
+            && is_elementwise(node, carries.constants)
+            && node.inputs.iter().all(is_operand))
+        {
             break;
         }
         let inside =

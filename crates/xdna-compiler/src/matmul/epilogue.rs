@@ -5,6 +5,7 @@ use std::collections::HashMap;
 use std::ops::Range;
 
 use super::chain::Link;
+use super::operands::Carried;
 use super::tiling::{MAX_TILE_ROWS, Problem, TILE_COLUMNS, Tiling};
 use crate::core_memory::Pipe;
 use crate::error::Result;
@@ -25,8 +26,7 @@ pub(super) struct Epilogue {
     /// The fused nodes.
     pub nodes: Vec<usize>,
     pub output: Id,
-    /// Constants with an element for each column, in the order in which `steps` takes them.
-    by_column: Vec<xdna_graph::Value>,
+    pub carried: Carried,
     /// For one tile.
     pub steps: Vec<Step>,
     pub cycles: usize,
@@ -40,7 +40,9 @@ struct Formula {
     expression: Expression,
     sums: lanes::Value,
     result: lanes::Value,
-    by_column: Vec<(lanes::Value, xdna_graph::Value)>,
+    /// Where each of `carried` goes.
+    carried_to: Vec<lanes::Value>,
+    carried: Carried,
 }
 
 impl Epilogue {
@@ -67,27 +69,18 @@ impl Epilogue {
             if script::size(&steps) + PRODUCT_SCRIPT_BYTES <= STAGE_BYTES
                 && (routines.len() < FEW_ROUTINES || context.programs.compile(&routines)?.is_some())
             {
-                let by_column = formula.by_column.into_iter().map(|(_, values)| values).collect();
-                return Ok((tiling, Self { nodes, output, by_column, steps, cycles }));
+                return Ok((
+                    tiling,
+                    Self { nodes, output, carried: formula.carried, steps, cycles },
+                ));
             }
         }
         let tiling = tiling(MAX_TILE_ROWS);
         let steps = unchanged(&tiling);
         Ok((
             tiling,
-            Self { nodes: Vec::new(), output: sums, by_column: Vec::new(), steps, cycles: 0 },
+            Self { nodes: Vec::new(), output: sums, carried: Carried::default(), steps, cycles: 0 },
         ))
-    }
-
-    /// The constants for the 64 columns from `first` on.
-    pub fn values(&self, first: usize) -> Vec<u8> {
-        let mut bytes = Vec::new();
-        for values in &self.by_column {
-            let size = values.dtype().size();
-            let rest = values.bytes()[first * size..].iter().chain(std::iter::repeat(&0));
-            bytes.extend(rest.take(TILE_COLUMNS * size));
-        }
-        bytes
     }
 }
 
@@ -113,20 +106,26 @@ impl Formula {
     fn of(work: &Work, sums: Id, nodes: &[usize]) -> Option<Self> {
         let mut expression = Expression::new(TILE_COLUMNS);
         let first = expression.input(work[sums].dtype, lanes::Kind::Block);
-        let (mut known, mut last, mut by_column) =
-            (HashMap::from([(sums, first)]), first, Vec::new());
+        let (mut known, mut last) = (HashMap::from([(sums, first)]), first);
+        let (mut constants, mut tensors) = (Vec::new(), Vec::new());
         for node in nodes.iter().map(|&node| &work.nodes[node]) {
             let Kind::Op(op) = &node.kind else { return None };
             let mut operands = Vec::new();
             for &input in &node.inputs {
                 operands.push(match &work[input].constant {
-                    None => known[&work[input].root],
+                    None => *known.entry(work[input].root).or_insert_with(|| {
+                        let is_one = work[input].elements() == 1;
+                        let kind = if is_one { lanes::Kind::Scalar } else { lanes::Kind::Column };
+                        let value = expression.input(work[input].dtype, kind);
+                        tensors.push((value, input));
+                        value
+                    }),
                     Some(one) if one.elements() == 1 => {
                         expression.constant(one.dtype(), one.bits(0))
                     }
                     Some(many) => {
                         let value = expression.input(many.dtype(), lanes::Kind::Column);
-                        by_column.push((value, many.clone()));
+                        constants.push((value, many.clone()));
                         value
                     }
                 });
@@ -135,20 +134,20 @@ impl Formula {
             known.insert(node.output, last);
         }
         let result = expression.output(last);
-        by_column.extend(expression.tables().map(|(value, table)| (value, table.clone())));
-        (expression.kind(result) == lanes::Kind::Block).then_some(Self {
-            expression,
-            sums: first,
-            result,
-            by_column,
-        })
+        constants.extend(expression.tables().map(|(value, table)| (value, table.clone())));
+        let (mut carried_to, constants): (Vec<_>, _) = constants.into_iter().unzip();
+        carried_to.extend(tensors.iter().map(|&(value, _)| value));
+        let carried =
+            Carried { constants, tensors: tensors.into_iter().map(|(_, id)| id).collect() };
+        let is_block = expression.kind(result) == lanes::Kind::Block;
+        is_block.then_some(Self { expression, sums: first, result, carried_to, carried })
     }
 
     /// The steps for one tile, and their cycles.
     fn steps(&self, tiling: &Tiling) -> Option<(Vec<Step>, usize)> {
         let mut chunk = self.chunk(tiling.rows, &tiling.free_memory(), &[])?;
         let placed: Vec<_> =
-            self.by_column.iter().map(|&(value, _)| (value, chunk.1.address(value))).collect();
+            self.carried_to.iter().map(|&value| (value, chunk.1.address(value))).collect();
         let bytes = |value| self.expression.bytes(value, 1);
         let mut steps: Vec<Step> =
             placed.iter().map(|&(value, at)| Step::pass(Pipe::Column, at, bytes(value))).collect();

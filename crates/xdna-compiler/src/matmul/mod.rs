@@ -9,6 +9,7 @@ mod tiling;
 use xdna_array::artifact::Numerics;
 use xdna_graph::{Op, Quoted, eval};
 
+use self::chain::Carries;
 use self::epilogue::Epilogue;
 use self::operands::{Matrices, Panels};
 use self::stages::Tiled;
@@ -17,7 +18,7 @@ use self::tiling::{Problem, TILE_COLUMNS};
 use crate::error::Result;
 use crate::plan::Context;
 use crate::stage::Stage;
-use crate::work::{Id, Kind, Node, Work};
+use crate::work::{Id, Kind, Node, Uses, Work};
 
 /// Each 64 columns of an epilogue's constants take a whole message, so past this they are not fused.
 const MAX_COLUMNS_WITH_VALUES: usize = 1 << 18;
@@ -27,7 +28,7 @@ pub(crate) struct Product {
     /// Nodes that pad an operand's rows to whole words.
     pub before: Vec<Node>,
     /// What the stages read.
-    pub operands: [Id; 2],
+    pub operands: Vec<Id>,
     pub stages: Vec<Stage>,
     /// The later nodes that the stages compute too.
     pub fused: Vec<usize>,
@@ -35,13 +36,8 @@ pub(crate) struct Product {
     pub after: Vec<Node>,
 }
 
-/// Plans node `index`, given what [`Work::readers`] and [`Work::bound`] said before any planning.
-pub(crate) fn plan(
-    context: &mut Context,
-    index: usize,
-    readers: &[Vec<usize>],
-    bound: &[bool],
-) -> Result<Product> {
+/// Plans node `index`, given the uses from before any planning.
+pub(crate) fn plan(context: &mut Context, index: usize, uses: &Uses) -> Result<Product> {
     let work = &mut *context.work;
     let node = work.nodes[index].clone();
     let [mut a, mut b] = [0, 1].map(|side| Matrices::dense(work, node.inputs[side]));
@@ -67,8 +63,11 @@ pub(crate) fn plan(
     let packs = work[b.tensor].constant.is_some() && problem.is_worth_packing();
     // Values by column follow B down its pipe, where they need whole rows of the tile.
     let by_column = (packs || problem.n >= TILE_COLUMNS) && problem.n <= MAX_COLUMNS_WITH_VALUES;
+    // Only constants can be laid out to undo the memory tile's cutting of B into squares.
+    let carries =
+        Carries { constants: by_column, tensors: by_column && (packs || !problem.in_squares()) };
     let chain = if context.options.fuse && context.options.products.epilogues {
-        chain::follow(work, node.output, readers, bound, by_column)
+        chain::follow(work, index, uses, carries)
     } else {
         Vec::new()
     };
@@ -109,11 +108,12 @@ pub(crate) fn plan(
         output.dtype,
         Quoted(&output.name)
     );
-    let panels = Panels::new(work, tiling, b, packs, &|first| epilogue.values(first))?;
+    let panels = Panels::new(work, tiling, b, packs, &epilogue.carried)?;
     let result = Matrices::dense(work, result);
     let fused = epilogue.nodes.clone();
+    let operands = [&[a.tensor, b.tensor], &epilogue.carried.tensors[..]].concat();
     let stages = Tiled { name, tiling, a, panels, epilogue, result }.stages(work)?;
-    Ok(Product { before, operands: [a.tensor, b.tensor], stages, fused, after })
+    Ok(Product { before, operands, stages, fused, after })
 }
 
 /// The matrices with zeros after each row, up to `columns`.

@@ -81,11 +81,61 @@ pub(super) fn a_regions(
     regions
 }
 
+/// An epilogue's other operands, in the order in which it takes them. Each has an element for each
+/// column, or else is one number, and comes as 64 elements.
+#[derive(Clone, Default)]
+pub(super) struct Carried {
+    pub constants: Vec<xdna_graph::Value>,
+    pub tensors: Vec<Id>,
+}
+
+impl Carried {
+    /// The constants for the 64 columns from `first` on.
+    fn constant_bytes(&self, first: usize) -> Vec<u8> {
+        let mut bytes = Vec::new();
+        for values in &self.constants {
+            let size = values.dtype().size();
+            let rest = values.bytes()[first * size..].iter().chain(std::iter::repeat(&0));
+            bytes.extend(rest.take(TILE_COLUMNS * size));
+        }
+        bytes
+    }
+
+    /// The tensors for those columns, with zeros after them up to `words`.
+    fn tensor_regions(
+        &self,
+        work: &mut Work,
+        first: usize,
+        mut words: usize,
+    ) -> Result<Vec<Region>> {
+        let mut regions = Vec::new();
+        for (index, &tensor) in self.tensors.iter().enumerate() {
+            let (elements, size) = (work[tensor].elements(), work[tensor].dtype.size());
+            let first = if elements == 1 { 0 } else { first };
+            let valid = ((elements - first).min(TILE_COLUMNS) * size).div_ceil(4);
+            regions.push(Region { tensor, pattern: Pattern::run(first * size / 4, valid) });
+            let whole =
+                if index + 1 == self.tensors.len() { words } else { TILE_COLUMNS * size / 4 };
+            if whole > valid {
+                regions.push(Region {
+                    tensor: work.zeros()?,
+                    pattern: Pattern::run(0, whole - valid),
+                });
+            }
+            words -= whole;
+        }
+        Ok(regions)
+    }
+}
+
 /// B, with the epilogue's values for the same columns after each 64 columns of it.
 pub(super) struct Panels {
     tiling: Tiling,
     b: Matrices,
-    /// A constant B, and the epilogue's values, in the order in which the cores take them.
+    carried: Carried,
+    /// What the carried tensors take of a tile's messages.
+    tensor_words: usize,
+    /// A constant B, and the epilogue's constants, in the order in which the cores take them.
     packed: Option<Id>,
     /// The bytes of that for each 64 columns.
     packed_bytes: usize,
@@ -97,24 +147,37 @@ pub(super) struct Panels {
 }
 
 impl Panels {
-    /// `values` gives the epilogue's bytes for the 64 columns from a given one on.
     pub fn new(
         work: &mut Work,
         tiling: Tiling,
         b: Matrices,
         packs: bool,
-        values: &dyn Fn(usize) -> Vec<u8>,
+        carried: &Carried,
     ) -> Result<Self> {
         let (problem, message) = (tiling.problem, tiling.rings.column);
         let constant = work[b.tensor].constant.clone().filter(|_| packs);
-        let (b_bytes, value_bytes) =
-            (problem.steps() * message, values(0).len().next_multiple_of(message));
-        let bytes = b_bytes + value_bytes;
-        let packed_bytes = if packs { bytes } else { value_bytes };
+        let (b_bytes, constant_bytes) =
+            (problem.steps() * message, carried.constant_bytes(0).len());
+        let tensor_bytes: usize =
+            carried.tensors.iter().map(|&id| TILE_COLUMNS * work[id].dtype.size()).sum();
+        let bytes = b_bytes + (constant_bytes + tensor_bytes).next_multiple_of(message);
+        // Whatever comes last fills up the message.
+        let value_bytes = if tensor_bytes == 0 { bytes - b_bytes } else { constant_bytes };
+        let packed_bytes = if packs { b_bytes + value_bytes } else { value_bytes };
         let long_rows =
             b.row_stride * b.size / 4 > xdna_array::TileKind::Shim.limits().step as usize;
         let replay = if long_rows && !packs { 1 } else { tiling.replay(bytes) };
-        let mut panels = Self { tiling, b, packed: None, packed_bytes, packs, bytes, replay };
+        let mut panels = Self {
+            tiling,
+            b,
+            carried: carried.clone(),
+            tensor_words: (bytes - b_bytes - value_bytes) / 4,
+            packed: None,
+            packed_bytes,
+            packs,
+            bytes,
+            replay,
+        };
         if packed_bytes == 0 {
             return Ok(panels);
         }
@@ -126,7 +189,7 @@ impl Panels {
         for batch in 0..batches {
             for start in (0..problem.n).step_by(TILE_COLUMNS) {
                 let first = panels.first_column(start);
-                let mut values = values(first);
+                let mut values = carried.constant_bytes(first);
                 values.resize(value_bytes, 0);
                 if let Some(constant) = &constant {
                     let panel = panels.rows(constant.bytes(), batch, first);
@@ -136,9 +199,11 @@ impl Panels {
                         panel
                     });
                     packed.extend(values);
-                } else {
+                } else if problem.in_squares() {
                     // These pass through the memory tile's pattern for B, which this undoes.
                     packed.extend(order(value_bytes).scatter(&values));
+                } else {
+                    packed.extend(values);
                 }
             }
         }
@@ -218,6 +283,11 @@ impl Panels {
             let words = self.packed_bytes / 4;
             regions.push(Region { tensor, pattern: Pattern::run(panel * words, words) });
         }
+        regions.extend(self.carried.tensor_regions(
+            work,
+            self.first_column(start),
+            self.tensor_words,
+        )?);
         Ok(regions)
     }
 }

@@ -182,3 +182,24 @@ fn a_reshaped_output_keeps_its_name_and_shape() {
     assert_eq!((&slots[1].name[..], &slots[1].shape[..]), ("flat", &[4][..]));
     assert!(slots[2].name != "flat" && slots[2].shape == [1, 2, 2]);
 }
+
+#[test]
+fn scales_and_biases_fuse_whether_they_are_inputs_or_constants() {
+    for (columns, constant_weights) in [(70, false), (134, true), (6, true)] {
+        let mut builder = Builder::new();
+        let a = builder.input("a", Bf16, &[1, 20, 64]).unwrap();
+        let b = match constant_weights {
+            true => builder.constant("b", Value::random(Bf16, &[1, 64, columns], 1)),
+            false => builder.input("b", Bf16, &[1, 64, columns]).unwrap(),
+        };
+        let scale = builder.input("scale", Fp32, &[1, 1, 1]).unwrap();
+        let bias = builder.input("bias", Bf16, &[1, 1, columns]).unwrap();
+        let gain = builder.constant("gain", Value::random(Bf16, &[1, 1, columns], 2));
+        let sums = builder.matmul(a, b, Fp32).unwrap();
+        let scaled = builder.op(Op::Mul { shift: 0 }, &[sums, scale]).unwrap();
+        let narrow = builder.cast(scaled, Bf16).unwrap();
+        let biased = builder.op(Op::Add, &[narrow, bias]).unwrap();
+        let output = builder.op(Op::Mul { shift: 0 }, &[gain, biased]).unwrap();
+        assert_eq!(check(&builder.finish(&[output]).unwrap(), 11).compiled.stages.len(), 1);
+    }
+}
