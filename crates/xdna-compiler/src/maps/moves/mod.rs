@@ -8,7 +8,7 @@ mod assemble;
 mod copy;
 mod transpose;
 
-use std::collections::HashMap;
+use std::collections::hash_map::{Entry, HashMap};
 
 use xdna_graph::{DType, Op};
 
@@ -69,10 +69,10 @@ fn widened(context: &mut Context, movement: &Move, size: usize) -> Result<Vec<St
     let (mut all, mut sources) = (Vec::new(), HashMap::new());
     let mut wide = Move { output: words_for(context, movement.output), ..movement.clone() };
     for Piece { source, .. } in &mut wide.pieces {
-        if !sources.contains_key(&source.tensor) {
+        if let Entry::Vacant(entry) = sources.entry(source.tensor) {
             let words = words_for(context, source.tensor);
             all.extend(cast(context, (source.tensor, narrow), (words, DType::Int32))?);
-            sources.insert(source.tensor, words);
+            entry.insert(words);
         }
         source.tensor = sources[&source.tensor];
         source.strides.iter_mut().chain([&mut source.offset]).for_each(|bytes| *bytes *= 4 / size);
