@@ -104,7 +104,8 @@ func.func private @product_int8(%args: memref<?xi32>) {
 }
 
 // Reads the next sums of a product in squares as dense rows.
-// Arguments: the address to copy to; the number of rows, a multiple of 8.
+// Arguments: the address to copy to, or 0 for whole messages of the out pipe; the number of rows, a
+// multiple of 8.
 func.func private @read_square_sums(%args: memref<?xi32>) {
   %c0 = arith.constant 0 : index
   %c1 = arith.constant 1 : index
@@ -116,28 +117,48 @@ func.func private @read_square_sums(%args: memref<?xi32>) {
   %two = arith.constant 2 : i32
   %three = arith.constant 3 : i32
   %four = arith.constant 4 : i32
-  %half_block_bytes = arith.constant 512 : i32
-  %strip_bytes = arith.constant 2048 : i32
+  %band_mask = arith.constant -16 : i32
+  %half_block_mask = arith.constant 8 : i32
+  %half_block_scale = arith.constant 64 : i32
+  %square_row_bytes = arith.constant 32 : i32
+  %row_bytes = arith.constant 256 : i32
   %sums = arith.constant 0x70000 : i32
+  %out_pipe = arith.constant 0x7c3e0 : i32
   %first_halves = arith.constant 10 : i32
   %second_halves = arith.constant 11 : i32
   %target = memref.load %args[%c0] : memref<?xi32>
   %rows = memref.load %args[%c1] : memref<?xi32>
-  %strips = arith.shrui %rows, %three : i32
-  %first = func.call @advance_in_sums(%strips) : (i32) -> i32
-  scf.for %i = %zero to %strips step %one : i32 {
-    %strip = arith.addi %first, %i : i32
-    %band = arith.shrui %strip, %one : i32
-    %first_block = arith.shli %band, %two : i32
+  %first_row = func.call @advance_in_sums(%rows) : (i32) -> i32
+  // A piece is the 4 rows of a message, or else the 8 of a square.
+  %sending = arith.cmpi eq, %target, %zero : i32
+  %piece_shift = arith.select %sending, %two, %three : i32
+  %pieces = arith.shrui %rows, %piece_shift : i32
+  %piece_pairs = arith.select %sending, %two, %four : i32
+  %row_pairs = arith.index_cast %piece_pairs : i32 to index
+  %end = arith.muli %row_pairs, %c16 : index
+  scf.for %i = %zero to %pieces step %one : i32 {
+    %done = arith.shli %i, %piece_shift : i32
+    %row = arith.addi %first_row, %done : i32
+    %band = arith.andi %row, %band_mask : i32
+    %first_block = arith.shrui %band, %two : i32
     %block = func.call @block_of_sums(%first_block) : (i32) -> i32
-    %is_lower = arith.andi %strip, %one : i32
-    %half_offset = arith.muli %is_lower, %half_block_bytes : i32
-    %from_strip = arith.addi %block, %half_offset : i32
-    %to_offset = arith.muli %i, %strip_bytes : i32
-    %to_strip = arith.addi %target, %to_offset : i32
-    %from = "aie.buffer"(%from_strip) : (i32) -> memref<?xi32>
-    %to = "aie.buffer"(%to_strip) : (i32) -> memref<?xi32>
-    scf.for %in_square = %c0 to %c64 step %c16 {
+    %lower_squares = arith.andi %row, %half_block_mask : i32
+    %squares_offset = arith.muli %lower_squares, %half_block_scale : i32
+    %lower_rows = arith.andi %row, %four : i32
+    %rows_offset = arith.muli %lower_rows, %square_row_bytes : i32
+    %squares = arith.addi %block, %squares_offset : i32
+    %from_piece = arith.addi %squares, %rows_offset : i32
+    %to_offset = arith.muli %done, %row_bytes : i32
+    %in_target = arith.addi %target, %to_offset : i32
+    %to_piece = scf.if %sending -> i32 {
+      %slot = func.call @open_message(%out_pipe) : (i32) -> i32
+      scf.yield %slot : i32
+    } else {
+      scf.yield %in_target : i32
+    }
+    %from = "aie.buffer"(%from_piece) : (i32) -> memref<?xi32>
+    %to = "aie.buffer"(%to_piece) : (i32) -> memref<?xi32>
+    scf.for %in_square = %c0 to %end step %c16 {
       %two_rows = arith.muli %in_square, %c8 : index
       scf.for %pair = %zero to %four step %one : i32 {
         %pair_block = func.call @block_of_sums(%pair) : (i32) -> i32
@@ -157,6 +178,9 @@ func.func private @read_square_sums(%args: memref<?xi32>) {
         vector.store %upper, %to[%upper_at] : memref<?xi32>, vector<16xi32>
         vector.store %lower, %to[%lower_at] : memref<?xi32>, vector<16xi32>
       } {unroll}
+    } {min_trips = 2, max_stages = 2}
+    scf.if %sending {
+      func.call @close_message(%out_pipe) : (i32) -> ()
     }
   } {min_trips = 1}
   return

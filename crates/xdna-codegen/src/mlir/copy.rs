@@ -8,10 +8,11 @@ use super::syntax::{Attribute, Element, Operation, Region, Type, Typed};
 const MAX_LANES: i64 = 512;
 
 pub(super) unsafe fn bytes(text: &MlirStringRef) -> &[u8] {
-    // SAFETY: a live string has `length` bytes at `data`, which is null only if there are none.
     if text.length == 0 {
         &[]
     } else {
+        // SAFETY: a live string has `length` bytes at `data`, which is null only if there are none.
+
         unsafe { std::slice::from_raw_parts(text.data.cast(), text.length) }
     }
 }
@@ -77,10 +78,8 @@ unsafe fn operation(op: MlirOperation) -> Operation {
 
 unsafe fn typed(value: MlirValue) -> Typed {
     // SAFETY: the value is live.
-    Typed {
-        name: value.ptr as usize,
-        ty: unsafe { type_of(mlirValueGetType(value)) }.unwrap_or(Type::Other),
-    }
+    let ty = unsafe { type_of(mlirValueGetType(value)) };
+    Typed { name: value.ptr as usize, ty: ty.unwrap_or(Type::Other) }
 }
 
 unsafe fn type_of(ty: MlirType) -> Option<Type> {

@@ -41,6 +41,13 @@ fn a_routine_takes_the_bytes_that_were_foretold() {
     assert_eq!(foretold, Ok(program.text.len() - program.functions[0].bytes));
 }
 
+/// This program reads one half of a register while a load of which only the other half is used is in flight.
+#[test]
+fn a_result_that_is_half_used_is_no_hazard() {
+    let (mlir, _) = generate(255, &[0; MEMORY_BYTES]);
+    assert_eq!(compile(&mlir, &Options { force_spills: true, ..optimised() }).err(), None);
+}
+
 #[test]
 fn another_session_gives_the_same_program() {
     for seed in 0..8 {

@@ -86,15 +86,7 @@ impl Epilogue {
 
 /// Sends the sums as they are.
 fn unchanged(tiling: &Tiling) -> Vec<Step> {
-    if !tiling.problem.in_squares() {
-        return vec![read_sums(tiling, 0, tiling.rows)];
-    }
-    let [_, spare] = tiling.rings.spare();
-    let strip = vec![
-        read_sums(tiling, spare.start, MIN_CHUNK_ROWS),
-        Step::pass(Pipe::Out, spare.start, MIN_CHUNK_ROWS * TILE_COLUMNS * 4),
-    ];
-    vec![Step::Repeat((tiling.rows / MIN_CHUNK_ROWS) as u32, strip)]
+    vec![read_sums(tiling, 0, tiling.rows)]
 }
 
 fn read_sums(tiling: &Tiling, address: u32, rows: usize) -> Step {

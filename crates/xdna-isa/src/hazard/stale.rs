@@ -87,7 +87,8 @@ type Cursor = (usize, i32, Option<(i32, Timing)>);
 
 /// Whether any path from any of `writers` can read the value that `read` missed.
 fn is_read(graph: &[Node], writers: &[usize], read: &EarlyRead, findings: &mut Findings) -> bool {
-    let write = read.write.timing;
+    // Using any part of a result gives it a purpose.
+    let (write, result) = (read.write.timing, read.write.reg.units());
     let mut pending: Vec<Cursor> = writers.iter().map(|&node| (node, 0, None)).collect();
     let mut seen = HashSet::new();
     while let Some((index, age, mut replacement)) = pending.pop() {
@@ -96,14 +97,13 @@ fn is_read(graph: &[Node], writers: &[usize], read: &EarlyRead, findings: &mut F
             age >= Timing::distance(write, timing)
                 && replacement.is_none_or(|(age, later)| age < Timing::distance(later, timing))
         };
-        let mut reads =
-            node.site.accesses(false).filter(|(_, _, units)| units.intersects(read.units));
+        let mut reads = node.site.accesses(false).filter(|(_, _, units)| units.intersects(result));
         if reads.any(|(_, access, _)| sees(access.timing)) || node.escapes || !findings.spend(1) {
             return true;
         }
         let lands_later = |timing: Timing| age + i32::from(timing.stage) > write.stage.into();
         let mut writes = node.site.accesses(true).filter(|&(_, access, units)| {
-            (read.units - units).is_empty() && lands_later(access.timing)
+            (result - units).is_empty() && lands_later(access.timing)
         });
         replacement =
             replacement.or_else(|| writes.next().map(|(_, access, _)| (0, access.timing)));

@@ -405,14 +405,11 @@ impl<'a> Search<'a> {
             for _ in 0..culprits.len().clamp(4, 24) {
                 let task = culprits[self.random.usize(..culprits.len())];
                 let reach = if self.random.u8(..4) == 0 { self.table.interval.min(12) } else { 2 };
-                let (time, cost, (first, last)) = (
-                    self.state.times[task] + self.random.i32(-reach..=reach),
-                    self.table.cost,
-                    self.extent(),
-                );
-                let span = self.max_span.max(last - first);
+                let time = self.state.times[task] + self.random.i32(-reach..=reach);
+                let cost = self.table.cost;
                 self.try_move(task, time, |this| {
-                    this.table.cost <= cost && (|(first, last)| last - first <= span)(this.extent())
+                    let (first, last) = this.extent();
+                    this.table.cost <= cost && last - first <= this.max_span
                 });
                 stale += 1;
                 if self.table.conflicts < fewest {
