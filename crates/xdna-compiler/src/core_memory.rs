@@ -22,7 +22,6 @@ const FRAMES: u32 = STACK + STACK_BYTES;
 /// The state of each [`Pipe`].
 pub(crate) const PIPES: u32 = FRAMES + 0x60;
 const PIPE_STATE_BYTES: u32 = 0x20;
-/// Follows the pipe states, so that one write loads both.
 pub(crate) const SCRIPT: u32 = PIPES + 3 * PIPE_STATE_BYTES;
 pub(crate) const SCRIPT_BYTES: usize = 2 << 10;
 const OUT_RING: u32 = SCRIPT + SCRIPT_BYTES as u32;
@@ -50,7 +49,8 @@ impl Pipe {
         PIPES + self as u32 * PIPE_STATE_BYTES
     }
 
-    /// The lock that counts the slots that the core may take, and the one for the DMA.
+    /// The lock that counts the slots that the core may take, and the one for the DMA. Kernels
+    /// work these out from the state's address.
     pub const fn locks(self) -> (u8, u8) {
         (2 * self as u8, 2 * self as u8 + 1)
     }
@@ -102,14 +102,12 @@ impl Rings {
         [COLUMN_RING + 2 * self.column as u32..STACK, ROW_RING + 2 * self.row as u32..END]
     }
 
-    /// The words at [`PIPES`] before a script starts: for each pipe the current slot, what toggles
-    /// it, the message's size, the position in it, and the core's two locks.
+    /// The words at [`PIPES`] before a script starts: for each pipe the slot to open next, what
+    /// toggles that, the message's size, the position in it, and four words for routines to use.
     pub fn states(self) -> impl Iterator<Item = u32> {
         Pipe::ALL.into_iter().flat_map(move |pipe| {
             let [first, second] = self.slots(pipe);
-            let lock = |lock| u32::from(xdna_array::OWN_CORE_LOCKS + lock);
-            let (core, dma) = pipe.locks();
-            [first, first ^ second, self.message(pipe) as u32, 0, lock(core), lock(dma), 0, 0]
+            [first, first ^ second, self.message(pipe) as u32, 0, 0, 0, 0, 0]
         })
     }
 }

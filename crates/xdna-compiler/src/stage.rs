@@ -19,7 +19,7 @@ pub(crate) const ROW_BUFFER_WORDS: usize = 16 << 10;
 /// Words of a memory tile that buffer one core's blocks. Blocks of half as many, or fewer, leave
 /// while the next arrives.
 pub(crate) const BLOCK_BUFFER_WORDS: usize = (12 << 10) - 256;
-/// The most that [`Inlet::replay`] may be.
+/// The most times that a column pipe may send the same slots.
 pub(crate) const MAX_REPLAY: usize = 8;
 /// The slots that are replayed together. Each is refilled as soon as it has been sent for the last
 /// time, so more of them hide more of the refilling.

@@ -245,7 +245,7 @@ fn memory_stays_flat_over_many_commands() {
     churn(&mut driver, 2_000);
     let before = serve.memory("RssAnon");
     churn(&mut driver, 50_000);
-    assert!(serve.memory("RssAnon") <= before + (2 << 20));
+    assert!(serve.memory("RssAnon") <= before + (512 << 10));
 }
 
 #[test]

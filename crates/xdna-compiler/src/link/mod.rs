@@ -53,11 +53,9 @@ pub(crate) fn link(
     let starts_command = command_starts(&stages, &costs)?;
     let mut segments = segments::of(&stages, &starts_command, programs)?;
     for segment in &mut segments {
-        let end = segment.stages.end;
-        if starts_command.get(end) == Some(&false) {
-            roll_call::add(segment, &mut stages, work);
-            traffic[end - 1] = traffic::of(&stages[end - 1])?;
-        }
+        roll_call::add(segment, &mut stages, work);
+        let last = segment.stages.end - 1;
+        traffic[last] = traffic::of(&stages[last])?;
     }
     let placement = Placement::new(work, &stages)?;
 

@@ -1,4 +1,4 @@
-//! Proves that every core has emptied its pipes before firmware resets it for the next segment.
+//! Proves that every core has emptied its pipes before its segment ends, after which it may be reset.
 //!
 //! A token proves that only of the cores whose blocks it counts. One that last discarded input, and
 //! sent nothing after, may still be waiting for a message. So it sends a word, to scratch.
@@ -11,7 +11,7 @@ use super::segments::Segment;
 use crate::core_memory::{OUT_MESSAGE, Pipe};
 use crate::pattern::Pattern;
 use crate::script::Step;
-use crate::stage::{Drain, Feed, Region, Stage};
+use crate::stage::{Drain, Feed, Inlet, Region, Stage};
 use crate::work::Work;
 
 /// The script memory that a core's answer takes.
@@ -38,7 +38,10 @@ pub(super) fn add(segment: &mut Segment, stages: &mut [Stage], work: &mut Work) 
 
 /// The cores that send no block in or after the step of their last input.
 fn unproved(stages: &[Stage]) -> BTreeSet<(u8, u8)> {
-    let last_step = |feed: Option<&Feed>| Some(feed?.fills.last()?.step);
+    let last_step = |feed: Option<&Feed>| {
+        let replays = if let Inlet::Slots { replay, .. } = feed?.inlet { replay } else { 1 };
+        Some(feed?.fills.last()?.step + replays - 1)
+    };
     let mut cores = BTreeSet::new();
     for stage in stages {
         for &(column, row) in stage.scripts.keys() {

@@ -1,5 +1,6 @@
 //! Compiles graphs, verifies the artifacts, and runs them on the simulator.
 
+mod budgets;
 mod evidence;
 mod harness;
 mod maps;
