@@ -20,6 +20,9 @@ pub(super) struct Known {
     /// Whether the intervals are worst cases over many terms or many operators, and so may be
     /// much wider than any real error.
     pub compounded: bool,
+    /// Whether a NaN was cast to an integer on the way here. TOSA leaves that result open, so
+    /// `value` is then only one of many.
+    pub unpredictable: bool,
     /// For a dot product of operands that are known exactly, the rule for its errors together.
     pub variance: Option<Variance>,
 }
@@ -33,12 +36,19 @@ pub(super) struct Variance {
 
 impl Known {
     pub fn exact(value: Value) -> Self {
-        Self { value, intervals: None, signed_zeros: true, compounded: false, variance: None }
+        Self {
+            value,
+            intervals: None,
+            signed_zeros: true,
+            compounded: false,
+            unpredictable: false,
+            variance: None,
+        }
     }
 
     fn within(value: Value, intervals: Vec<Interval>) -> Self {
         let intervals = intervals.iter().any(|each| !each.is_point()).then_some(intervals);
-        Self { value, intervals, signed_zeros: false, compounded: true, variance: None }
+        Self { intervals, signed_zeros: false, compounded: true, ..Self::exact(value) }
     }
 
     pub fn interval(&self, index: usize) -> Interval {
@@ -59,6 +69,14 @@ impl Known {
 
 /// What is known of a node's result.
 pub(super) fn propagate(graph: &Graph, node: &Node, operands: &[&Known]) -> Known {
+    let first = &operands[0].value;
+    let casts_nan = matches!(node.op, Op::Cast { to } if !to.is_float())
+        && (0..first.elements()).any(|index| first.get(index).is_nan());
+    let unpredictable = casts_nan || operands.iter().any(|operand| operand.unpredictable);
+    Known { unpredictable, ..bound(graph, node, operands) }
+}
+
+fn bound(graph: &Graph, node: &Node, operands: &[&Known]) -> Known {
     let values: Vec<&Value> = operands.iter().map(|operand| &operand.value).collect();
     let step = Step::new(graph, node, &values);
     let from = values[0].dtype();

@@ -130,6 +130,10 @@ fn judge(known: &Known, output: &Value, spread: impl Fn() -> f64) -> Verdict {
         )
     } else if known.intervals.is_none() {
         (true, format!("all {total} elements are exact"))
+    } else if known.unpredictable {
+        let open = (0..total).filter(|&index| known.interval(index).is_any()).count();
+        let why = "they follow from a NaN cast to an integer, which TOSA leaves open";
+        (true, format!("no element is wrong, but {open} of {total} cannot be judged: {why}"))
     } else if !known.compounded || width <= tolerance {
         (true, format!("all {total} elements are within TOSA's bounds ({l2})"))
     } else {

@@ -129,3 +129,15 @@ fn a_graph_that_magnifies_errors_gets_the_tolerance_that_they_need() {
     assert!(judge(&graph, |_, x| x * 1.08).passed);
     assert!(!judge(&graph, |_, x| x * 0.6).passed);
 }
+
+#[test]
+fn the_integer_of_a_nan_may_be_anything_and_its_neighbours_may_not() {
+    let mut graph = Builder::new();
+    let x = graph.constant("x", Value::from_fn(DType::Fp32, &[2], |index| [-1.0, 0.01][index]));
+    let root = graph.op(Op::Rsqrt, &[x]).unwrap();
+    let integers = graph.cast(root, DType::Int8).unwrap();
+    let graph = graph.finish(&[integers]).unwrap();
+    let verdict = judge(&graph, |index, _| [127.0, 10.0][index]);
+    assert!(verdict.passed && verdict.to_string().contains("1 of 2 cannot be judged"), "{verdict}");
+    assert!(!judge(&graph, |index, _| [0.0, 11.0][index]).passed);
+}
