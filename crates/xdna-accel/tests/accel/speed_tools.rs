@@ -44,9 +44,9 @@ fn bench_sets_fused_beside_unfused() {
 #[test]
 fn a_tuned_plan_replays_is_cached_and_fits_only_its_graph_and_code() {
     let shell = shell_with_cache();
-    // Few columns, and too little work for the cost model to cross the rings by itself.
-    shell.write("g.mlir", product(256, 512, 64));
-    shell.write("other.mlir", product(256, 512, 128));
+    // So little work that it pays to drain fewer columns, as crossed rings do.
+    shell.write("g.mlir", product(8, 64, 512));
+    shell.write("other.mlir", product(8, 64, 448));
     let tune = "tune g.mlir --device sim --budget 2 --reps 1 --report r.json -o";
     shell.expect(0, &format!("{tune} p.json"), &["ran 2 distinct plans", "chose that plan"]);
     assert_eq!(shell.json("p.json")["crossed"], true);
@@ -58,7 +58,7 @@ fn a_tuned_plan_replays_is_cached_and_fits_only_its_graph_and_code() {
 
     shell.expect(1, "compile other.mlir --plan p.json -o x", &["p.json", "for another graph"]);
     let plan = String::from_utf8(shell.read("p.json")).unwrap();
-    shell.write("edited.json", plan.replace("\"tile_rows\": 128", "\"tile_rows\": 8"));
+    shell.write("edited.json", plan.replace("\"crossed\": true", "\"crossed\": false"));
     shell.expect(1, "run g.mlir --plan edited.json", &["edited.json", "now gives other code"]);
     shell.write("edited.json", plan.replace("\"version\": 1", "\"version\": 2"));
     shell.expect(1, "check g.mlir --plan edited.json", &["version 2"]);
