@@ -203,8 +203,8 @@ impl Tiling {
 
     /// Roughly the cycles that a core needs for one step.
     pub fn step_cycles(&self) -> usize {
-        let widened = |dtype: DType, rows| if dtype.is_fp8() { 8 * rows } else { 0 };
-        let per_row = if self.problem.in_squares() { 24 } else { 70 };
+        let widened = |dtype: DType, rows| if dtype.is_fp8() { 7 * rows } else { 0 };
+        let per_row = if self.problem.in_squares() { 22 } else { 70 };
         let computing =
             per_row * self.rows + widened(self.problem.a, self.rows) + widened(self.problem.b, 64);
         (computing + 100).max(self.step_bytes().max(self.rings.column) / 7)
