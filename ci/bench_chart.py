@@ -13,6 +13,7 @@ from pathlib import Path
 
 WIDTH, LEFT, BAR, ROW, TOP = 900, 270, 380, 28, 58
 BF16_LIMIT = 2048
+MAX_COMPILE_SECONDS = 0.1
 
 
 @dataclass
@@ -33,7 +34,9 @@ def peer_bars(printed: str) -> list[Bar]:
     rates = [2 * int(rate) for rate in re.findall(r"(\d+) on the array", printed)]
     title = "AMD's BF16 kernel, 16 cores, doubled"
     best = sorted(rates)[-1:]
-    return [Bar(title, rate / BF16_LIMIT, f"{number(rate)} MACs a cycle", "#8a8f98") for rate in best]
+    return [
+        Bar(title, rate / BF16_LIMIT, f"{number(rate)} MACs a cycle", "#8a8f98") for rate in best
+    ]
 
 
 def draw(bars: list[Bar]) -> str:
@@ -67,12 +70,18 @@ def main() -> None:
     bars, missed = [], []
     for result in json.loads(report.read_text())["results"]:
         rate = result["rate"]
-        bar = Bar(result["title"], rate["value"] / rate["limit"], f"{number(rate['value'])} {rate['unit']}")
+        bar = Bar(
+            result["title"],
+            rate["value"] / rate["limit"],
+            f"{number(rate['value'])} {rate['unit']}",
+        )
         if "at_32_lanes" in rate:
             bar.share_at_32_lanes = rate["at_32_lanes"] / rate["limit"]
         bars.append(bar)
         if rate["value"] < rate["target"]:
             missed.append(f"{bar.title}: {bar.label}, and the target is {number(rate['target'])}")
+        if result["compile_seconds"] > MAX_COMPILE_SECONDS:
+            missed.append(f"{bar.title}: compiled in {result['compile_seconds']:.2f} s")
     chart.write_text(draw(bars + peer_bars(peer.read_text())))
     if missed:
         sys.exit("\n".join(missed))

@@ -20,7 +20,7 @@ install -D --strip -t "$usr/bin" "$binaries/xdna-accel" "$binaries/xdna-guest-ru
 "$binaries/xdna-accel" manual "$usr/share"
 gzip -9n "$usr"/share/man/man1/*
 install -D -m 644 -t "$usr/share/xdna-accel/examples" examples/*.tosa examples/*.mlir
-install -D -m 644 -t "$usr/share/doc/xdna-accel" README.md LICENSE-APACHE LICENSE-MIT
+install -D -m 644 -t "$usr/share/doc/xdna-accel" README.md CONTEXT.md LICENSE-APACHE LICENSE-MIT
 cp -r docs "$usr/share/doc/xdna-accel"
 install -m 644 packaging/copyright "$usr/share/doc/xdna-accel"
 install -D -m 644 -t "$usr/lib/systemd/system" packaging/xdna-accel@.service

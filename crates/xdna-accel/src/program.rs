@@ -60,6 +60,11 @@ impl Settings {
 }
 
 impl CompileArgs {
+    /// The files that compiling `graph` reads.
+    pub(crate) fn files<'a>(&'a self, graph: &'a Path) -> impl Iterator<Item = &'a Path> {
+        [graph].into_iter().chain(self.plan.as_deref())
+    }
+
     /// What the flags say, apart from any plan.
     pub(crate) fn settings(&self) -> Settings {
         let mut options = Options::default();

@@ -30,7 +30,9 @@ impl Backend {
         Self::on(Device::simulated(&SimulatedNode::new(options))?)
     }
 
-    /// Uses a device that the caller opened, such as a simulated one with injected faults.
+    /// Uses a device that the caller opened, such as a simulated one with injected faults. It is for this
+    /// project's tests, and may change in any release.
+    #[doc(hidden)]
     pub fn on(device: Device) -> Result<Self, Error> {
         Ok(Self { worker: Worker::start(device)?, counters: Arc::default() })
     }

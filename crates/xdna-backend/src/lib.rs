@@ -40,7 +40,7 @@ pub use program::compile;
 pub use program::{ARTIFACT_FORMAT, BLOCK_FLOAT_TARGET, Program, XDNP_FORMAT};
 pub use report::Report;
 pub use xdna_array::artifact::{Element, Numerics, Role, Slot};
-pub use xdna_driver::{Simulated, SimulatorMode, SimulatorOptions};
+pub use xdna_driver::{FloatModel, Progress, Simulated, SimulatorMode, SimulatorOptions};
 
 /// Nothing that this crate locks is left half changed by a panic.
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {

@@ -29,7 +29,8 @@ pub use device::{Device, Job, Program, Run};
 pub use error::Error;
 pub use host::{Diagnosis, Host};
 pub use simulated::{Census, Mishap, Simulated, SimulatedNode};
-pub use xdna_sim::{Mode as SimulatorMode, Options as SimulatorOptions};
+pub use xdna_sim::core::FloatModel;
+pub use xdna_sim::{Mode as SimulatorMode, Options as SimulatorOptions, Progress};
 
 /// Locks through poison: resources must still be released after a caller's closure has panicked.
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {

@@ -164,7 +164,7 @@ impl Session {
     fn probe(&mut self) -> Result<(), Error> {
         self.context.submit(0, &self.no_op, &[], &[])?;
         self.context.finish_all().map_err(|error| match error {
-            Error::Lost(_) => error,
+            Error::Lost(_) | Error::TimedOut(_) => error,
             _ => Error::FirstCommand(Box::new(error)),
         })
     }

@@ -38,6 +38,15 @@ pub fn read(file: impl Into<Bytes>, dtype: DType) -> Result<Value> {
 pub fn read_converting(file: impl Into<Bytes>, dtype: DType) -> Result<Value> {
     let file = file.into();
     let array = Array::parse(file.clone())?;
+    let may_be_either = dtype.is_float() && matches!(array.kind, 'u' | 'i') && array.stores(dtype);
+    require!(
+        !may_be_either || array.descriptor == descriptor_of(dtype),
+        Invalid,
+        "the array is {}, which may hold numbers to convert or the raw bits of {dtype}; save numbers as \
+         float32, and bits as '{}'",
+        array.type_name(),
+        descriptor_of(dtype)
+    );
     if array.stores(dtype) || !array.is_numeric() {
         return read(file, dtype);
     }

@@ -5,6 +5,7 @@ use crate::timing::CLOCK_HZ;
 
 /// How time varies. Each mode gives the same cycle counts on every run with the same seed.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Mode {
     /// The timing model as it stands.
     #[default]

@@ -35,7 +35,7 @@ pub(crate) struct Args {
 
 pub(crate) fn run(args: &Args) -> Result<()> {
     let (mut compiled, seconds) = GraphFile::read(&args.graph)?.compile(&args.compile)?;
-    let mut outputs = Outputs::sparing([&args.graph]);
+    let mut outputs = Outputs::sparing(args.compile.files(&args.graph));
     if let Some(path) = &args.weights {
         let weights;
         (compiled.artifact, weights) = compiled.artifact.lift_constants();

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow};
 use xdna_array::artifact::MAX_BUFFER_BYTES;
-use xdna_array::{pdi, stream};
+use xdna_array::{Op, pdi, stream};
 use xdna_driver::Error;
 use xdna_sim::FaultKind;
 
@@ -42,7 +42,7 @@ pub(crate) fn run(args: &Args) -> Result<()> {
     pdi::parse(image).with_context(|| name(&args.image))?;
     let commands = files::read(&args.stream, MAX_DESIGN_BYTES)?;
     let commands = stream_in(&commands);
-    stream::parse(&commands).with_context(|| name(&args.stream))?;
+    let ops = stream::parse(&commands).with_context(|| name(&args.stream))?;
     let read = |path: &PathBuf| files::read(path, MAX_BUFFER_BYTES as usize);
     let before = args.buffers.iter().map(read).collect::<Result<Vec<_>>>()?;
 
@@ -50,7 +50,7 @@ pub(crate) fn run(args: &Args) -> Result<()> {
     options.cycle_limit = args.simulator.cycle_limit.unwrap_or(CYCLE_LIMIT);
     let mut after = before.clone();
     let simulated = xdna_driver::run_design(options, image, &commands, &mut after)
-        .map_err(explain)
+        .map_err(|error| explain(error, &ops, before.len()))
         .with_context(|| name(&args.stream))?;
     say_cost(&simulated.report);
 
@@ -78,8 +78,19 @@ pub(crate) fn run(args: &Args) -> Result<()> {
 }
 
 /// The simulator's own account of a failure, where the driver could only say that it timed out.
-fn explain(error: Error) -> anyhow::Error {
+fn explain(error: Error, ops: &[Op], buffers: usize) -> anyhow::Error {
+    let patched = ops.iter().filter_map(|op| match op {
+        Op::Patch { argument, .. } => Some(*argument as usize + 1),
+        _ => None,
+    });
+    // A stream may name buffers that it never uses, so too few is no error by itself.
+    let wanted = patched.max().unwrap_or(0);
     match error {
+        Error::TimedOut(Some(fault)) | Error::Command { detail: Some(fault), .. }
+            if wanted > buffers && fault.starts_with(&FaultKind::HostAddress.to_string()) =>
+        {
+            anyhow!("{fault}\nthe stream takes {wanted} buffers, and was given {buffers}")
+        }
         Error::TimedOut(Some(fault)) if fault.starts_with(&FaultKind::CycleLimit.to_string()) => {
             anyhow!("{fault}\nif it only needs longer, raise --cycle-limit")
         }

@@ -106,7 +106,7 @@ pub(crate) fn run(args: &Args) -> Result<()> {
         }
         plan
     };
-    let mut outputs = Outputs::sparing([&args.graph]);
+    let mut outputs = Outputs::sparing(args.compile.files(&args.graph));
     outputs.add_json(&args.output, &plan.to_json());
     if let Some(path) = &args.report {
         outputs.add_json(path, &report);

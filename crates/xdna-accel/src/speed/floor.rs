@@ -14,7 +14,7 @@ const MATRIX_MACS: f64 = 16384.0;
 pub(crate) struct Floor {
     pub(crate) macs: u64,
     /// Those that run on 64 BF16 lanes, whose rate nobody has measured.
-    pub(crate) lane_macs: u64,
+    lane_macs: u64,
     pub(crate) mac_cycles: f64,
     /// For reading each input and constant once, and writing each output.
     pub(crate) ddr_cycles: f64,
@@ -44,6 +44,11 @@ impl Floor {
         let one_way = read.max(written) / DDR_ONE_WAY_BYTES_PER_MICROSECOND as f64;
         let both_ways = (read + written) / DDR_TOTAL_BYTES_PER_MICROSECOND as f64;
         Self { ddr_cycles: one_way.max(both_ways) * MICROSECOND as f64, ..floor }
+    }
+
+    /// What a second cycle for each 64-lane multiply would add, spread evenly over `cores`.
+    pub(crate) fn extra_at_32_lanes(&self, cores: usize) -> Option<f64> {
+        (self.lane_macs > 0 && cores > 0).then(|| self.lane_macs as f64 / (64 * cores) as f64)
     }
 
     pub(crate) fn cycles(&self) -> f64 {

@@ -114,7 +114,10 @@ mod tests {
         let plan = Plan::parse(sample.as_bytes()).unwrap();
         assert_eq!(plan.to_json(), serde_json::from_str::<Value>(sample).unwrap());
         let products = plan.settings.options.products;
-        assert_eq!((products.tile_rows, products.crossed, products.replay), (128, Some(true), None));
+        assert_eq!(
+            (products.tile_rows, products.crossed, products.replay),
+            (128, Some(true), None)
+        );
         let from_windows = format!("\u{feff}{}", sample.replace('\n', "\r\n"));
         assert_eq!(Plan::parse(from_windows.as_bytes()).unwrap(), plan);
     }

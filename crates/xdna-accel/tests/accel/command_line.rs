@@ -148,3 +148,35 @@ fn packages_get_a_page_for_each_command_and_completions() {
     assert!(text("share/man/man1/xdna-accel-run.1").contains("verify"));
     assert!(text("share/bash-completion/completions/xdna-accel").contains("--no-fold"));
 }
+
+#[test]
+fn an_input_array_is_never_replaced_or_guessed_at() {
+    let shell = Shell::new();
+    let graph = "func.func @main(%x: tensor<2xbf16>) -> tensor<2xbf16> {
+      %y = tosa.abs %x : (tensor<2xbf16>) -> tensor<2xbf16>
+      return %y : tensor<2xbf16>
+    }";
+    shell.write("g.mlir", graph);
+    let integers = xdna_graph::Value::from_fn(xdna_graph::DType::Int16, &[2], |at| at as f64);
+    shell.write("x.npy", xdna_graph::npy::write(&integers));
+    for input in ["x.npy", "x=x.npy"] {
+        shell.expect(
+            1,
+            &format!("run g.mlir {input} --device sim --report x.npy"),
+            &["already reads"],
+        );
+    }
+    assert_eq!(shell.read("x.npy"), xdna_graph::npy::write(&integers));
+    shell.expect(1, "run g.mlir x.npy --convert", &["numbers to convert or the raw bits"]);
+}
+
+#[test]
+fn a_hang_or_a_missing_buffer_is_not_blamed_on_something_else() {
+    let shell = Shell::new();
+    let said =
+        shell.expect(1, "run examples/softmax.tosa --device sim --cycle-limit 100", &["hung"]);
+    assert!(!said.contains("do not match"), "{said}");
+    shell.expect(0, "compile examples/softmax.tosa -o s.xdna --emit steps", &[]);
+    shell.write("x", vec![0; 1 << 20]);
+    shell.expect(1, "sim steps/array.pdi steps/stream-0.bin x", &["buffers, and was given 1"]);
+}

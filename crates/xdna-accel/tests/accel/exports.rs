@@ -8,8 +8,8 @@ use xdna_graph::{Graph, Value, npy};
 use crate::reference;
 use crate::shell::{Shell, repository};
 
-/// Files up to this size have no large weights, and run in the ordinary tests.
-const SMALL_BYTES: u64 = 10_000;
+/// Files up to this size are single layers, and run in the ordinary tests.
+const SMALL_BYTES: u64 = 2 << 20;
 
 fn exports(wanted: impl Fn(u64) -> bool) -> Vec<PathBuf> {
     let Ok(exporters) = fs::read_dir(repository().join("../shared/graphs")) else {
@@ -30,6 +30,8 @@ fn run(file: &std::path::Path) -> Shell {
     let flags = "--device sim --verify --out . --report report.json";
     shell.expect(0, &format!("run '{}' {flags}", file.display()), &["verified"]);
     assert_eq!(shell.json("report.json")["submissions"], 1);
+    let seconds = shell.json("report.json")["estimated_seconds"].as_f64().unwrap();
+    assert!(seconds <= 0.008, "{}: {seconds} s simulated", file.display());
     shell
 }
 

@@ -56,6 +56,7 @@ fn a_tuned_plan_replays_is_cached_and_fits_only_its_graph_and_code() {
     let digest = format!("{:x}", <sha2::Sha256 as sha2::Digest>::digest(shell.read("tuned.xdna")));
     assert_eq!(shell.json("p.json")["artifact_sha256"], digest);
 
+    shell.expect(1, "compile g.mlir --plan p.json -o p.json", &["already reads"]);
     shell.expect(1, "compile other.mlir --plan p.json -o x", &["p.json", "for another graph"]);
     let plan = String::from_utf8(shell.read("p.json")).unwrap();
     shell.write("edited.json", plan.replace("\"crossed\": true", "\"crossed\": false"));

@@ -61,6 +61,7 @@ pub struct Artifact {
 
 /// A numerical contract.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
 pub enum Numerics {
     /// TOSA's accuracy rules.
     #[default]
@@ -112,6 +113,7 @@ pub enum Role {
 /// The type of a slot's elements.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[allow(missing_docs)]
+#[non_exhaustive]
 pub enum Element {
     Bool,
     Int8,
@@ -234,7 +236,7 @@ impl Artifact {
         executable::resident_bytes(self)
     }
 
-    /// Turns the constants into one more input, `weights`, after the others, and returns their bytes.
+    /// Turns the constants into one more input, `packed_weights`, after the others, and returns their bytes.
     ///
     /// The artifact then fits a protocol frame, and a guest uploads the weights once. An artifact
     /// with no constants stays as it is.
@@ -247,7 +249,12 @@ impl Artifact {
         let shape = vec![weights.len() as u64];
         self.slots.insert(
             position,
-            Slot { name: "weights".into(), role: Role::Input, element: Element::Int8, shape },
+            Slot {
+                name: "packed_weights".into(),
+                role: Role::Input,
+                element: Element::Int8,
+                shape,
+            },
         );
         let stages = self.commands.iter_mut().flat_map(|command| &mut command.stages);
         for op in stages.flat_map(|stage| &mut stage.ops) {

@@ -141,7 +141,10 @@ fn lifted_constants_are_the_last_input() {
     artifact.commands[0].stages[0].ops[5] = Buffer::Constants.relocate(1, 0, 0).unwrap();
     let (lifted, weights) = artifact.lift_constants();
     let slots: Vec<_> = lifted.slots.iter().map(|slot| (&slot.name[..], slot.role)).collect();
-    assert_eq!(slots, [("input", Role::Input), ("weights", Role::Input), ("output", Role::Output)]);
+    assert_eq!(
+        slots,
+        [("input", Role::Input), ("packed_weights", Role::Input), ("output", Role::Output)]
+    );
     let arguments = lifted.commands[0]
         .ops()
         .filter_map(|op| if let Op::Patch { argument, .. } = op { Some(*argument) } else { None });

@@ -27,30 +27,30 @@ impl Lowering {
         let shape = [self.work[a].shape[0], self.work[a].shape[1], self.work[b].shape[2]];
         let wide = if to.is_float() { DType::Fp32 } else { DType::Int32 };
         let factors = self.split([a, b])?;
-        let mut sum = self.node(
-            Kind::Product { narrow_floats: to.is_float() && factors == [a, b] },
-            &factors,
-            wide,
-            &shape,
-        );
 
+        // The corrections come first, so that the product's epilogue finds them ready.
         let mut addend = bias.map(|bias| self.cast(bias, wide)).transpose()?;
+        let origin = std::mem::replace(&mut self.origin, "zero-point correction");
         if a_zp != 0 {
             let depth = self.work[a].shape[2] as i32;
-            let by_column = self.scaled_sum(b, 1, -a_zp)?;
+            let by_column = self.times_zero_point(b, 1, a_zp);
             let both = self.scalar(depth.wrapping_mul(a_zp * b_zp));
-            let by_column = self.binary(Op::Add, by_column, both)?;
+            let by_column = self.binary(Op::Sub, both, by_column)?;
             addend = Some(match addend {
                 Some(bias) => self.binary(Op::Add, by_column, bias)?,
                 None => by_column,
             });
         }
+        let by_row = (b_zp != 0).then(|| self.times_zero_point(a, 2, b_zp));
+        self.origin = origin;
+
+        let narrow_floats = to.is_float() && factors == [a, b];
+        let mut sum = self.node(Kind::Product { narrow_floats }, &factors, wide, &shape);
         if let Some(addend) = addend {
             sum = self.binary(Op::Add, sum, addend)?;
         }
-        if b_zp != 0 {
-            let by_row = self.scaled_sum(a, 2, -b_zp)?;
-            sum = self.binary(Op::Add, sum, by_row)?;
+        if let Some(by_row) = by_row {
+            sum = self.binary(Op::Sub, sum, by_row)?;
         }
         self.cast(sum, to)
     }
@@ -158,14 +158,35 @@ impl Lowering {
         self.work.constant(&self.name, Value::from_bits(DType::Int32, &[1; 3], |_| value as u32))
     }
 
-    /// `factor` times the sums of an INT8 operand along an axis.
-    fn scaled_sum(&mut self, operand: Id, axis: usize, factor: i32) -> Result<Id> {
-        let wide = self.cast(operand, DType::Int32)?;
-        let mut shape = self.work[wide].shape.clone();
+    /// The other operand's zero point times the sums of an INT8 operand along axis 1 or 2.
+    fn times_zero_point(&mut self, operand: Id, axis: usize, zero_point: i32) -> Id {
+        let whole = self.work[operand].shape.clone();
+        let mut shape = whole.clone();
         shape[axis] = 1;
-        let sums = self.op(Op::ReduceSum { axis }, &[wide], DType::Int32, &shape)?;
-        let factor = self.scalar(factor);
-        self.binary(Op::Mul { shift: 0 }, sums, factor)
+        if let Some(value) = &self.work[operand].constant {
+            let mut sums = vec![0_i32; shape.iter().product()];
+            for (line, row) in value.bytes().chunks(whole[2]).enumerate() {
+                let terms = row.iter().map(|byte| i32::from(byte.cast_signed()));
+                if axis == 2 {
+                    sums[line] = terms.fold(0, i32::wrapping_add);
+                } else {
+                    let batch = &mut sums[line / whole[1] * whole[2]..];
+                    batch
+                        .iter_mut()
+                        .zip(terms)
+                        .for_each(|(sum, term)| *sum = sum.wrapping_add(term));
+                }
+            }
+            let scaled = |index: usize| sums[index].wrapping_mul(zero_point) as u32;
+            return self.work.constant(&self.name, Value::from_bits(DType::Int32, &shape, scaled));
+        }
+        // The matrix unit sums it, as a product with a vector of the zero point.
+        let mut vector = [whole[0], 1, 1];
+        vector[3 - axis] = whole[axis];
+        let vector = Value::from_bits(DType::Int8, &vector, |_| zero_point as u32);
+        let vector = self.work.constant(&self.name, vector);
+        let factors = if axis == 1 { [vector, operand] } else { [operand, vector] };
+        self.node(Kind::Product { narrow_floats: false }, &factors, DType::Int32, &shape)
     }
 }
 

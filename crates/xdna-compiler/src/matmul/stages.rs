@@ -17,7 +17,7 @@ use crate::work::Work;
 const MAX_STAGE_CYCLES: usize = 400_000_000;
 const MAX_STAGE_TILES: usize = 1024;
 /// Bounds the time and memory of compiling.
-const MAX_TILES: usize = 1 << 16;
+const MAX_TRANSFERS: usize = 1 << 21;
 
 pub(super) struct Tiled {
     pub name: String,
@@ -34,10 +34,13 @@ type Share = [Range<usize>; 3];
 impl Tiled {
     pub fn stages(&self, work: &mut Work) -> Result<Vec<Stage>> {
         let counts = [self.tiling.problem.batches, self.tiling.passes(), self.tiling.bands()];
-        let tiles: usize = counts.iter().product();
-        if tiles > MAX_TILES {
+        let each_round = self.tiling.a_lines
+            + self.tiling.b_lines
+            + self.tiling.a_lines.max(self.tiling.b_lines);
+        let transfers = each_round * counts.iter().product::<usize>();
+        if transfers > MAX_TRANSFERS {
             return Err(Error::TooLarge(format!(
-                "{} takes {tiles} rounds of the array, and the limit is {MAX_TILES}; split the batch",
+                "{} takes {transfers} DMA transfers, and the limit is {MAX_TRANSFERS}; split the batch",
                 self.name
             )));
         }

@@ -4,6 +4,7 @@ use xdna_compiler::{Numerics, Options};
 use xdna_graph::DType::{Bf16, Fp8E4M3, Fp8E5M2, Fp32, Int8, Int32};
 use xdna_graph::{Builder, DType, Graph, Op, Value};
 use xdna_sim::Mode;
+use xdna_sim::core::FloatModel;
 
 use crate::harness::{check, check_on, run, simulator};
 
@@ -159,7 +160,7 @@ fn work_past_a_limit_is_refused_with_the_limit() {
     let refusal =
         |graph: &Graph| xdna_compiler::compile(graph, &Options::default()).unwrap_err().to_string();
     let message = refusal(&product([Bf16; 2], [1 << 20, 1, 2, 2], [false; 2]));
-    assert!(message.contains("MATMUL") && message.contains("limit is 65536"), "{message}");
+    assert!(message.contains("MATMUL") && message.contains("limit is 2097152"), "{message}");
 
     let mut builder = Builder::new();
     let image = builder.input("image", Bf16, &[1, 4096, 4096, 2]).unwrap();
@@ -201,5 +202,72 @@ fn scales_and_biases_fuse_whether_they_are_inputs_or_constants() {
         let biased = builder.op(Op::Add, &[narrow, bias]).unwrap();
         let output = builder.op(Op::Mul { shift: 0 }, &[gain, biased]).unwrap();
         assert_eq!(check(&builder.finish(&[output]).unwrap(), 11).compiled.stages.len(), 1);
+    }
+}
+
+#[test]
+fn zero_points_are_exact_and_those_of_constant_weights_cost_no_stage() {
+    for (zero_points, constant, stages) in
+        [([-128, 0], true, 1), ([127, -128], true, 3), ([-2, 3], false, 4)]
+    {
+        let mut builder = Builder::new();
+        let a = builder.input("a", Int8, &[1, 20, 136]).unwrap();
+        let b = match constant {
+            true => builder.constant("b", Value::random(Int8, &[1, 136, 72], 1)),
+            false => builder.input("b", Int8, &[1, 136, 72]).unwrap(),
+        };
+        let [a_zp, b_zp] = zero_points;
+        let sums = builder.op(Op::MatMul { a_zp, b_zp, to: Int32 }, &[a, b]).unwrap();
+        let (multipliers, shifts) = (vec![1 << 30], vec![42]);
+        let scale =
+            xdna_graph::Rescale { multipliers, shifts, input_zp: 0, output_zp: 5, to: Int8 };
+        let output = builder.op(Op::Rescale(scale), &[sums]).unwrap();
+        assert_eq!(check(&builder.finish(&[output]).unwrap(), 12).compiled.stages.len(), stages);
+    }
+}
+
+#[test]
+fn fp8_products_give_the_same_values_under_every_float_switch() {
+    for dtype in [Fp8E4M3, Fp8E5M2] {
+        // Every code meets every code.
+        let graph = product([dtype; 2], [1, 256, 1, 256], [false; 2]);
+        let codes = |shape: [usize; 3]| Value::from_bits(dtype, &shape, |index| index as u32);
+        let inputs = [codes([1, 256, 1]), codes([1, 1, 256])];
+        for switches in [0b0000, 0b0101, 0b0011, 0b1110, 0b1001] {
+            let [flush_inputs, keep_subnormal_results, quiet_nan, negative_zero] =
+                [1, 2, 4, 8].map(|bit| switches & bit != 0);
+            let mut options = simulator(Mode::Exact);
+            options.float =
+                FloatModel { flush_inputs, keep_subnormal_results, quiet_nan, negative_zero };
+            let output = &run(&graph, &inputs, &Options::default(), options).outputs[0];
+            for index in 0..1 << 16 {
+                let (got, wanted) =
+                    (output.get(index), inputs[0].get(index >> 8) * inputs[1].get(index & 255));
+                assert!(
+                    got == wanted || got.is_nan() && wanted.is_nan(),
+                    "{dtype} {switches:b} {index:x}"
+                );
+            }
+        }
+    }
+}
+
+#[test]
+fn code_does_not_grow_with_a_tensor_and_the_stream_at_most_linearly() {
+    let sizes = |shape| {
+        let graph = product([Fp8E4M3; 2], shape, [false; 2]);
+        let compiled = xdna_compiler::compile(&graph, &Options::default()).unwrap();
+        let ops = compiled.artifact.commands.iter().flat_map(|command| command.ops());
+        (compiled.programs[0].code_bytes, ops.count())
+    };
+    let (code, stream) = sizes([1, 1000, 1100, 900]);
+    for shape in [
+        [10, 1000, 1100, 900],
+        [1, 10_000, 1100, 900],
+        [1, 1000, 11_000, 900],
+        [1, 1000, 1100, 9000],
+    ] {
+        let larger = sizes(shape);
+        assert!(larger.0 == code && larger.1 <= 10 * stream, "{shape:?}: {larger:?}");
     }
 }

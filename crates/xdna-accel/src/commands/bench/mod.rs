@@ -89,7 +89,8 @@ pub(crate) fn run(args: &Args) -> Result<()> {
             Subject { title, graph, options, artifact, compile_seconds, workload: Some(workload) };
         results.push(bench(args, subject, label)?);
     }
-    let mut outputs = Outputs::sparing(&args.graph);
+    let mut outputs =
+        Outputs::sparing(args.graph.iter().flat_map(|graph| args.compile.files(graph)));
     if let Some(path) = &args.report {
         outputs.add_json(
             path,
@@ -135,10 +136,14 @@ fn bench(args: &Args, subject: Subject, label: &str) -> Result<Json> {
         json["fusing"] = comparison.to_json();
     }
     say!(
-        "  floor    {:.0} µs for the MACs, {:.0} µs for DDR",
+        "  floor    {:.1} µs for the MACs, {:.1} µs for DDR",
         microseconds(floor.mac_cycles),
         microseconds(floor.ddr_cycles)
     );
+    if let Some(extra) = floor.extra_at_32_lanes(fused[0].cores).map(microseconds) {
+        say!("  at least {extra:.1} µs more if the chip multiplies only 32 lanes a cycle, not 64");
+        json["extra_seconds_at_32_lanes"] = (extra / 1e6).into();
+    }
     if let Some(workload) = workload {
         json["name"] = workload.name.into();
         json["rate"] = rate(workload, graph, &floor, &fused);
@@ -194,10 +199,8 @@ fn rate(workload: &Workload, graph: &Graph, floor: &Floor, timings: &[Timing]) -
         json!({ "unit": unit, "value": rate, "target": workload.target, "limit": limit });
     let mut words =
         format!("{rate:.1} {unit}; the target is {}, and the limit {limit:.1}", workload.target);
-    if floor.lane_macs > 0 && timings[0].cores > 0 {
-        // Each 64-lane multiply would take a second cycle.
-        let slower =
-            amount / (cycles(timings) + floor.lane_macs as f64 / (64 * timings[0].cores) as f64);
+    if let Some(extra) = floor.extra_at_32_lanes(timings[0].cores) {
+        let slower = amount / (cycles(timings) + extra);
         words += &format!("; {slower:.1} if the chip multiplies only 32 lanes a cycle");
         json["at_32_lanes"] = slower.into();
     }

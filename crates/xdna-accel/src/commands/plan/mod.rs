@@ -73,7 +73,7 @@ pub(crate) fn run(args: &Args) -> Result<()> {
         rows.push(json!({ "weights": name, "as_given": storage.is_none(), "fused": fused.to_json(), "unfused": unfused.to_json(), "fits": fits }));
         choice = choice.or(fits.then_some((name, fused.bytes, storage.is_none())));
     }
-    let mut outputs = Outputs::sparing([&args.graph]);
+    let mut outputs = Outputs::sparing(args.compile.files(&args.graph));
     if let Some(path) = &args.report {
         let chosen = choice.map(|(name, ..)| name);
         let report = json!({ "memory_bytes": args.memory, "headroom_percent": args.headroom, "variants": rows, "highest_that_fits": chosen });

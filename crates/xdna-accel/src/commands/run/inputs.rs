@@ -64,6 +64,13 @@ impl std::fmt::Display for Port {
     }
 }
 
+/// Each file that an argument may name: itself, and what follows any `=`.
+pub(super) fn files_in(argument: &OsString) -> impl Iterator<Item = &Path> {
+    let bytes = argument.as_bytes();
+    let starts = (0..bytes.len()).filter(|&at| at == 0 || bytes[at - 1] == b'=');
+    starts.map(|at| Path::new(OsStr::from_bytes(&bytes[at..])))
+}
+
 /// Reads a value for each port. Named files go to their ports, and the rest fill the others in
 /// order.
 pub(super) fn read(ports: &[Port], arguments: &[OsString], convert: bool) -> Result<Vec<Value>> {

@@ -138,7 +138,9 @@ fn execute(
         json["relative_l2_errors"] = verdicts.iter().map(|verdict| verdict.relative_l2).collect();
     }
 
-    let mut outputs = Outputs::sparing([&args.program]);
+    let mut outputs = Outputs::sparing(
+        args.compile.files(&args.program).chain(args.inputs.iter().flat_map(inputs::files_in)),
+    );
     add_arrays(&mut outputs, args.save_inputs.as_deref(), "input", inputs);
     add_arrays(&mut outputs, args.out.as_deref(), "output", &values);
     if let Some(path) = &args.report {
