@@ -48,9 +48,9 @@ def draw(bars: list[Bar]) -> str:
         return f'<rect x="{LEFT}" y="{y}" width="{width:.0f}" height="{height}" fill="{colour}"/>'
 
     height = TOP + ROW * len(bars) + 6
+    style = 'font-family="sans-serif" font-size="13" fill="#1f2328"'
     parts = [
-        f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {WIDTH} {height}" '
-        'font-family="sans-serif" font-size="13" fill="#1f2328">',
+        f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {WIDTH} {height}" {style}>',
         f'<rect width="{WIDTH}" height="{height}" fill="white"/>',
         text(12, 22, "Share of the array's limit, simulated", 'font-size="15" font-weight="bold"'),
         text(12, 42, "The thin orange bars are for a chip that multiplies 32 BF16 lanes, not 64."),
