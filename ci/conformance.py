@@ -151,8 +151,10 @@ def arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("operators", nargs="*", help=f"any of {', '.join(REQUIRED)} (default: all)")
     subject = parser.add_mutually_exclusive_group(required=True)
-    subject.add_argument("--binary", type=Path, help="the xdna-accel to test")
-    subject.add_argument("--evaluator", type=Path, help="test xdna-graph's example `evaluate`")
+    subject.add_argument("--binary", type=os.path.abspath, help="the xdna-accel to test")
+    subject.add_argument(
+        "--evaluator", type=os.path.abspath, help="test xdna-graph's example `evaluate`"
+    )
     parser.add_argument("--tests", type=Path, required=True, help="where the tests are kept")
     parser.add_argument("--device", default="sim", choices=["sim", "npu"])
     parser.add_argument("--match", default="", help="only tests whose name has this pattern")
