@@ -242,7 +242,8 @@ fn each_guest_has_a_device_to_itself() {
 fn memory_stays_flat_over_many_commands() {
     let serve = Serve::start(PROGRAM, &[]);
     let mut driver = VmmTransport::driver(&serve.socket);
-    churn(&mut driver, 2_000);
+    // Long enough for the driver to have renewed its hardware context, which is its peak.
+    churn(&mut driver, 50_000);
     let before = serve.memory("RssAnon");
     churn(&mut driver, 50_000);
     assert!(serve.memory("RssAnon") <= before + (512 << 10));
