@@ -31,6 +31,7 @@ fn shape(mode: Mode) -> Option<(usize, usize, Pattern)> {
         (0, 1, 4) => (8, 8, Convolution { terms: 8, channels: 1 }),
         (0, 2, 1) => (16, 8, FourMatrices),
         (0, 3, 0) => (16, 16, Matrix { terms: 2, columns: 8 }),
+        (0, 3, 1) => (16, 16, Elementwise { terms: 1 }),
         (1, 3, 0) => (16, 16, Matrix { terms: 4, columns: 8 }),
         (1, 3, 1) => (16, 16, Convolution { terms: 4, channels: 8 }),
         (1, 3, 2) => (16, 16, Elementwise { terms: 2 }),
@@ -38,7 +39,6 @@ fn shape(mode: Mode) -> Option<(usize, usize, Pattern)> {
         // `aie_api` has these shapes. Their numbers are inferred from AIE2's.
         (0, 0, 0) => (8, 4, Matrix { terms: 16, columns: 16 }),
         (0, 2, 0) => (16, 8, Matrix { terms: 4, columns: 8 }),
-        (0, 3, 1) => (16, 16, Elementwise { terms: 1 }),
         (1, 0, 0) => (32, 16, Matrix { terms: 2, columns: 8 }),
         (1, 2, 0) => (16, 8, Matrix { terms: 8, columns: 8 }),
         _ => return None,
