@@ -1,5 +1,6 @@
 //! Users' files: reads that are bounded, and writes that happen whole or not at all.
 
+mod identity;
 mod outputs;
 
 use std::fs::File;
@@ -7,6 +8,7 @@ use std::io::Read;
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
+pub(crate) use identity::FileId;
 pub(crate) use outputs::Outputs;
 
 /// The contents of a file or pipe of at most `limit` bytes. Errors name the file.

@@ -11,19 +11,21 @@ use anyhow::{Context, Result, ensure};
 use rustix::fs::{AtFlags, CWD, Mode, OFlags, linkat};
 use tempfile::TempPath;
 
+use super::FileId;
+
 /// The files that one command writes. None appears, or replaces an older one, until all have been
 /// written in full.
 #[derive(Default)]
 #[must_use = "nothing is written until `commit`"]
 pub(crate) struct Outputs {
     files: Vec<(PathBuf, Vec<u8>)>,
-    spared: Vec<PathBuf>,
+    spared: Vec<FileId>,
 }
 
 impl Outputs {
     /// Outputs that refuse to replace these files, which the command has read.
     pub(crate) fn sparing(inputs: impl IntoIterator<Item = impl AsRef<Path>>) -> Self {
-        let spared = inputs.into_iter().flat_map(|input| input.as_ref().canonicalize()).collect();
+        let spared = inputs.into_iter().flat_map(FileId::of).collect();
         Self { files: Vec::new(), spared }
     }
 
@@ -40,12 +42,13 @@ impl Outputs {
     /// Writes each file beside its destination, and then renames them all into place.
     pub(crate) fn commit(self) -> Result<()> {
         let failure = |path: &Path| format!("cannot write {}", path.display());
-        let mut destinations: HashSet<PathBuf> = self.spared.into_iter().collect();
+        let mut destinations: HashSet<PathBuf> = HashSet::new();
         let mut staged = Vec::new();
         for (path, contents) in &self.files {
             let file = stage(path, contents).with_context(|| failure(path))?;
             if let Some((_, destination)) = &file {
-                let taken = !destinations.insert(destination.clone());
+                let read = FileId::of(destination).is_ok_and(|id| self.spared.contains(&id));
+                let taken = read || !destinations.insert(destination.clone());
                 ensure!(!taken, "{}: this command already reads or writes it", failure(path));
             }
             staged.push(file);
