@@ -7,9 +7,9 @@ bench: release-build python-tools ## Time the standard workloads, hold them to t
 	@mkdir -p $(BENCH) && : > $(BENCH)/peer.txt
 	$(RELEASE_BIN)/xdna-accel bench --device sim --reps 1 --report $(BENCH)/report.json
 	@if [ -d "$(XDNA_VENDOR_CLONES)" ]; then \
-		XDNA_VENDOR_CLONES="$(abspath $(XDNA_VENDOR_CLONES))" cargo test --workspace --test simulator -- --nocapture s4_true_bf16_is_exact > $(BENCH)/peer.txt; \
+		XDNA_VENDOR_CLONES="$(abspath $(XDNA_VENDOR_CLONES))" cargo test --workspace --test simulator -- --ignored --nocapture s4_true_bf16_is_exact > $(BENCH)/peer.txt; \
 	else echo "XDNA_VENDOR_CLONES is not a folder of clones, so AMD's kernel is left out"; fi
 	python3 ci/bench_chart.py $(BENCH)/report.json $(BENCH)/peer.txt docs/performance.svg
 
 compile-speed: release-build ## Measure the time and memory of compiling whole models and long chains
-	python3 ci/compile_speed.py $(RELEASE_BIN)/xdna-accel ../shared/graphs
+	python3 ci/compile_speed.py $(RELEASE_BIN)/xdna-accel $(GRAPHS)

@@ -1,6 +1,6 @@
 """Measures the time and memory of compiling, and fails past their limits.
 
-Usage: compile_speed.py XDNA_ACCEL GRAPHS. GRAPHS is the folder of exported models, if there is one.
+Usage: compile_speed.py XDNA_ACCEL [GRAPHS]. GRAPHS is the folder of exported models.
 """
 
 import os
@@ -39,12 +39,11 @@ def chain(folder: Path, length: int) -> Path:
 
 
 def main() -> None:
-    program, graphs = sys.argv[1], Path(sys.argv[2])
+    program, graphs = sys.argv[1], sys.argv[2:]
+    if not graphs:
+        print(f"ignored, needs the exported models: {' '.join(MODELS)}")
     missed = []
-    for model in [graphs / name for name in MODELS]:
-        if not model.exists():
-            print(f"skipped: there is no {model}")
-            continue
+    for model in [Path(folder, name) for folder in graphs for name in MODELS]:
         seconds, peak = cost(program, model)
         if seconds > MAX_SECONDS or peak > MAX_TIMES_THE_FILE * model.stat().st_size:
             missed.append(f"{model.name} takes too long, or too much memory")

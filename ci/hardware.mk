@@ -17,7 +17,7 @@ planted-error-check: ## Prove that cfg(va_xdna) really compiles the system calls
 hardware-test: test-build ## Run doctor, selftest and the same stages as test cases on this machine's NPU
 	$(TEST_BIN)/xdna-accel doctor
 	$(TEST_BIN)/xdna-accel selftest --device npu --report $(TARGET_DIR)/xdna-selftest.json
-	VIRTIO_ACCEL_XDNA_REQUIRE_HARDWARE=1 cargo test --workspace on_npu -- --test-threads=1
+	cargo test --workspace --tests on_npu -- --ignored --test-threads=1
 
 fuzz: test-build ## Fuzz each parser for FUZZ_SECONDS, or those in PARSERS; then try 100,000 mutants on the verifier
 	ci/fuzz.sh $(TEST_BIN)/xdna-accel $(TARGET_DIR)/fuzz $(FUZZ_SECONDS) $(PARSERS)

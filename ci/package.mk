@@ -9,7 +9,9 @@ package: release-build ## Make the Debian package and the tarball, in target/pac
 
 package-check: test-build
 	@ci/install-packages.sh package
+	@rm -rf $(TOOLS)/packages
 	ci/package.sh $(TEST_BIN) $(TOOLS)/packages
+	test -s $(TOOLS)/packages/*.deb
 	@rm -r $(TOOLS)/packages
 
 without-mlir-check:

@@ -1,7 +1,7 @@
 """Checks requirements.json: every requirement is there, and every test that it names exists.
 
 A test is named `FILE::FUNCTION`, with FILE relative to crates/, or `make TARGET` for a check that
-`make test` runs.
+`make test` runs. A test may be ignored for what it needs, but not every test of a requirement.
 """
 
 import json
@@ -23,23 +23,27 @@ def protocol_ids() -> set[str]:
     return {entry["id"] for entry in json.loads(ledger.read_text())["requirements"]}
 
 
-def exists(test: str, checks: list[str]) -> bool:
+def attributes(test: str, checks: list[str]) -> str | None:
+    """What stands between a test's `#[test]` and its name, if there is such a test."""
     if test.startswith("make "):
-        return test.removeprefix("make ") in checks
+        return "" if test.removeprefix("make ") in checks else None
     file, _, function = test.partition("::")
     path = Path("crates", file)
-    attributes = r"#\[test\]\s*(#\[(?!ignore)[^\n]*\]\s*)*"
-    pattern = rf"{attributes}fn {re.escape(function)}\("
-    return path.is_file() and re.search(pattern, path.read_text()) is not None
+    pattern = rf"#\[test\]\s*((?:#\[[^\n]*\]\s*)*)(?:pub )?fn {re.escape(function)}\("
+    found = re.search(pattern, path.read_text()) if path.is_file() else None
+    return found[1] if found else None
 
 
 def problems(file: dict[str, Any], checks: list[str]) -> Iterator[str]:
     for entry in file["contracts"] + file["protocol"]:
-        if not entry["tests"]:
-            yield f"no test holds: {entry['promise']}"
-        for test in entry["tests"]:
-            if not exists(test, checks):
+        tests = {test: attributes(test, checks) for test in entry["tests"]}
+        if all(marks is None or "#[ignore" in marks for marks in tests.values()):
+            yield f"no test that always runs holds: {entry['promise']}"
+        for test, marks in tests.items():
+            if marks is None:
                 yield f"no such test: {test}"
+            elif re.search(r'#\[ignore(?! = "needs )', marks):
+                yield f"too long for CI: {test}"
 
     listed = Counter(i for entry in file["protocol"] + file["not_binding"] for i in entry["ids"])
     published = protocol_ids()

@@ -12,11 +12,10 @@ use crate::shell::{Shell, repository};
 const SMALL_BYTES: u64 = 2 << 20;
 
 fn exports(wanted: impl Fn(u64) -> bool) -> Vec<PathBuf> {
-    let Ok(exporters) = fs::read_dir(repository().join("../shared/graphs")) else {
-        eprintln!("skipped: there is no ../shared/graphs");
-        return Vec::new();
-    };
-    let files = exporters.flat_map(|exporter| fs::read_dir(exporter.unwrap().path()).unwrap());
+    let graphs = repository().join("../shared/graphs");
+    let files = ["executorch", "torch-mlir"]
+        .into_iter()
+        .flat_map(|exporter| fs::read_dir(graphs.join(exporter)).expect("needs ../shared/graphs"));
     let mut files: Vec<_> = files.map(|file| file.unwrap().path()).collect();
     files.retain(|file| wanted(file.metadata().unwrap().len()));
     files.sort();
@@ -36,6 +35,7 @@ fn run(file: &std::path::Path) -> Shell {
 }
 
 #[test]
+#[ignore = "needs ../shared/graphs"]
 fn every_export_is_admitted_and_the_small_ones_verify() {
     for file in exports(|bytes| bytes > SMALL_BYTES) {
         Graph::parse(fs::read(&file).unwrap())
@@ -54,7 +54,7 @@ fn relative_l2(ours: &Value, reference: &Value) -> f64 {
 }
 
 #[test]
-#[ignore = "long, and needs tosa_reference_model"]
+#[ignore = "long, and needs ../shared/graphs"]
 fn layers_and_whole_models_agree_with_arms_reference_model() {
     for file in exports(|bytes| bytes > SMALL_BYTES) {
         let (shell, bytes) = (run(&file), fs::read(&file).unwrap());

@@ -7,10 +7,9 @@ use xdna_backend::Backend;
 use crate::shell::Shell;
 
 #[test]
+#[ignore = "needs a machine without an NPU"]
 fn without_an_npu_each_command_says_so_and_exits_1() {
-    if Backend::has_npu() {
-        return eprintln!("skipped: this machine has an NPU");
-    }
+    assert!(!Backend::has_npu(), "this machine has an NPU");
     let shell = Shell::new();
     shell.expect(1, "run examples/fp8_matmul.tosa --device npu", &["no NPU"]);
     // These two print their findings although they fail.

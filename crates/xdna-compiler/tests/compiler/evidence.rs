@@ -27,7 +27,9 @@ const UNPUBLISHED_MODES: [&str; 6] = [
 ];
 
 fn graphs_in(folder: &Path) -> Vec<PathBuf> {
-    let entries = std::fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path());
+    let entries = std::fs::read_dir(folder);
+    let entries = entries.unwrap_or_else(|error| panic!("{}: {error}", folder.display()));
+    let entries = entries.map(|entry| entry.unwrap().path());
     let within = |path: PathBuf| if path.is_dir() { graphs_in(&path) } else { vec![path] };
     entries
         .flat_map(within)
@@ -70,8 +72,8 @@ fn published_forms() -> Features {
     forms
 }
 
-#[test]
-fn the_manual_lists_what_the_compiler_emits_and_who_vouches_for_it() {
+/// What the examples and `exports` compile to that no vendor's program executes, by its section.
+fn sections(exports: &[PathBuf]) -> [(&'static str, Features); 2] {
     let mut emitted = Features::new();
     let [mut conservative, mut block_float] = [Options::default(), Options::default()];
     conservative.conservative = true;
@@ -81,12 +83,7 @@ fn the_manual_lists_what_the_compiler_emits_and_who_vouches_for_it() {
             add_graph(&mut emitted, &path, options);
         }
     }
-    let exported = Path::new(ROOT).join("../shared/graphs");
-    if exported.is_dir() {
-        graphs_in(&exported)
-            .iter()
-            .for_each(|path| add_graph(&mut emitted, path, &Options::default()));
-    }
+    exports.iter().for_each(|path| add_graph(&mut emitted, path, &Options::default()));
     let forms = published_forms();
     let is_published = |feature: &String| match feature.split_once(' ') {
         Some(("form", _)) => forms.contains(feature),
@@ -100,15 +97,22 @@ fn the_manual_lists_what_the_compiler_emits_and_who_vouches_for_it() {
         published.len(),
         inferred.len()
     );
-    for (heading, features) in [(INFERRED_SECTION, inferred), (PUBLISHED_SECTION, published)] {
-        if exported.is_dir() {
-            assert_listed(heading, &features);
-        } else {
-            eprintln!(
-                "skipped: {} is absent, so only the examples are checked",
-                exported.display()
-            );
-            assert_eq!(&features - &listed(heading), Features::new(), "{heading}");
-        }
+    [(INFERRED_SECTION, inferred), (PUBLISHED_SECTION, published)]
+}
+
+#[test]
+fn the_manual_lists_all_that_the_examples_compile_to() {
+    for (heading, features) in sections(&[]) {
+        assert_eq!(&features - &listed(heading), Features::new(), "{heading}");
+    }
+}
+
+#[test]
+#[ignore = "needs ../shared/graphs"]
+fn the_manual_lists_what_the_compiler_emits_and_who_vouches_for_it() {
+    let graphs = Path::new(ROOT).join("../shared/graphs");
+    let exports = ["executorch", "torch-mlir"].map(|exporter| graphs_in(&graphs.join(exporter)));
+    for (heading, features) in sections(&exports.concat()) {
+        assert_listed(heading, &features);
     }
 }

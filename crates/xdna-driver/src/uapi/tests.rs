@@ -1,7 +1,7 @@
 //! Our structures against `layout.json`, and `layout.json` against the kernel's header.
 
 use std::fmt::Write;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::process::Command;
 
 use serde_json::Value;
@@ -59,19 +59,15 @@ const DRM_HEADER: &str = "/usr/include/libdrm/drm.h";
 
 #[test]
 fn the_drm_header_agrees() {
-    if !Path::new(DRM_HEADER).exists() && std::env::var_os("CI").is_none() {
-        return eprintln!("skipped: no {DRM_HEADER}; install libdrm-dev");
-    }
+    assert!(Path::new(DRM_HEADER).exists(), "no {DRM_HEADER}; `make test` installs it");
     assert_header_agrees(Path::new(DRM_HEADER), |name| !is_amdxdna(name));
 }
 
-/// Debian 12 has no package with this header, so its absence is no failure.
+/// Debian 12 has no package with this header.
 #[test]
+#[ignore = "needs amdxdna_accel.h"]
 fn the_amdxdna_header_agrees() {
-    let installed =
-        Some(PathBuf::from("/usr/include/drm/amdxdna_accel.h")).filter(|path| path.exists());
-    match std::env::var_os("AMDXDNA_HEADER").map(PathBuf::from).or(installed) {
-        Some(header) => assert_header_agrees(&std::path::absolute(header).unwrap(), is_amdxdna),
-        None => eprintln!("skipped: no amdxdna_accel.h; set AMDXDNA_HEADER to one"),
-    }
+    let header = std::env::var_os("AMDXDNA_HEADER");
+    let header = header.unwrap_or("/usr/include/drm/amdxdna_accel.h".into());
+    assert_header_agrees(&std::path::absolute(header).unwrap(), is_amdxdna);
 }

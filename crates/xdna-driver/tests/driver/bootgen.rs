@@ -21,9 +21,6 @@ const BIF: &str = "all:
 
 #[test]
 fn bootgen_builds_the_same_pdi() {
-    if Command::new("bootgen").arg("-help").output().is_err() && std::env::var_os("CI").is_none() {
-        return eprintln!("skipped: no bootgen; install xilinx-bootgen");
-    }
     // Every alignment of a block, and both forms of its length. bootgen would make one word a plain write.
     for words in [2, 3, 4, 5, 252, 253, 254, 4096] {
         let mut artifact = crate::loopback(64, 1);
@@ -37,7 +34,8 @@ fn bootgen_builds_the_same_pdi() {
         fs::write(path("design.bin"), pdi::write_cdo(&executable.artifact().setup).unwrap())
             .unwrap();
         let arguments = ["-arch", "versal", "-image", "design.bif", "-o", "theirs.pdi", "-w"];
-        let output = Command::new("bootgen").args(arguments).current_dir(&folder).output().unwrap();
+        let output = Command::new("bootgen").args(arguments).current_dir(&folder).output();
+        let output = output.expect("`make test` installs bootgen");
         assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stdout));
         let (ours, theirs) = (executable.pdi(), fs::read(path("theirs.pdi")).unwrap());
         assert!(pdi::parse(&theirs).unwrap() == executable.artifact().setup, "{words} words");

@@ -7,16 +7,14 @@ use crate::clones::Source;
 use crate::{load, machine, random_bytes};
 
 #[test]
+#[ignore = "needs clones; `make vendor-test` runs it"]
 fn int8_products_pass_the_verifier_and_stay_exact() {
     let [m, k, n] = [128, 2048, 1024];
     let sizes = [m * k, k * n, 4 * m * n].map(|bytes| bytes as u64);
     for commit in
         ["0f6d145911806e35e66958cc9aca2204d7d8f777", "eed71c0e2f998ff278df1d549fef72dd31ccc691"]
     {
-        let Some(source) = Source::find("1bit-MONSTER/1bit-MONSTER", commit, "engine/npu/xclbins")
-        else {
-            return;
-        };
+        let source = Source::find("1bit-MONSTER/1bit-MONSTER", commit, "engine/npu/xclbins");
         let parts = ["final_i8_O_qwen3_0_6b.xclbin", "insts_i8_O_qwen3_0_6b.txt"]
             .map(|file| source.read(file));
         let mut container = b"XDNP".to_vec();

@@ -8,9 +8,6 @@ use crate::support::*;
 
 #[test]
 fn arms_reference_model_agrees_on_every_operator() {
-    if !installed("tosa_reference_model") {
-        return;
-    }
     // With every result as an output, no operator's mistake can be hidden by a later one.
     let (fixture, mut builder) = (every_operator(), Builder::new());
     for id in fixture.tensor_ids() {

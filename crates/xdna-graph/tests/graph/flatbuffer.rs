@@ -51,9 +51,6 @@ fn constants_share_the_memory_of_the_file() {
 /// MLIR's serializer pads constants and CLAMP bounds, and stamps 1.1-draft unless told otherwise.
 #[test]
 fn files_from_tosa_translate_are_read() {
-    if !installed("tosa-translate") {
-        return;
-    }
     let folder = tempfile::tempdir().unwrap();
     let tool = |program, arguments: &[&str]| output_of(folder.path(), program, arguments);
     fs::write(folder.path().join("draft.mlir"), EVERY_OPERATOR).unwrap();
@@ -75,8 +72,7 @@ struct Editor {
 }
 
 impl Editor {
-    fn new() -> Option<Self> {
-        installed("tosa-opt").then_some(())?;
+    fn new() -> Self {
         let folder = tempfile::tempdir().unwrap();
         let find = "import tosa_tools; print(tosa_tools.__path__[0] + '/bin/tosa.fbs', end='')";
         let schema = output_of(folder.path(), "python3", &["-c", find]);
@@ -85,7 +81,7 @@ impl Editor {
         output_of(folder.path(), "flatc", &print);
         let json =
             serde_json::from_slice(&fs::read(folder.path().join("g.json")).unwrap()).unwrap();
-        Some(Self { folder, schema, json })
+        Self { folder, schema, json }
     }
 
     fn file(&self, edit: impl FnOnce(&mut Json)) -> Result<Graph, Error> {
@@ -114,7 +110,7 @@ impl Editor {
 
 #[test]
 fn quirks_of_official_files_are_accepted() {
-    let Some(editor) = Editor::new() else { return };
+    let editor = Editor::new();
     let expected = every_operator();
     for (minor, patch, draft) in [(0, 1, false), (0, 2, true), (1, 0, true)] {
         let version = json!({"_major": 1, "_minor": minor, "_patch": patch, "_draft": draft});
@@ -127,7 +123,7 @@ fn quirks_of_official_files_are_accepted() {
 
 #[test]
 fn refusals_name_the_operator_the_tensor_and_the_way_out() {
-    let Some(editor) = Editor::new() else { return };
+    let editor = Editor::new();
     let future = editor.file(|json| json["version"]["_major"] = json!(2));
     assert_refused(future, &["TOSA 2.0.0", "export it for TOSA 1.0"]);
     let uneven: Vec<u8> = (0..64).collect();

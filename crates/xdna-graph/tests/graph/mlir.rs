@@ -35,7 +35,7 @@ fn attributes_and_parameters_reach_their_fields() {
 fn every_syntax_that_the_tools_print_is_read() {
     let folder = tempfile::tempdir().unwrap();
     fs::write(folder.path().join("g.mlir"), EVERY_OPERATOR).unwrap();
-    for printer in ["mlir-opt-22", "tosa-opt"].into_iter().filter(|printer| installed(printer)) {
+    for printer in ["mlir-opt-22", "tosa-opt"] {
         for flags in [
             &[][..],
             &["--mlir-print-op-generic"],
@@ -50,9 +50,6 @@ fn every_syntax_that_the_tools_print_is_read() {
 
 #[test]
 fn deserialised_text_keeps_the_names_of_inputs() {
-    if !installed("tosa-translate") {
-        return;
-    }
     let folder = tempfile::tempdir().unwrap();
     fs::write(folder.path().join("g.tosa"), every_operator().to_tosa()).unwrap();
     for flags in [&[][..], &["--mlir-print-op-generic"]] {

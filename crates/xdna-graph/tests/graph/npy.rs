@@ -30,9 +30,6 @@ for name, dtype in types.items():
 
 #[test]
 fn numpy_reads_our_files_and_we_read_every_variant_of_its_own() {
-    if !installed("numpy-config") {
-        return;
-    }
     let folder = tempfile::tempdir().unwrap();
     for dtype in DType::ALL {
         fs::write(folder.path().join(format!("{dtype}.ours")), npy::write(&counting(dtype)))

@@ -12,14 +12,13 @@ pub struct Source {
 }
 
 impl Source {
-    /// Finds `OWNER/NAME` in the folder of clones. With no such folder set, it says that the test
-    /// is skipped; a folder that lacks the clone is a failure.
-    pub fn find(repository: &str, commit: &str, directory: &str) -> Option<Self> {
+    /// Finds `OWNER/NAME` in the folder of clones. It fails without it, so its callers are
+    /// `#[ignore]`d.
+    pub fn find(repository: &str, commit: &str, directory: &str) -> Self {
         let Some(folder) = std::env::var_os(VARIABLE).filter(|folder| !folder.is_empty()) else {
-            eprintln!("skipped: {VARIABLE} does not name a folder with a clone of {repository}");
-            return None;
+            panic!("set {VARIABLE} to a folder with a clone of https://github.com/{repository}");
         };
-        let (joined, name) = (repository.replace('/', "+"), repository.split_once('/')?.1);
+        let (joined, name) = (repository.replace('/', "+"), repository.split_once('/').unwrap().1);
         let layouts = [
             format!("{joined}/repo"),
             joined,
@@ -32,7 +31,7 @@ impl Source {
         let clone = clone.unwrap_or_else(|| {
             panic!("{} lacks a clone of https://github.com/{repository}", folder.display())
         });
-        Some(Self { clone, prefix: format!("{commit}:{directory}/") })
+        Self { clone, prefix: format!("{commit}:{directory}/") }
     }
 
     /// The bytes of a file. For a directory, its names, one to a line.

@@ -67,6 +67,7 @@ fn hazards_planted_in_the_published_crates_program_are_found() {
 }
 
 #[test]
+#[ignore = "needs clones; `make vendor-test` runs it"]
 fn vendor_programs_are_clean() {
     let int8 = |op: &str| format!("engine/npu/xclbins/final_i8_{op}_qwen3_0_6b.xclbin");
     let gemm = |shape: &str| {
@@ -105,7 +106,7 @@ fn vendor_programs_are_clean() {
     for (repository, commit, files) in sets {
         for (path, size) in files {
             let (directory, name) = path.rsplit_once('/').unwrap();
-            let Some(source) = Source::find(repository, commit, directory) else { return };
+            let source = Source::find(repository, commit, directory);
             judge(name, &source.read(name), size);
         }
     }
@@ -121,10 +122,11 @@ fn listed_bundle(line: &str) -> Option<(Vec<u8>, &str)> {
 }
 
 #[test]
+#[ignore = "needs clones; `make vendor-test` runs it"]
 fn vendor_listings_match_in_bytes_and_text() {
     let (commit, directory) =
         ("b4a7deb2e8bf1315331a913c5a487341a68782cb", "experiments/m5-pretiled-gemm/artifacts");
-    let Some(source) = Source::find("vegah/Npu-Embeddings", commit, directory) else { return };
+    let source = Source::find("vegah/Npu-Embeddings", commit, directory);
     let names = source.text("");
     let listings: Vec<_> = names
         .lines()

@@ -1,4 +1,4 @@
-//! The suite as test cases, on the simulator and on an NPU if there is one.
+//! The suite as test cases, on the simulator and on an NPU.
 
 use anyhow::ensure;
 use serde_json::{Value, json};
@@ -13,29 +13,21 @@ fn simulator() -> Backend {
     Backend::simulator(SimulatorOptions { strict: true, ..SimulatorOptions::default() }).unwrap()
 }
 
-fn npu() -> Option<Backend> {
-    let required =
-        std::env::var("VIRTIO_ACCEL_XDNA_REQUIRE_HARDWARE").is_ok_and(|value| value == "1");
-    match Backend::npu() {
-        Err(error) if !required => {
-            eprintln!("skipped: {error}");
-            None
-        }
-        opened => Some(opened.expect("VIRTIO_ACCEL_XDNA_REQUIRE_HARDWARE=1")),
-    }
-}
-
 macro_rules! cases {
     ($($name:ident: $stages:expr, $probes:expr;)*) => {
-        cases!(on_simulator, Some(simulator()), $($name: $stages, $probes;)*);
-        cases!(on_npu, npu(), $($name: $stages, $probes;)*);
+        cases!(on_simulator, cfg(test), simulator(), $($name: $stages, $probes;)*);
+        cases!(
+            on_npu, ignore = "needs an NPU; `make hardware-test` runs it", Backend::npu().unwrap(),
+            $($name: $stages, $probes;)*
+        );
     };
-    ($module:ident, $backend:expr, $($name:ident: $stages:expr, $probes:expr;)*) => {
+    ($module:ident, $attribute:meta, $backend:expr, $($name:ident: $stages:expr, $probes:expr;)*) => {
         mod $module {
             use super::*;
             $(#[test]
+            #[$attribute]
             fn $name() {
-                let Some(backend) = $backend else { return };
+                let backend = $backend;
                 Suite::new(&backend).unwrap().run($stages, $probes, &mut json!({})).unwrap();
             })*
         }
