@@ -6,7 +6,6 @@
 mod commands;
 mod design;
 mod device;
-mod files;
 mod memory;
 mod program;
 mod simulator;
@@ -18,6 +17,7 @@ mod verification;
 use std::process::ExitCode;
 
 use clap::Parser;
+use xdna_io as files;
 
 /// Compile and run TOSA graphs on the AMD XDNA2 NPU or its simulator
 #[derive(Parser)]
@@ -31,12 +31,12 @@ const AFTER_HELP: &str = "Exit status: 0 done, 1 refused or failed, 2 wrong usag
 Set XDNA_ACCEL_LOG to error, warn, info or debug to choose how much is said.";
 
 fn main() -> ExitCode {
-    let cli = Cli::parse();
+    let cli: Cli = xdna_io::terminal::parse_arguments();
     terminal::start_logging();
     match cli.command.run() {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
-            log::error!("{error:#}");
+            terminal::report(&error);
             ExitCode::FAILURE
         }
     }

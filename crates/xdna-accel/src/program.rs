@@ -40,9 +40,9 @@ pub(crate) struct CompileArgs {
     /// Give each operator a stage of its own: slower, with the same bits
     #[arg(long)]
     no_fuse: bool,
-    /// Take every option from a plan that `tune` wrote, and reproduce its artifact
+    /// Take every option from a plan that `tune` wrote
     #[arg(long, value_name = "FILE.json", conflicts_with_all = ["numerics", "columns", "conservative", "no_fold", "no_fuse"])]
-    plan: Option<PathBuf>,
+    pub(crate) plan: Option<PathBuf>,
 }
 
 /// All that decides which artifact a graph compiles to.
@@ -121,11 +121,14 @@ impl<'a> GraphFile<'a> {
         let plan = self.plan(args)?;
         let settings =
             plan.as_ref().map_or_else(|| args.settings(), |(_, plan)| plan.settings.clone());
+        let name = || match &args.plan {
+            Some(plan) => format!("{}, with the plan {}", self.path.display(), plan.display()),
+            None => self.path.display().to_string(),
+        };
         let compiled = xdna_compiler::compile(&settings.prepare(&self.graph), &settings.options)
-            .with_context(|| self.path.display().to_string())?;
+            .with_context(name)?;
         if let Some((path, plan)) = plan {
-            plan.ensure_artifact(&compiled.artifact.to_bytes()?)
-                .with_context(|| path.display().to_string())?;
+            plan.note_other_code(path, &compiled.artifact.to_bytes()?, "run `tune` again");
         }
         Ok((compiled, self.parse_seconds + start.elapsed().as_secs_f64()))
     }

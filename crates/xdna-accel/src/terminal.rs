@@ -2,32 +2,47 @@
 //! error through `log`. Both escape control characters, since names come from users' files.
 
 use std::fmt;
-use std::io::{self, Write};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use log::{Level, LevelFilter, Log, Metadata, Record};
+use xdna_io::terminal::message;
 
-/// Prints a line of results. Unlike `println!`, it does not panic when the reader has gone.
+/// Prints one line of results: a newline in it is escaped. A failed write ends the command.
 macro_rules! say {
     ($($line:tt)*) => {
-        $crate::terminal::write_line(std::io::stdout(), format_args!($($line)*))
+        xdna_io::terminal::result(&format_args!($($line)*))
     };
 }
 
 pub(crate) use say;
 
-pub(crate) fn write_line(mut stream: impl Write, line: fmt::Arguments) {
-    let mut escaped = String::new();
-    for character in line.to_string().chars() {
-        if character.is_control() && !matches!(character, '\n' | '\t') {
-            escaped.extend(character.escape_default());
-        } else {
-            escaped.push(character);
-        }
+/// Prints results that have lines of their own, and no name of the user's.
+pub(crate) fn say_lines(text: &impl fmt::Display) {
+    text.to_string().lines().for_each(|line| say!("{line}"));
+}
+
+/// An error that has lines of its own, and no name of the user's: the account of a hang, say.
+#[derive(Debug)]
+pub(crate) struct Account(pub(crate) String);
+
+impl fmt::Display for Account {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
     }
-    escaped.push('\n');
-    // There is nowhere left to report a closed stream, and the work itself should go on.
-    let _ = stream.write_all(escaped.as_bytes());
+}
+
+impl std::error::Error for Account {}
+
+/// Shows why a command failed. It takes one line, unless it ends in the device's own account.
+pub(crate) fn report(error: &anyhow::Error) {
+    let (text, cause) = (format!("error: {error:#}"), error.root_cause());
+    let has_lines = cause.is::<Account>()
+        || cause.is::<xdna_backend::Error>()
+        || cause.is::<xdna_driver::Error>();
+    let account = if has_lines { cause.to_string() } else { String::new() };
+    let further = &account[account.find('\n').unwrap_or(account.len())..];
+    message(&text.strip_suffix(further).unwrap_or(&text));
+    further.lines().skip(1).for_each(|line| message(&line));
 }
 
 /// The backend logs each refusal that it also returns. Only a daemon has no other way to show it.
@@ -55,7 +70,7 @@ impl Log for Logger {
             Level::Warn => "warning: ",
             _ => "",
         };
-        write_line(io::stderr(), format_args!("{prefix}{}", record.args()));
+        message(&format_args!("{prefix}{}", record.args()));
     }
 
     fn flush(&self) {}

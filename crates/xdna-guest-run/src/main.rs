@@ -1,16 +1,14 @@
 //! Runs a graph or an artifact on a virtio-accel device, from user space in a Linux guest.
 //!
-//! It may depend on `xdna-guest`, and on `xdna-graph` and `xdna-array` to read files. It never
-//! links MLIR: the host compiles.
+//! It may depend on `xdna-guest`, and on `xdna-io`, `xdna-graph` and `xdna-array` for files. It
+//! never links MLIR: the host compiles.
 
 mod dma;
 mod pci;
 mod program;
 
-use std::io::Write;
 use std::ops::ControlFlow;
-use std::os::unix::fs::PermissionsExt;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
@@ -18,6 +16,8 @@ use anyhow::{Context, Result};
 use clap::Parser;
 use xdna_graph::{Value, npy};
 use xdna_guest::{Device, Wait};
+use xdna_io::Outputs;
+use xdna_io::terminal::{message, parse_arguments};
 
 use crate::program::Program;
 
@@ -70,6 +70,9 @@ impl Wait for Backoff {
 fn run(args: &Args) -> Result<()> {
     let program = Program::read(&args.program)?;
     let inputs = program.read_inputs(&args.inputs, args.convert)?;
+    let mut files = Outputs::sparing(args.inputs.iter().chain([&args.program]));
+    let path = |index| args.out.join(format!("output-{index}.npy"));
+    files.check((0..program.outputs.len()).map(path))?;
 
     let (address, transport) = pci::open(args.device_id, args.pci.as_deref())?;
     dma::reserve()?;
@@ -81,43 +84,26 @@ fn run(args: &Args) -> Result<()> {
     let outputs = program.outputs.iter().map(|output| device.allocate(output.bytes()));
     let outputs = outputs.collect::<Result<Vec<_>, _>>().context("cannot allocate the outputs")?;
 
-    eprintln!("running {} on the device at {address}", args.program.display());
+    message(&format_args!("running {} on the device at {address}", args.program.display()));
     let start = Instant::now();
     for _ in 0..args.repeat {
         device.run(&loaded, &Vec::from_iter(&inputs), &Vec::from_iter(&outputs))?;
     }
-    eprintln!("a run took {:.1?}", start.elapsed().div_f64(args.repeat as f64));
+    message(&format_args!("a run took {:.1?}", start.elapsed().div_f64(args.repeat as f64)));
 
-    let mut files = Vec::new();
-    for (buffer, output) in outputs.iter().zip(&program.outputs) {
+    for (index, (buffer, output)) in outputs.iter().zip(&program.outputs).enumerate() {
         let mut bytes = vec![0; output.bytes() as usize];
         device.read(buffer, 0, &mut bytes).context("cannot read the outputs")?;
-        files.push(npy::write(&Value::new(output.dtype, &output.shape, bytes)?));
+        files.add(path(index), npy::write(&Value::new(output.dtype, &output.shape, bytes)?));
     }
-    save(&args.out, &files).with_context(|| format!("cannot write to {}", args.out.display()))
-}
-
-/// No file appears until all are written.
-fn save(folder: &Path, files: &[Vec<u8>]) -> Result<()> {
-    std::fs::create_dir_all(folder)?;
-    let mut staged = Vec::new();
-    for contents in files {
-        let permissions = PermissionsExt::from_mode(0o666);
-        let mut file = tempfile::Builder::new().permissions(permissions).tempfile_in(folder)?;
-        file.write_all(contents)?;
-        staged.push(file.into_temp_path());
-    }
-    for (index, file) in staged.into_iter().enumerate() {
-        file.persist(folder.join(format!("output-{index}.npy")))?;
-    }
-    Ok(())
+    files.commit()
 }
 
 fn main() -> ExitCode {
-    match run(&Args::parse()) {
+    match run(&parse_arguments()) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
-            eprintln!("error: {error:#}");
+            message(&format_args!("error: {error:#}"));
             ExitCode::FAILURE
         }
     }

@@ -1,6 +1,5 @@
 //! The file to run, and the tensors that it binds. The wire has no way to ask the host for them.
 
-use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, ensure};
@@ -30,20 +29,13 @@ pub(crate) struct Program {
     pub outputs: Vec<Port>,
 }
 
-fn read(path: &Path, limit: u64) -> Result<Bytes> {
-    let mut bytes = Vec::new();
-    std::fs::File::open(path)?.take(limit.saturating_add(1)).read_to_end(&mut bytes)?;
-    ensure!(bytes.len() as u64 <= limit, "the file is larger than the limit of {limit} bytes");
-    Ok(bytes.into())
-}
-
 impl Program {
     pub fn read(path: &Path) -> Result<Self> {
-        Self::parse(path).with_context(|| path.display().to_string())
+        let bytes = xdna_io::read(path, limits::MAX_FILE_BYTES)?;
+        Self::parse(path, bytes.into()).with_context(|| path.display().to_string())
     }
 
-    fn parse(path: &Path) -> Result<Self> {
-        let bytes = read(path, limits::MAX_FILE_BYTES as u64)?;
+    fn parse(path: &Path, bytes: Bytes) -> Result<Self> {
         let (resident_bytes, [inputs, outputs]) = if Artifact::recognise(&bytes) {
             let artifact = Artifact::parse(&bytes)?;
             let ports = |role| {
@@ -90,9 +82,7 @@ impl Program {
         let names = Vec::from_iter(self.inputs.iter().map(|port| Quoted(&port.name).to_string()));
         let (program, wanted, given) = (self.path.display(), names.join(", "), paths.len());
         ensure!(given == names.len(), "{program} takes the inputs [{wanted}]; {given} given");
-        let read_one = |path: &Path, Port { name, dtype, shape }: &Port, bytes: u64| {
-            // The widest element that can be converted has eight bytes.
-            let file = read(path, bytes.saturating_mul(8).saturating_add(1 << 20))?;
+        let parse = |file: Vec<u8>, Port { name, dtype, shape }: &Port| {
             let value =
                 if convert { npy::read_converting(file, *dtype) } else { npy::read(file, *dtype) }?;
             let found = value.shape();
@@ -100,7 +90,10 @@ impl Program {
             Ok(value)
         };
         let inputs = paths.iter().zip(&self.inputs).map(|(path, port)| {
-            read_one(path, port, port.bytes()).with_context(|| path.display().to_string())
+            // The widest element that can be converted has eight bytes.
+            let limit = port.bytes().saturating_mul(8).saturating_add(1 << 20);
+            parse(xdna_io::read(path, limit as usize)?, port)
+                .with_context(|| path.display().to_string())
         });
         inputs.collect()
     }

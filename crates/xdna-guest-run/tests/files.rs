@@ -43,6 +43,25 @@ fn bad_files_are_refused_by_name() {
 }
 
 #[test]
+fn an_input_is_never_an_output_and_names_are_escaped() {
+    let folder = tempfile::tempdir().unwrap();
+    let folder = folder.path();
+    let input = Graph::from_tosa(std::fs::read(GRAPH).unwrap()).unwrap().random_inputs(1).remove(0);
+    std::fs::write(folder.join("output-0.npy"), npy::write(&input)).unwrap();
+    // A dangling link, through a folder that is not there, back to this one.
+    std::os::unix::fs::symlink("new/..", folder.join("out")).unwrap();
+    refuses(folder, &[GRAPH, "output-0.npy", "output-0.npy"], &["already reads or writes"]);
+    refuses(folder, &["a\nb"], &["a\\nb"]);
+}
+
+#[test]
+fn help_that_cannot_be_written_is_a_failure() {
+    let full = std::fs::File::options().write(true).open("/dev/full").unwrap();
+    let mut command = Command::new(env!("CARGO_BIN_EXE_xdna-guest-run"));
+    assert_eq!(command.arg("--help").stdout(full).output().unwrap().status.code(), Some(1));
+}
+
+#[test]
 fn the_guest_driver_names_the_full_target() {
     assert_eq!(Image::tosa(&[]).target, Target::Full.identity().0);
 }

@@ -1,7 +1,7 @@
 //! The listening socket: takes one VMM after another until it is told to stop.
 
 use std::io;
-use std::os::unix::fs::FileTypeExt;
+use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -39,6 +39,7 @@ pub enum Error {
 /// A device that listens on a socket. Dropping it removes the socket.
 pub struct Server {
     path: PathBuf,
+    socket_file: (u64, u64),
     listener: Listener,
     engine: SharedEngine,
     stopper: Stopper,
@@ -107,6 +108,7 @@ impl Server {
         let listener = listen(path).map_err(socket_error)?;
         Ok(Self {
             path: path.into(),
+            socket_file: identity(path).map_err(socket_error)?,
             listener: listener.try_clone().map_err(socket_error)?.into(),
             engine: Arc::new(Mutex::new(engine)),
             stopper: Stopper(Arc::new(Shared {
@@ -166,10 +168,17 @@ impl Server {
 
 impl Drop for Server {
     fn drop(&mut self) {
-        if let Err(error) = std::fs::remove_file(&self.path) {
+        // The name may since have gone to another server's socket, or to a user's file.
+        if identity(&self.path).is_ok_and(|found| found == self.socket_file)
+            && let Err(error) = std::fs::remove_file(&self.path)
+        {
             log::warn!("cannot remove {}: {error}", self.path.display());
         }
     }
+}
+
+fn identity(path: &Path) -> io::Result<(u64, u64)> {
+    path.symlink_metadata().map(|found| (found.dev(), found.ino()))
 }
 
 fn listen(path: &Path) -> io::Result<UnixListener> {

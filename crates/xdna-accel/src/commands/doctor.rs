@@ -3,11 +3,11 @@
 use anyhow::Result;
 use xdna_driver::Host;
 
-use crate::terminal::say;
+use crate::terminal::{say, say_lines};
 
 pub(crate) fn run() -> Result<()> {
     let diagnosis = Host::this().examine();
-    say!("{}", diagnosis.to_string().trim_end());
+    say_lines(&diagnosis);
     diagnosis.verdict?;
     say!("The NPU answers. Run `xdna-accel selftest` next.");
     Ok(())

@@ -11,6 +11,7 @@ use xdna_sim::FaultKind;
 use crate::design::{MAX_DESIGN_BYTES, pdi_in, stream_in};
 use crate::files::{self, Outputs};
 use crate::simulator::{SimulatorArgs, say_cost, trace_file};
+use crate::terminal::Account;
 
 /// 56 ms of the chip's time. It is lower than the driver's timeout because a core that spins is
 /// simulated in every cycle.
@@ -50,13 +51,15 @@ pub(crate) fn run(args: &Args) -> Result<()> {
     options.cycle_limit = args.simulator.cycle_limit.unwrap_or(CYCLE_LIMIT);
     let mut after = before.clone();
     let simulated = xdna_driver::run_design(options, image, &commands, &mut after)
-        .map_err(|error| explain(error, &ops, before.len()))
+        .map_err(|error| Account(format!("{:#}", explain(error, &ops, before.len()))))
         .with_context(|| name(&args.stream))?;
     say_cost(&simulated.report);
 
-    let mut outputs = Outputs::sparing([&args.image, &args.stream]);
     let buffers = args.buffers.iter().zip(before.iter().zip(after));
-    let changed: Vec<_> = buffers.filter(|(_, (before, after))| *before != after).collect();
+    let (changed, unchanged): (Vec<_>, Vec<_>) =
+        buffers.partition(|(_, (before, after))| *before != after);
+    let only_read = unchanged.iter().map(|(path, _)| *path);
+    let mut outputs = Outputs::sparing(only_read.chain([&args.image, &args.stream]));
     let updated: Vec<_> = changed.iter().map(|(path, _)| name(path)).collect();
     changed.into_iter().for_each(|(path, (_, after))| outputs.add(path, after));
     if let Some(path) = &args.report {

@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 use std::path::PathBuf;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use serde_json::json;
 use xdna_compiler::Options;
 use xdna_graph::Graph;
@@ -47,6 +47,10 @@ struct Candidate {
 }
 
 pub(crate) fn run(args: &Args) -> Result<()> {
+    let inputs = || args.compile.files(&args.graph);
+    let written = || [&args.output].into_iter().chain(&args.report).map(PathBuf::as_path);
+    let mut outputs = Outputs::sparing(inputs());
+    outputs.check(written())?;
     let file = GraphFile::read(&args.graph)?;
     let base = file.settings(&args.compile)?;
     let graph = base.prepare(&file.graph);
@@ -64,18 +68,17 @@ pub(crate) fn run(args: &Args) -> Result<()> {
         default.to_json()
     );
     let (key, cache) = (digest(key.as_bytes()), Cache::locate().ok());
-    let replays = |plan: &Plan| {
-        plan.ensure_graph(&file.graph)?;
-        ensure!(plan.settings.fold == base.fold, "it folds constants differently");
-        plan.ensure_artifact(&compile(&graph, &plan.settings.options)?)
-    };
+    let replay = |options: &Options| compile(&graph, options);
+    let cached = cache.as_ref().and_then(|cache| cache.get(&key, &default, replay));
+    let mut worth_keeping = false;
 
     let mut report = json!({ "device": device, "cached": true, "plans_run": 0 });
-    let plan = if let Some(plan) = cache.as_ref().and_then(|cache| cache.get(&key, replays)) {
+    let plan = if let Some(plan) = cached {
         say!("took the plan from the cache, and ran none");
         plan
     } else {
-        let mut ranked = search(args, &graph, &base.options)
+        let earlier = cache.iter().flat_map(|cache| cache.earlier_picks(&default, replay));
+        let mut ranked = search(args, &graph, &base.options, earlier.collect())
             .with_context(|| args.graph.display().to_string())?;
         say!(
             "ran {} on device {device}, and checked each result",
@@ -96,30 +99,32 @@ pub(crate) fn run(args: &Args) -> Result<()> {
         let which = if verdict == Verdict::Faster { "that plan" } else { "the default" };
         say!("chose {which}: {:.0} µs {label}", seconds.median * 1e6);
         report["seconds"] = seconds.to_json();
-        let plan = Plan::new(
-            &file.graph,
-            Settings { options: winner.options.clone(), ..base },
-            &winner.artifact,
-        );
-        if let Some(cache) = cache.filter(|_| !matches!(verdict, Verdict::Withheld { .. })) {
-            cache.put(&key, &plan);
-        }
-        plan
+        worth_keeping = !matches!(verdict, Verdict::Withheld { .. });
+        let settings = Settings { options: winner.options.clone(), ..base };
+        Plan::new(&file.graph, settings, &winner.artifact)
     };
-    let mut outputs = Outputs::sparing(args.compile.files(&args.graph));
     outputs.add_json(&args.output, &plan.to_json());
     if let Some(path) = &args.report {
         outputs.add_json(path, &report);
     }
-    outputs.commit()
+    outputs.commit()?;
+    if let Some(cache) = cache.filter(|_| worth_keeping) {
+        cache.put(&key, &plan, Outputs::sparing(inputs().chain(written())));
+    }
+    Ok(())
 }
 
 fn compile(graph: &Graph, options: &Options) -> Result<Vec<u8>> {
     Ok(xdna_compiler::compile(graph, options)?.artifact.to_bytes()?)
 }
 
-/// Every plan that ran: the default, then the others from the quickest.
-fn search(args: &Args, graph: &Graph, base: &Options) -> Result<Vec<Candidate>> {
+/// Every plan that ran: the default, then the others from the quickest. `earlier` are tried first.
+fn search(
+    args: &Args,
+    graph: &Graph,
+    base: &Options,
+    earlier: Vec<Options>,
+) -> Result<Vec<Candidate>> {
     ensure_memory(graph.verification_bytes(), "checking its result")?;
     let (inputs, mut checked) = (graph.random_inputs(0), None);
     let mut time = |artifact: &[u8], reps| -> Result<Vec<f64>> {
@@ -131,7 +136,7 @@ fn search(args: &Args, graph: &Graph, base: &Options) -> Result<Vec<Candidate>> 
             .collect())
     };
     let (mut seen, mut ran) = (HashSet::new(), Vec::new());
-    for options in variations(base) {
+    for options in [base.clone()].into_iter().chain(earlier).chain(variations(base)) {
         if ran.len() == usize::from(args.budget) {
             break;
         }

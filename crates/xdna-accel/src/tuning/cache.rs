@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 use std::{env, fs, io};
 
 use anyhow::{Context, Result, ensure};
+use xdna_compiler::Options;
 
 use super::Plan;
 use crate::files::Outputs;
@@ -41,20 +42,51 @@ impl Cache {
         self.folder.join(format!("{key}.json"))
     }
 
-    /// The plan under a key, if `check` accepts it. A damaged one is ignored, with a warning.
-    pub(crate) fn get(&self, key: &str, check: impl Fn(&Plan) -> Result<()>) -> Option<Plan> {
+    /// The plan under a key, if it `compile`s. A damaged one is ignored, with a warning.
+    pub(crate) fn get(
+        &self,
+        key: &str,
+        default: &Plan,
+        compile: impl Fn(&Options) -> Result<Vec<u8>>,
+    ) -> Option<Plan> {
         let file = Some(self.file(key)).filter(|file| file.exists())?;
-        let checked =
-            |plan| check(&plan).with_context(|| file.display().to_string()).map(|()| plan);
+        let checked = |plan: Plan| {
+            let name = file.display();
+            ensure!(plan.varies(default), "{name}: it is for another graph or other options");
+            let artifact = compile(&plan.settings.options).with_context(|| name.to_string())?;
+            plan.note_other_code(&file, &artifact, "run `xdna-accel cache clear`");
+            Ok(plan)
+        };
         Plan::read(&file)
             .and_then(checked)
             .inspect_err(|error| log::warn!("ignored a cached plan: {error:#}"))
             .ok()
     }
 
-    /// A plan that cannot be kept is still good, so a failure is only a warning.
-    pub(crate) fn put(&self, key: &str, plan: &Plan) {
-        let mut outputs = Outputs::sparing([""; 0]);
+    /// What was picked for this graph with another compiler. Its key cannot be made again, and a
+    /// plan does not say on which device it won, so these settings open a search and do not end it.
+    pub(crate) fn earlier_picks(
+        &self,
+        default: &Plan,
+        compile: impl Fn(&Options) -> Result<Vec<u8>>,
+    ) -> Vec<Options> {
+        let mut files = self.plans().unwrap_or_default();
+        files.sort();
+        let pick = |(file, _): (PathBuf, u64)| {
+            let plan = Plan::read(&file).ok().filter(|plan| plan.varies(default))?;
+            compile(&plan.settings.options).ok().filter(|artifact| !plan.gave(artifact))?;
+            log::info!(
+                "{}: the code differs from what was tuned, so its settings are timed again",
+                file.display()
+            );
+            Some(plan.settings.options)
+        };
+        files.into_iter().filter_map(pick).collect()
+    }
+
+    /// A plan that cannot be kept is still good, so a failure is only a warning. `outputs` says
+    /// which files to spare.
+    pub(crate) fn put(&self, key: &str, plan: &Plan, mut outputs: Outputs) {
         outputs.add_json(self.file(key), &plan.to_json());
         if let Err(error) = outputs.commit() {
             log::warn!("the plan was not cached: {error:#}");

@@ -1,4 +1,4 @@
-//! A plan: compiler settings, tied to one graph and to the artifact that they gave.
+//! A plan: compiler settings, tied to one graph, and the hash of the artifact that they gave.
 
 use std::path::Path;
 
@@ -40,12 +40,29 @@ impl Plan {
         Ok(())
     }
 
-    pub(crate) fn ensure_artifact(&self, artifact: &[u8]) -> Result<()> {
-        ensure!(
-            self.artifact == digest(artifact),
-            "the plan now gives other code than was tuned, since it or the compiler has changed; run `tune` again"
-        );
-        Ok(())
+    /// Whether this is the artifact that was tuned.
+    pub(crate) fn gave(&self, artifact: &[u8]) -> bool {
+        self.artifact == digest(artifact)
+    }
+
+    /// A plan outlives the compiler that it was tuned with: only its speed is then in doubt.
+    pub(crate) fn note_other_code(&self, file: &Path, artifact: &[u8], remedy: &str) {
+        if !self.gave(artifact) {
+            log::warn!(
+                "{}: the plan's settings apply, but the code differs from what was tuned, since \
+                 the plan or the compiler has changed; to time it afresh, {remedy}",
+                file.display()
+            );
+        }
+    }
+
+    /// Whether a search that starts from `default` may end at this plan.
+    pub(crate) fn varies(&self, default: &Self) -> bool {
+        let (mut settings, base) = (self.settings.clone(), &default.settings.options);
+        (settings.options.products, settings.options.columns) = (base.products, base.columns);
+        self.graph == default.graph
+            && settings == default.settings
+            && self.settings.options.columns <= base.columns
     }
 
     pub(crate) fn to_json(&self) -> Value {

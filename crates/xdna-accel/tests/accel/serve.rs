@@ -225,6 +225,15 @@ fn sigterm_ends_it_cleanly_when_idle_and_mid_job() {
 }
 
 #[test]
+fn a_file_that_has_taken_the_sockets_name_is_left_alone() {
+    let mut serve = Serve::start(PROGRAM, &[]);
+    std::fs::remove_file(&serve.socket).unwrap();
+    std::fs::write(&serve.socket, "mine").unwrap();
+    assert!(serve.terminate().success());
+    assert_eq!(std::fs::read(&serve.socket).unwrap(), b"mine");
+}
+
+#[test]
 fn each_guest_has_a_device_to_itself() {
     let devices = [(); 2].map(|()| Serve::start(PROGRAM, &[]));
     let mut drivers = devices.each_ref().map(|serve| VmmTransport::driver(&serve.socket));

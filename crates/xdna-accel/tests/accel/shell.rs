@@ -19,10 +19,18 @@ pub struct Shell {
 impl Shell {
     /// An empty folder, but for a link to `examples`.
     pub fn new() -> Self {
-        let folder = tempfile::tempdir().unwrap();
-        std::os::unix::fs::symlink(repository().join("examples"), folder.path().join("examples"))
-            .unwrap();
-        Self { folder, prelude: "true" }
+        Self::within(std::env::temp_dir())
+    }
+
+    pub fn within(parent: impl AsRef<Path>) -> Self {
+        let shell = Self { folder: tempfile::tempdir_in(parent).unwrap(), prelude: "true" };
+        shell.link("examples", repository().join("examples"));
+        shell
+    }
+
+    /// Makes a symbolic link.
+    pub fn link(&self, name: &str, target: impl AsRef<Path>) {
+        std::os::unix::fs::symlink(target, self.path(name)).unwrap();
     }
 
     pub fn path(&self, name: &str) -> PathBuf {

@@ -42,7 +42,7 @@ fn bench_sets_fused_beside_unfused() {
 }
 
 #[test]
-fn a_tuned_plan_replays_is_cached_and_fits_only_its_graph_and_code() {
+fn a_tuned_plan_replays_is_cached_and_fits_only_its_graph() {
     let shell = shell_with_cache();
     // So little work that it pays to drain fewer columns, as crossed rings do.
     shell.write("g.mlir", product(8, 64, 512));
@@ -50,7 +50,9 @@ fn a_tuned_plan_replays_is_cached_and_fits_only_its_graph_and_code() {
     let tune = "tune g.mlir --device sim --budget 2 --reps 1 --report r.json -o";
     shell.expect(0, &format!("{tune} p.json"), &["ran 2 distinct plans", "chose that plan"]);
     assert_eq!(shell.json("p.json")["crossed"], true);
-    shell.expect(0, "compile g.mlir --plan p.json -o tuned.xdna", &[]);
+    assert!(
+        !shell.expect(0, "compile g.mlir --plan p.json -o tuned.xdna", &[]).contains("differs")
+    );
     shell.expect(0, "compile g.mlir -o plain.xdna", &[]);
     assert!(shell.read("tuned.xdna") != shell.read("plain.xdna"));
     let digest = format!("{:x}", <sha2::Sha256 as sha2::Digest>::digest(shell.read("tuned.xdna")));
@@ -60,7 +62,7 @@ fn a_tuned_plan_replays_is_cached_and_fits_only_its_graph_and_code() {
     shell.expect(1, "compile other.mlir --plan p.json -o x", &["p.json", "for another graph"]);
     let plan = String::from_utf8(shell.read("p.json")).unwrap();
     shell.write("edited.json", plan.replace("\"crossed\": true", "\"crossed\": false"));
-    shell.expect(1, "run g.mlir --plan edited.json", &["edited.json", "now gives other code"]);
+    shell.expect(0, "check g.mlir --plan edited.json", &["edited.json", "the code differs"]);
     shell.write("edited.json", plan.replace("\"version\": 1", "\"version\": 2"));
     shell.expect(1, "check g.mlir --plan edited.json", &["version 2"]);
     shell.expect(2, "check g.mlir --plan p.json --columns 2", &["--columns"]);

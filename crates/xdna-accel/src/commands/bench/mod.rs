@@ -53,6 +53,9 @@ struct Subject<'a> {
 }
 
 pub(crate) fn run(args: &Args) -> Result<()> {
+    let mut outputs =
+        Outputs::sparing(args.graph.iter().flat_map(|graph| args.compile.files(graph)));
+    outputs.check(&args.report)?;
     let (device, label) =
         if args.device.simulates() { ("sim", "simulated") } else { ("npu", "measured") };
     log::info!(
@@ -89,8 +92,6 @@ pub(crate) fn run(args: &Args) -> Result<()> {
             Subject { title, graph, options, artifact, compile_seconds, workload: Some(workload) };
         results.push(bench(args, subject, label)?);
     }
-    let mut outputs =
-        Outputs::sparing(args.graph.iter().flat_map(|graph| args.compile.files(graph)));
     if let Some(path) = &args.report {
         outputs.add_json(
             path,

@@ -37,8 +37,14 @@ struct Need {
 }
 
 pub(crate) fn run(args: &Args) -> Result<()> {
+    let mut outputs = Outputs::sparing(args.compile.files(&args.graph));
+    outputs.check(&args.report)?;
     let file = GraphFile::read(&args.graph)?;
     let settings = file.settings(&args.compile)?;
+    if args.compile.plan.is_some() {
+        // For the note, if the plan's code has changed.
+        file.compile(&args.compile)?;
+    }
     let graph = settings.prepare(&file.graph);
     let weights = weights::find(&graph);
     let is_given = |bytes| weights.iter().all(|weight| weight.stored_as(&graph).size() == bytes);
@@ -73,16 +79,15 @@ pub(crate) fn run(args: &Args) -> Result<()> {
         rows.push(json!({ "weights": name, "as_given": storage.is_none(), "fused": fused.to_json(), "unfused": unfused.to_json(), "fits": fits }));
         choice = choice.or(fits.then_some((name, fused.bytes, storage.is_none())));
     }
-    let mut outputs = Outputs::sparing(args.compile.files(&args.graph));
     if let Some(path) = &args.report {
         let chosen = choice.map(|(name, ..)| name);
         let report = json!({ "memory_bytes": args.memory, "headroom_percent": args.headroom, "variants": rows, "highest_that_fits": chosen });
         outputs.add_json(path, &report);
     }
-    outputs.commit()?;
 
     say!("DDR working set, and time by the compiler's cost model (neither simulated nor measured)");
-    say!("{:9} {:24} {:24} fits\n{}", "weights", "fused", "unfused", lines.join("\n"));
+    say!("{:9} {:24} {:24} fits", "weights", "fused", "unfused");
+    lines.iter().for_each(|line| say!("{line}"));
     let budget = format!("{} with {}% headroom", size(args.memory), args.headroom);
     match choice {
         None => say!("no precision fits in {budget}"),
@@ -98,7 +103,7 @@ pub(crate) fn run(args: &Args) -> Result<()> {
             );
         }
     }
-    Ok(())
+    outputs.commit()
 }
 
 fn need(graph: &Graph, options: &Options, fuse: bool) -> Result<Need> {

@@ -11,7 +11,7 @@ use std::path::PathBuf;
 #[cfg(test)]
 use std::println as say;
 
-use anyhow::{Result, anyhow, ensure};
+use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
 use xdna_array::artifact::Artifact;
 use xdna_backend::{Backend, Outcome, SimulatorOptions};
@@ -36,13 +36,15 @@ pub(crate) struct Args {
 }
 
 pub(crate) fn run(args: &Args) -> Result<()> {
+    let mut outputs = Outputs::default();
+    outputs.check([&args.report])?;
     let device = if args.device.simulates() { "sim" } else { "npu" };
     let mut report = json!({ "version": REPORT_VERSION, "xdna_accel": env!("CARGO_PKG_VERSION"), "device": device });
     if args.device.simulates() {
         say!("Testing the simulator. This says nothing about any NPU.");
     } else {
         let diagnosis = Host::this().examine();
-        say!("{diagnosis}");
+        crate::terminal::say_lines(&diagnosis);
         report["host"] = Value::from_iter(diagnosis.findings);
     }
     let verdict = args
@@ -52,7 +54,6 @@ pub(crate) fn run(args: &Args) -> Result<()> {
     report["passed"] = verdict.is_ok().into();
     report["error"] = verdict.as_ref().err().map(|error| format!("{error:#}")).into();
 
-    let mut outputs = Outputs::default();
     outputs.add_json(&args.report, &report);
     outputs.commit()?;
     let outcome = if verdict.is_ok() { "Passed" } else { "Failed" };
@@ -139,7 +140,7 @@ impl<'a> Suite<'a> {
             if outcome.is_ok() { "passed" } else { "FAILED" }
         );
         records.push(record);
-        outcome.map(drop).map_err(|error| anyhow!("stage `{}` failed: {error:#}", stage.name))
+        outcome.map(drop).with_context(|| format!("stage `{}` failed", stage.name))
     }
 
     /// Says whether the device agrees with the simulator.

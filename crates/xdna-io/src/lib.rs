@@ -1,18 +1,22 @@
-//! Users' files: reads that are bounded, and writes that happen whole or not at all.
+//! Users' files and the terminal, as `xdna-accel` and `xdna-guest-run` both treat them: reads that
+//! are bounded, writes that happen whole or not at all, and lines that no name can forge.
+//!
+//! This crate depends on no other crate of the workspace.
 
 mod identity;
 mod outputs;
+pub mod terminal;
 
 use std::fs::File;
 use std::io::Read;
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
-pub(crate) use identity::FileId;
-pub(crate) use outputs::Outputs;
+pub use identity::FileId;
+pub use outputs::Outputs;
 
 /// The contents of a file or pipe of at most `limit` bytes. Errors name the file.
-pub(crate) fn read(path: &Path, limit: usize) -> Result<Vec<u8>> {
+pub fn read(path: &Path, limit: usize) -> Result<Vec<u8>> {
     let read = || {
         let file = File::open(path)?;
         let too_large = || format!("the file is larger than the limit of {limit} bytes");
@@ -20,7 +24,7 @@ pub(crate) fn read(path: &Path, limit: usize) -> Result<Vec<u8>> {
         ensure!(length <= limit as u64, too_large());
         let mut bytes = Vec::new();
         bytes.try_reserve_exact(length as usize)?;
-        file.take(limit as u64 + 1).read_to_end(&mut bytes)?;
+        file.take((limit as u64).saturating_add(1)).read_to_end(&mut bytes)?;
         ensure!(bytes.len() <= limit, too_large());
         Ok(bytes)
     };

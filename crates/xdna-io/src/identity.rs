@@ -7,14 +7,14 @@ use std::path::Path;
 
 /// A file that exists. All its names and links have the same identity.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(crate) struct FileId {
+pub struct FileId {
     device: u64,
     inode: u64,
 }
 
 impl FileId {
     /// The file that opening `path` would give.
-    pub(crate) fn of(path: impl AsRef<Path>) -> io::Result<Self> {
+    pub fn of(path: impl AsRef<Path>) -> io::Result<Self> {
         fs::metadata(path).map(|metadata| Self::from(&metadata))
     }
 }
