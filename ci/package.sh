@@ -7,6 +7,7 @@ set -eu
 binaries=$(realpath "$1")
 out=$(realpath -m "$2")
 cd "$(dirname "$0")/.."
+source=$PWD
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
 umask 022
@@ -20,7 +21,7 @@ install -D --strip -t "$usr/bin" "$binaries/xdna-accel" "$binaries/xdna-guest-ru
 "$binaries/xdna-accel" manual "$usr/share"
 gzip -9n "$usr"/share/man/man1/*
 install -D -m 644 -t "$usr/share/xdna-accel/examples" examples/*.tosa examples/*.mlir
-install -D -m 644 -t "$usr/share/doc/xdna-accel" README.md CONTEXT.md LICENSE-APACHE LICENSE-MIT
+install -D -m 644 -t "$usr/share/doc/xdna-accel" README.md CONTEXT.md LICENSE-APACHE LICENSE-MIT NOTICE
 cp -r docs "$usr/share/doc/xdna-accel"
 install -m 644 packaging/copyright "$usr/share/doc/xdna-accel"
 install -D -m 644 -t "$usr/lib/systemd/system" packaging/xdna-accel@.service
@@ -40,6 +41,9 @@ try() {
         env -i "$prefix/bin/xdna-accel" run "$prefix/share/xdna-accel/examples/fp8_matmul.tosa" --verify
         test -s "$prefix/share/man/man1/xdna-accel-serve.1.gz"
         test -s "$prefix/share/bash-completion/completions/xdna-accel"
+        for file in LICENSE-APACHE LICENSE-MIT NOTICE; do
+            cmp "$source/$file" "$prefix/share/doc/xdna-accel/$file"
+        done
     )
     rm -r "$work/try"
 }
