@@ -58,5 +58,4 @@ rustdoc: setup
 	RUSTDOCFLAGS='-D warnings' cargo doc --workspace --no-deps
 
 cargo-test: test-build python-tools
-	@ci/install-packages.sh test
 	cargo test --workspace --no-fail-fast

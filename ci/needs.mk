@@ -1,5 +1,6 @@
-# A test that needs what `make test` cannot install is marked `#[ignore = "needs WHAT"]`, and fails
-# without it. `cargo test` shows it as ignored, and these run it on a machine that has WHAT.
+# A test that needs more than Cargo gives it is marked `#[ignore = "needs WHAT"]`, and fails without
+# it. `cargo test` shows it as ignored, and `make test` runs it on a machine that has WHAT. It
+# installs the "test tools", so the tests that need those always run.
 
 GRAPHS := $(wildcard ../shared/graphs)
 AMDXDNA_HEADER ?= $(wildcard /usr/include/drm/amdxdna_accel.h)
@@ -13,6 +14,8 @@ test-if = $(if $(1),cargo test --workspace --tests --no-fail-fast -- --ignored $
 CHECKS += conditional-tests
 
 conditional-tests: test-build python-tools
+	@ci/install-packages.sh test
+	$(call test-if,always,test tools)
 	$(call test-if,$(GRAPHS),../shared/graphs)
 	$(call test-if,$(AMDXDNA_HEADER),amdxdna_accel.h)
 	$(call test-if,$(if $(NPU),,none),a machine without an NPU)

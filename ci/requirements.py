@@ -1,7 +1,7 @@
 """Checks requirements.json: every requirement is there, and every test that it names exists.
 
 A test is named `FILE::FUNCTION`, with FILE relative to crates/, or `make TARGET` for a check that
-`make test` runs. A test may be ignored for what it needs, but not every test of a requirement.
+`make test` runs. A test may be ignored for what it needs, but CI must run one of each requirement.
 """
 
 import json
@@ -31,7 +31,8 @@ def attributes(test: str, checks: list[str]) -> str | None:
     path = Path("crates", file)
     pattern = rf"#\[test\]\s*((?:#\[[^\n]*\]\s*)*)(?:pub )?fn {re.escape(function)}\("
     found = re.search(pattern, path.read_text()) if path.is_file() else None
-    return found[1] if found else None
+    # CI installs the tools, and runs those tests.
+    return found[1].replace('#[ignore = "needs test tools"]', "") if found else None
 
 
 def problems(file: dict[str, Any], checks: list[str]) -> Iterator[str]:

@@ -20,6 +20,7 @@ const BIF: &str = "all:
 ";
 
 #[test]
+#[ignore = "needs test tools"]
 fn bootgen_builds_the_same_pdi() {
     // Every alignment of a block, and both forms of its length. bootgen would make one word a plain write.
     for words in [2, 3, 4, 5, 252, 253, 254, 4096] {

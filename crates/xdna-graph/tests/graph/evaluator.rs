@@ -7,6 +7,7 @@ use xdna_graph::{Builder, DType, Graph, Op, Value, Verdict, npy};
 use crate::support::*;
 
 #[test]
+#[ignore = "needs test tools"]
 fn arms_reference_model_agrees_on_every_operator() {
     // With every result as an output, no operator's mistake can be hidden by a later one.
     let (fixture, mut builder) = (every_operator(), Builder::new());

@@ -50,6 +50,7 @@ fn constants_share_the_memory_of_the_file() {
 
 /// MLIR's serializer pads constants and CLAMP bounds, and stamps 1.1-draft unless told otherwise.
 #[test]
+#[ignore = "needs test tools"]
 fn files_from_tosa_translate_are_read() {
     let folder = tempfile::tempdir().unwrap();
     let tool = |program, arguments: &[&str]| output_of(folder.path(), program, arguments);
@@ -109,6 +110,7 @@ impl Editor {
 }
 
 #[test]
+#[ignore = "needs test tools"]
 fn quirks_of_official_files_are_accepted() {
     let editor = Editor::new();
     let expected = every_operator();
@@ -122,6 +124,7 @@ fn quirks_of_official_files_are_accepted() {
 }
 
 #[test]
+#[ignore = "needs test tools"]
 fn refusals_name_the_operator_the_tensor_and_the_way_out() {
     let editor = Editor::new();
     let future = editor.file(|json| json["version"]["_major"] = json!(2));

@@ -32,6 +32,7 @@ fn attributes_and_parameters_reach_their_fields() {
 }
 
 #[test]
+#[ignore = "needs test tools"]
 fn every_syntax_that_the_tools_print_is_read() {
     let folder = tempfile::tempdir().unwrap();
     fs::write(folder.path().join("g.mlir"), EVERY_OPERATOR).unwrap();
@@ -49,6 +50,7 @@ fn every_syntax_that_the_tools_print_is_read() {
 }
 
 #[test]
+#[ignore = "needs test tools"]
 fn deserialised_text_keeps_the_names_of_inputs() {
     let folder = tempfile::tempdir().unwrap();
     fs::write(folder.path().join("g.tosa"), every_operator().to_tosa()).unwrap();

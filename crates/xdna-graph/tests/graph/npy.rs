@@ -29,6 +29,7 @@ for name, dtype in types.items():
 ";
 
 #[test]
+#[ignore = "needs test tools"]
 fn numpy_reads_our_files_and_we_read_every_variant_of_its_own() {
     let folder = tempfile::tempdir().unwrap();
     for dtype in DType::ALL {

@@ -24,6 +24,7 @@ fn results(graph: &Graph, inputs: &[Value]) -> (Value, Value) {
 }
 
 #[test]
+#[ignore = "needs test tools"]
 fn an_encoder_layer_agrees_with_arms_reference_model_in_every_token() {
     // Both sides round to BF16, with steps of up to 0.8%, at each of some 50 operators.
     const TOKEN_ERROR: f64 = 0.015;
@@ -39,6 +40,7 @@ fn an_encoder_layer_agrees_with_arms_reference_model_in_every_token() {
 }
 
 #[test]
+#[ignore = "needs test tools"]
 fn a_small_resnet_gives_the_bytes_of_arms_reference_model() {
     let graph = resnet::network().unwrap();
     let mut seen = Vec::new();
