@@ -11,7 +11,7 @@ use std::path::PathBuf;
 #[cfg(test)]
 use std::println as say;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use serde_json::{Value, json};
 use xdna_array::artifact::Artifact;
 use xdna_backend::{Backend, Outcome, SimulatorOptions};
@@ -19,6 +19,7 @@ use xdna_driver::Host;
 
 use crate::device::DeviceArgs;
 use crate::files::Outputs;
+use crate::terminal::Account;
 #[cfg(not(test))]
 use crate::terminal::say;
 use probes::{PROBES, Probe};
@@ -140,7 +141,8 @@ impl<'a> Suite<'a> {
             if outcome.is_ok() { "passed" } else { "FAILED" }
         );
         records.push(record);
-        outcome.map(drop).with_context(|| format!("stage `{}` failed", stage.name))
+        let account = |error| Account(format!("stage `{}` failed: {error:#}", stage.name));
+        Ok(outcome.map(drop).map_err(account)?)
     }
 
     /// Says whether the device agrees with the simulator.
