@@ -70,6 +70,20 @@ fn every_command_spares_all_that_it_reads() {
 }
 
 #[test]
+fn sim_spares_its_buffers_whether_it_reads_or_updates_them() {
+    let shell = with_graph();
+    shell.expect(0, "compile g.tosa -o g.xdna --emit steps", &[]);
+    let buffers = [("a", vec![0x38; 2048]), ("b", vec![0x38; 4096]), ("c", vec![0; 8192])];
+    buffers.iter().for_each(|(name, bytes)| shell.write(name, bytes));
+    let sim = "sim steps/array.pdi steps/stream-0.bin a b c";
+    for report in ["new/../a", "new/../c", "new/../steps/stream-0.bin"] {
+        shell.expect(1, &format!("{sim} --report {report}"), &[TAKEN]);
+        assert!(buffers.iter().all(|(name, bytes)| shell.read(name) == *bytes), "{report}");
+    }
+    shell.expect(0, sim, &["updated c"]);
+}
+
+#[test]
 fn two_outputs_never_meet() {
     let shell = with_graph();
     shell.write("old", "old");
@@ -242,6 +256,14 @@ fn a_name_cannot_start_a_line_of_its_own() {
 
 #[test]
 fn the_account_of_a_hang_keeps_its_lines() {
-    let said = with_graph().expect(1, "run g.tosa --device sim --cycle-limit 100", &["\n  "]);
-    assert!(!said.contains("\\n"), "{said}");
+    let shell = with_graph();
+    shell.expect(0, "compile g.tosa -o g.xdna --emit steps", &[]);
+    shell.write("a", [0; 2048]);
+    for (command, words) in [
+        ("run g.tosa --device sim --cycle-limit 100", "\n  "),
+        ("sim steps/array.pdi steps/stream-0.bin a", "\nthe stream takes"),
+    ] {
+        let said = shell.expect(1, command, &[words]);
+        assert!(!said.contains("\\n"), "{said}");
+    }
 }
