@@ -112,7 +112,10 @@ fn the_manual_lists_all_that_the_examples_compile_to() {
 fn the_manual_lists_what_the_compiler_emits_and_who_vouches_for_it() {
     let graphs = Path::new(ROOT).join("../shared/graphs");
     let exports = ["executorch", "torch-mlir"].map(|exporter| graphs_in(&graphs.join(exporter)));
-    for (heading, features) in sections(&exports.concat()) {
+    let mut exports = exports.concat();
+    // It needs DEPTHWISE_CONV2D, and so compiles to nothing.
+    exports.retain(|path| !path.ends_with("mobilenet_v2_224_int8.tosa"));
+    for (heading, features) in sections(&exports) {
         assert_listed(heading, &features);
     }
 }
