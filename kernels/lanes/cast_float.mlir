@@ -308,3 +308,33 @@ func.func private @truncation_error_f32(%args: memref<?xi32>) {
   } {min_trips = 2, max_stages = 2}
   return
 }
+
+// out, from, count, low, span, addend: adds to the code of each BF16 whose magnitude is one of the `span` codes from
+// `low` on, and gives 0 for the others.
+func.func private @band_bf16(%args: memref<?xi32>) {
+  %c0 = arith.constant 0 : index
+  %c1 = arith.constant 1 : index
+  %c2 = arith.constant 2 : index
+  %c3 = arith.constant 3 : index
+  %c4 = arith.constant 4 : index
+  %c5 = arith.constant 5 : index
+  %c32 = arith.constant 32 : index
+  %magnitude_bits = arith.constant dense<0x7FFF> : vector<32xi16>
+  %zero = arith.constant dense<0> : vector<32xi16>
+  %out = func.call @array_i16(%args, %c0) : (memref<?xi32>, index) -> memref<?xi16>
+  %from = func.call @array_i16(%args, %c1) : (memref<?xi32>, index) -> memref<?xi16>
+  %count = func.call @index_argument(%args, %c2) : (memref<?xi32>, index) -> index
+  %low = func.call @splat_argument(%args, %c3) : (memref<?xi32>, index) -> vector<32xi16>
+  %span = func.call @splat_argument(%args, %c4) : (memref<?xi32>, index) -> vector<32xi16>
+  %addend = func.call @splat_argument(%args, %c5) : (memref<?xi32>, index) -> vector<32xi16>
+  scf.for %i = %c0 to %count step %c32 {
+    %x = vector.load %from[%i] : memref<?xi16>, vector<32xi16>
+    %magnitude = arith.andi %x, %magnitude_bits : vector<32xi16>
+    %offset = arith.subi %magnitude, %low : vector<32xi16>
+    %is_inside = arith.cmpi ult, %offset, %span : vector<32xi16>
+    %moved = arith.addi %x, %addend : vector<32xi16>
+    %result = arith.select %is_inside, %moved, %zero : vector<32xi1>, vector<32xi16>
+    vector.store %result, %out[%i] : memref<?xi16>, vector<32xi16>
+  } {min_trips = 2, max_stages = 2}
+  return
+}

@@ -3,6 +3,8 @@
 
 use xdna_graph::{DType, Op, Value};
 
+use crate::lanes::Part;
+
 /// The size of [`Work::zeros`]: that of the largest message.
 pub(crate) const ZERO_BYTES: usize = 8 << 10;
 
@@ -46,9 +48,8 @@ pub(crate) enum Kind {
     Op(Op),
     /// Output element `[i, j, ..]` is input element `i * strides[0] + j * strides[1] + ..`.
     Gather { strides: Vec<usize> },
-    /// One of the BF16 terms whose sum is exactly an FP32 or FP16 input, largest first. Every term
-    /// of an infinity or a NaN is 0, except term 0 when `finite` is off.
-    Part { term: u8, finite: bool },
+    /// A BF16 part of an FP32 or FP16 input.
+    Part(Part),
     /// `[B, M, K] x [B, K, N]`, summed in FP32 or INT32, with no zero points. Each operand is FP8 or
     /// BF16, or both are INT8. `narrow_floats` says that the graph's own operands are FP8 or BF16.
     Product { narrow_floats: bool },

@@ -6,12 +6,6 @@ use xdna_graph::DType::{Bf16, Fp16, Fp32, Int8, Int16, Int32};
 
 use super::{Arg, Expression, Kind, Origin, Value, pattern, sign_bit};
 
-/// The multiplier's mode word for BF16 lanes, and its bits that drop the accumulator or negate
-/// a side (documented: llvm-aie `aie2p_vmult.h`).
-const BF16_LANES: u32 = 60;
-const NO_ACCUMULATOR: u32 = 1;
-const NEGATE_PRODUCT: u32 = 1 << 11;
-const NEGATE_ACCUMULATOR: u32 = 1 << 12;
 /// The largest right shift of an accumulator (documented for AIE2).
 const LARGEST_SHIFT: u32 = 59;
 /// The arguments of `@multiply_add_i32` before its terms.
@@ -21,9 +15,14 @@ impl Expression {
     pub(super) fn add(&mut self, a: Value, b: Value, subtracts: bool) -> Option<Value> {
         let (first, second) = self.larger_first(a, b);
         Some(match self.dtype(a) {
-            Bf16 => {
-                self.add_bf16(first, second, [subtracts && first != a, subtracts && first == a])
+            Bf16 if subtracts => {
+                let negated = match self.constant_bits(b) {
+                    Some(bits) => self.constant(Bf16, bits ^ sign_bit(Bf16)),
+                    None => self.negate(b, 0)?,
+                };
+                return self.add(a, negated, false);
             }
+            Bf16 => self.arithmetic_bf16(first, second, false),
             Fp16 => return self.through_f32(a, b, |this, a, b| this.add(a, b, subtracts)),
             Fp32 if subtracts => self.binary("add_f32", a, b, &[sign_bit(Bf16)]),
             Fp32 => self.binary("add_f32", first, second, &[0]),
@@ -39,27 +38,17 @@ impl Expression {
         })
     }
 
-    fn add_bf16(&mut self, a: Value, b: Value, [negates_a, negates_b]: [bool; 2]) -> Value {
-        if let Some(bits) = self.constant_bits(b) {
-            let factor = Bf16.encode(if negates_a { -1.0 } else { 1.0 });
-            let term = (bits << 16) ^ (u32::from(negates_b) << 31);
-            return self.unary("affine_bf16", a, Bf16, &[factor, term]);
-        }
-        let negations =
-            u32::from(negates_a) * NEGATE_ACCUMULATOR + u32::from(negates_b) * NEGATE_PRODUCT;
-        self.binary("arithmetic_bf16", a, b, &[BF16_LANES | negations, 0, Bf16.encode(1.0)])
+    fn arithmetic_bf16(&mut self, a: Value, b: Value, multiplies: bool) -> Value {
+        self.binary("arithmetic_bf16", a, b, &[multiplies.into(), sign_bit(Bf16), Bf16.encode(1.0)])
     }
 
     pub(super) fn multiply(&mut self, a: Value, b: Value, shift: u8) -> Option<Value> {
         let (a, b) = self.larger_first(a, b);
-        Some(match (self.dtype(a), self.constant_bits(b)) {
-            (Bf16, Some(factor)) => self.unary("affine_bf16", a, Bf16, &[factor, sign_bit(Fp32)]),
-            (Bf16, None) => {
-                self.binary("arithmetic_bf16", a, b, &[BF16_LANES | NO_ACCUMULATOR, 0xffff, 0])
-            }
-            (Fp16, _) => return self.through_f32(a, b, |this, a, b| this.multiply(a, b, 0)),
-            (Fp32, _) => self.binary("times_f32", a, b, &[]),
-            (Int8 | Int16 | Int32, _) => {
+        Some(match self.dtype(a) {
+            Bf16 => self.arithmetic_bf16(a, b, true),
+            Fp16 => return self.through_f32(a, b, |this, a, b| this.multiply(a, b, 0)),
+            Fp32 => self.binary("times_f32", a, b, &[]),
+            Int8 | Int16 | Int32 => {
                 let (a, b) = (self.cast(a, Int32), self.cast(b, Int32));
                 match shift {
                     0 => self.multiply_words(a, b, 0),

@@ -1,4 +1,4 @@
-//! CAST, through INT32 or FP32 where there is no direct routine, and exact BF16 parts.
+//! CAST, through INT32 or FP32 where there is no direct routine.
 
 use xdna_graph::DType::{self, Bf16, Bool, Fp8E4M3, Fp8E5M2, Fp16, Fp32, Int8, Int16, Int32};
 
@@ -36,26 +36,6 @@ impl Expression {
         };
         let next = self.unary(routine, x, step, words);
         self.cast(next, to)
-    }
-
-    /// Three BF16 values whose sum is the float `x`, the largest first. Each is the truncation of
-    /// what those before it leave; infinity and NaN are all in the first. Two suffice for FP16.
-    /// A part below 2^-126 may be lost.
-    pub fn bf16_parts(&mut self, x: Value) -> [Value; 3] {
-        let whole = self.cast(x, Fp32);
-        let first = self.unary("truncate_f32_bf16", whole, Bf16, &[0xffff]);
-        let mut rest = whole;
-        let [second, third] = [(); 2].map(|()| {
-            rest = self.unary("truncation_error_f32", rest, Fp32, &[]);
-            self.unary("truncate_f32_bf16", rest, Bf16, &[0])
-        });
-        [first, second, third]
-    }
-
-    /// The first of [`bf16_parts`](Self::bf16_parts), but 0 for infinity and NaN.
-    pub fn finite_bf16_part(&mut self, x: Value) -> Value {
-        let whole = self.cast(x, Fp32);
-        self.unary("truncate_f32_bf16", whole, Bf16, &[0])
     }
 
     /// The INT32 `x + offset`, for an INT8 `x`.

@@ -14,8 +14,8 @@ const RESTART_CYCLES: u64 = 20;
 /// Simulated cycles for 64 elements, of the routines that count elements.
 const BY_ELEMENTS: &[(&str, u64)] = &[
     ("add_f32", 282),
-    ("affine_bf16", 6),
     ("arithmetic_bf16", 8),
+    ("band_bf16", 12),
     ("cast_bf16_f32", 6),
     ("cast_e4m3_bf16", 10),
     ("cast_e5m2_bf16", 8),

@@ -11,6 +11,7 @@ mod compare;
 mod cost;
 mod emit;
 mod functions;
+mod parts;
 mod polynomials;
 mod reduce;
 mod rescale;
@@ -18,6 +19,7 @@ mod rescale;
 mod tests;
 
 pub(crate) use emit::Emitted;
+pub(crate) use parts::Part;
 pub(crate) use reduce::Reduction;
 use xdna_graph::{DType, Op};
 

@@ -4,14 +4,16 @@ use xdna_graph::{Conv2d, DType, Op, Value};
 
 use super::Lowering;
 use crate::error::Result;
+use crate::lanes::Part;
 use crate::work::{Id, Kind};
 
 /// How many casts and transposes an operand is traced through.
 const MAX_HOPS: usize = 8;
 
-/// The pairs of BF16 terms whose products make a wide product, smallest first so that the small
-/// ones are not rounded away. The pair (2, 2) is below 2^-30 of the result, and is left out.
-const TERMS: [[u8; 2]; 8] = [[2, 1], [1, 2], [2, 0], [1, 1], [0, 2], [1, 0], [0, 1], [0, 0]];
+/// The pairs of BF16 terms whose products make a wide product, but for (0, 0). That comes last, so
+/// that these are not rounded away. The largest lead, since the accumulator may flush a term that
+/// it meets while it is empty. The pair (2, 2) is below 2^-30 of the result, and is left out.
+const TERMS: [[u8; 2]; 7] = [[1, 0], [0, 1], [1, 1], [2, 0], [0, 2], [2, 1], [1, 2]];
 
 impl Lowering {
     /// `(a - a_zp) x (b - b_zp) + bias`, as `to`. The bias is added to the finished sum.
@@ -125,18 +127,27 @@ impl Lowering {
         if counts == [1, 1] {
             return Ok(operands);
         }
+        let mut pairs = Vec::new();
+        for side in [0, 1].into_iter().filter(|&side| self.needs_raising(operands, side)) {
+            pairs.extend(TERMS.iter().filter(|terms| terms[side] > 0).map(|terms| {
+                let mut pair = terms.map(Part::Lowered);
+                pair[side] = Part::Raised(terms[side]);
+                pair
+            }));
+        }
+        pairs.extend(TERMS.map(|terms| terms.map(Part::Term)));
+        // Only here may an infinity meet the other side, whose later terms can be zero.
+        pairs.push([Part::Leading; 2]);
+        pairs.retain(|[a, b]| a.term() < counts[0] && b.term() < counts[1]);
+
         let mut factors = operands;
         for (side, axis) in [(0, 2), (1, 1)] {
             let wide = self.cast(operands[side], DType::Fp32)?;
             let mut made = std::collections::BTreeMap::new();
-            let mut parts = Vec::new();
-            for terms in TERMS.iter().filter(|terms| terms[0] < counts[0] && terms[1] < counts[1]) {
-                // An infinity must not meet the other side's zero terms.
-                let (term, finite) = (terms[side], *terms != [0, 0]);
-                parts.push(
-                    *made.entry((term, finite)).or_insert_with(|| self.part(wide, term, finite)),
-                );
-            }
+            let parts: Vec<Id> = pairs
+                .iter()
+                .map(|pair| *made.entry(pair[side]).or_insert_with(|| self.part(wide, pair[side])))
+                .collect();
             let mut shape = self.work[wide].shape.clone();
             shape[axis] *= parts.len();
             factors[side] = self.op(Op::Concat { axis }, &parts, DType::Bf16, &shape)?;
@@ -144,12 +155,25 @@ impl Lowering {
         Ok(factors)
     }
 
-    fn part(&mut self, wide: Id, term: u8, finite: bool) -> Id {
+    /// Whether one operand's terms that are too small for BF16 can reach the result.
+    fn needs_raising(&self, operands: [Id; 2], side: usize) -> bool {
+        let all = |id: Id, test: &dyn Fn(f32) -> bool| {
+            let constant = self.work[id].constant.as_ref();
+            constant.is_some_and(|value| (0..value.elements()).all(|at| test(value.get(at) as f32)))
+        };
+        let fits = |value| [1, 2].iter().all(|&term| Part::Raised(term).of(value) == 0);
+        // Against weights of at most 1, each such product is subnormal and the sum stays empty.
+        self.work[operands[side]].dtype == DType::Fp32
+            && !all(operands[side], &fits)
+            && !all(operands[1 - side], &|value| value.abs() <= 1.0 && fits(value))
+    }
+
+    fn part(&mut self, wide: Id, part: Part) -> Id {
         let shape = self.work[wide].shape.clone();
         let Some(value) = &self.work[wide].constant else {
-            return self.node(Kind::Part { term, finite }, &[wide], DType::Bf16, &shape);
+            return self.node(Kind::Part(part), &[wide], DType::Bf16, &shape);
         };
-        let bits = |index| term_of(f32::from_bits(value.bits(index)), term, finite);
+        let bits = |index| part.of(f32::from_bits(value.bits(index)));
         let part = Value::from_bits(DType::Bf16, &shape, bits);
         self.work.constant(&self.name, part)
     }
@@ -188,14 +212,4 @@ impl Lowering {
         let factors = if axis == 1 { [vector, operand] } else { [operand, vector] };
         self.node(Kind::Product { narrow_floats: false }, &factors, DType::Int32, &shape)
     }
-}
-
-/// The BF16 bits of [`Kind::Part`] of a value.
-fn term_of(value: f32, term: u8, finite: bool) -> u32 {
-    if !value.is_finite() {
-        let quiet = if value.is_nan() { 0x40 } else { 0 };
-        return if finite { 0 } else { value.to_bits() >> 16 | quiet };
-    }
-    let leading = |value: f32| f32::from_bits(value.to_bits() & 0xffff_0000);
-    (0..term).fold(value, |rest, _| rest - leading(rest)).to_bits() >> 16
 }

@@ -300,8 +300,7 @@ fn apply(expression: &mut Expression, action: &Action, operands: &[Value]) -> Op
     let x = operands[0];
     Some(match *action {
         Action::Apply(ref op) => expression.apply(op, operands)?,
-        Action::Part { term: 0, finite: true } => expression.finite_bf16_part(x),
-        Action::Part { term, .. } => expression.bf16_parts(x)[usize::from(term)],
+        Action::Part(part) => expression.part(x, part),
         Action::Across(phase) => phase
             .apply(expression, x, |expression, terms| expression.across(phase.reduction, terms)),
         Action::Average(reduction, ref counts, kind) => {

@@ -36,8 +36,8 @@ impl Rewriter<'_> {
                 self.movement(of(View { strides, ..input }));
                 return Ok(());
             }
-            &work::Kind::Part { term, finite } => {
-                self.elementwise(Action::Part { term, finite });
+            &work::Kind::Part(part) => {
+                self.elementwise(Action::Part(part));
                 return Ok(());
             }
             work::Kind::Product { .. } => return Err(super::no_kernel(origin)),

@@ -3,7 +3,7 @@
 use xdna_graph::{DType, Op};
 
 use super::tiles::View;
-use crate::lanes::{Expression, Kind, Reduction, Value};
+use crate::lanes::{Expression, Kind, Part, Reduction, Value};
 use crate::work::Id;
 
 #[derive(Clone, Debug)]
@@ -51,7 +51,7 @@ pub(super) enum Action {
     /// An elementwise operator.
     Apply(Op),
     /// As [`crate::work::Kind::Part`].
-    Part { term: u8, finite: bool },
+    Part(Part),
     /// Reduces each row.
     Across(Phase),
     /// Divides a pool's sums by counts, which vary over this kind.

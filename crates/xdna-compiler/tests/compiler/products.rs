@@ -271,3 +271,49 @@ fn code_does_not_grow_with_a_tensor_and_the_stream_at_most_linearly() {
         assert!(larger.0 == code && larger.1 <= 10 * stream, "{shape:?}: {larger:?}");
     }
 }
+
+#[test]
+fn fp32_products_keep_every_bit_of_tiny_normal_operands() {
+    // One operand has each exponent from the lowest up, and the other makes up for it.
+    let scaled = |shape: &[usize], seed, exponent: &dyn Fn(usize) -> i32| {
+        let mut random = fastrand::Rng::with_seed(seed);
+        Value::from_fn(Fp32, shape, |at| (1.0 + random.f64()) * 2f64.powi(exponent(at)))
+    };
+    let convolution = Op::Conv2d(xdna_graph::Conv2d::plain(Fp32));
+    let matmul = Op::MatMul { a_zp: 0, b_zp: 0, to: Fp32 };
+    for (op, shapes) in
+        [(matmul, [&[1, 32, 1][..], &[1, 1, 32]]), (convolution, [&[32, 1, 1, 1]; 2])]
+    {
+        for (tiny, constant) in [(0, None), (1, None), (0, Some(0)), (0, Some(1)), (1, Some(1))] {
+            let mut operands = [0, 1].map(|side| match side == tiny {
+                true => scaled(shapes[side], 1, &|at| at as i32 - 126),
+                false => scaled(shapes[side], 2, &|at| 126 - 3 * at as i32),
+            });
+            let mut builder = Builder::new();
+            let mut ids: Vec<_> = (0..2)
+                .map(|side| match constant == Some(side) {
+                    true => builder.constant("w", operands[side].clone()),
+                    false => builder.input("x", Fp32, shapes[side]).unwrap(),
+                })
+                .collect();
+            if matches!(op, Op::Conv2d(_)) {
+                ids.push(builder.constant("bias", Value::from_fn(Fp32, &[1], |_| 0.0)));
+            }
+            let output = builder.op(op.clone(), &ids).unwrap();
+            let graph = builder.finish(&[output]).unwrap();
+            let [a, b] = operands.each_ref().map(Value::to_f64);
+            operands.rotate_left(usize::from(constant == Some(0)));
+            let inputs = &operands[..graph.inputs().len()];
+            for flush_inputs in [false, true] {
+                let mut options = simulator(Mode::Exact);
+                options.float.flush_inputs = flush_inputs;
+                options.float.keep_subnormal_results = flush_inputs;
+                let result = &run(&graph, inputs, &Options::default(), options).outputs[0];
+                for index in 0..result.elements() {
+                    let error = result.get(index) / (a[index / 32] * b[index % 32]) - 1.0;
+                    assert!(error.abs() <= 2f64.powi(-23), "{op:?} {tiny} {constant:?} {index}");
+                }
+            }
+        }
+    }
+}

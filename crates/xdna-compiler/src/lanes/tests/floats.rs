@@ -5,7 +5,7 @@ use xdna_graph::{NanMode, OPERATORS, Op, Operator, Value as Tensor, eval};
 
 use super::bench::{Core, float_models};
 use super::{check, codes, edges, pairs, rows_of};
-use crate::lanes::{Expression, Kind};
+use crate::lanes::{Expression, Kind, Part};
 
 const NAN_MODES: [NanMode; 2] = [NanMode::Propagate, NanMode::Ignore];
 
@@ -136,27 +136,60 @@ fn functions_of_zero_and_infinity_are_exact_with_their_signs() {
 
 #[test]
 fn bf16_parts_add_up_exactly() {
+    use Part::{Leading, Lowered, Raised, Term};
+    let wanted = [Leading, Term(0), Term(1), Term(2), Raised(1), Raised(2), Lowered(0), Lowered(2)];
     for dtype in [Fp16, Fp32] {
         let x = rows_of(dtype, &codes(dtype));
         let mut expression = Expression::new(x.shape()[1]);
         let input = expression.input(dtype, Kind::Block);
-        let mut parts = expression.bf16_parts(input).to_vec();
-        parts.push(expression.finite_bf16_part(input));
-        let outputs: Vec<_> = parts.into_iter().map(|part| expression.output(part)).collect();
+        let outputs =
+            wanted.map(|part| expression.part(input, part)).map(|part| expression.output(part));
         for model in float_models() {
             let parts = Core::new(false, model).evaluate(&expression, &[(input, &x)], &outputs);
             for index in 0..x.elements() {
-                let [first, second, third, finite] =
-                    [0, 1, 2, 3].map(|part| parts[part].get(index));
-                let whole = x.get(index);
+                let (whole, got) = (x.get(index), std::array::from_fn(|at| parts[at].get(index)));
+                for (part, got) in wanted.iter().zip(got) {
+                    let on_host = Bf16.decode(part.of(whole as f32));
+                    assert!(got == on_host || got.is_nan() && on_host.is_nan(), "{whole:e}");
+                }
+                let [leading, first, second, third, raised, raised_third, ..]: [f64; 8] = got;
                 if whole.is_finite() {
-                    let error = (first + second + third - whole).abs();
-                    let allowed = if whole.abs() < 2f64.powi(-103) { 2f64.powi(-126) } else { 0.0 };
-                    assert!(error <= allowed && finite == first, "{whole:e}");
-                    assert!(dtype == Fp32 || third == 0.0, "{whole:e}");
+                    let sum = first + second + third + (raised + raised_third) / 2f64.powi(24);
+                    assert!(sum == whole || (whole as f32).is_subnormal(), "{whole:e}");
+                    assert!(leading == first && (dtype == Fp32 || third == 0.0), "{whole:e}");
                 } else {
-                    assert!(first == whole || first.is_nan() && whole.is_nan());
-                    assert_eq!([second, third, finite], [0.0; 3]);
+                    assert!(leading == whole || leading.is_nan() && whole.is_nan());
+                    assert_eq!(got[1..], [0.0; 7]);
+                }
+            }
+        }
+    }
+}
+
+#[test]
+fn a_zero_from_arithmetic_has_its_ieee_sign() {
+    for dtype in [Bf16, Fp16, Fp32] {
+        let tiny = dtype.decode(1 << dtype.fraction_bits());
+        let numbers = [0.0, -0.0, 2.0, -2.0, tiny, -tiny];
+        let x = rows_of(dtype, &numbers.map(|number| dtype.encode(number)));
+        for (op, number) in [Op::Add, Op::Sub, Op::Mul { shift: 0 }]
+            .into_iter()
+            .flat_map(|op| numbers.map(|number| (op.clone(), number)))
+        {
+            let y = Tensor::from_fn(dtype, x.shape(), |_| number);
+            let mut expression = Expression::new(x.shape()[1]);
+            let [a, b] = [Kind::Block, Kind::Column].map(|kind| expression.input(dtype, kind));
+            let constant = expression.constant(dtype, dtype.encode(number));
+            let outputs = [[a, b], [b, a], [a, constant], [constant, a]].map(|operands| {
+                let result = expression.apply(&op, &operands).unwrap();
+                expression.output(result)
+            });
+            for model in float_models() {
+                let results =
+                    Core::new(false, model).evaluate(&expression, &[(a, &x), (b, &y)], &outputs);
+                for (result, operands) in results.iter().zip([[&x, &y], [&y, &x]].iter().cycle()) {
+                    let expected = eval::apply(&op, operands).unwrap();
+                    assert!(result.bytes() == expected.bytes(), "{op:?} {dtype} {number:e}");
                 }
             }
         }
