@@ -16,7 +16,7 @@ pub mod npy;
 pub use admit::{CAPABILITIES, OPERATORS, Operator, Target};
 pub use bytes::Bytes;
 pub use error::{Error, ErrorKind, Quoted};
-pub use eval::Verdict;
+pub use eval::{Audit, Judgement, Rules, Verdict};
 pub use ir::{
     Builder, Conv2d, DType, Graph, NanMode, Node, Op, Rescale, Tensor, TensorId, Value, Window,
 };

@@ -127,8 +127,8 @@ fn search(
 ) -> Result<Vec<Candidate>> {
     ensure_memory(graph.verification_bytes(), "checking its result")?;
     let (inputs, mut checked) = (graph.random_inputs(0), None);
-    let mut time = |artifact: &[u8], reps| -> Result<Vec<f64>> {
-        let job = Job::whole(graph, artifact.to_vec(), base.numerics);
+    let mut time = |artifact: &[u8], options: &Options, reps| -> Result<Vec<f64>> {
+        let job = Job::whole(graph, artifact.to_vec(), options);
         Ok(job
             .time(&args.device, &inputs, reps, &mut checked)?
             .iter()
@@ -150,14 +150,14 @@ fn search(
             }
         };
         if seen.insert(digest(&artifact)) {
-            ran.push(Candidate { seconds: time(&artifact, 1)?, options, artifact });
+            ran.push(Candidate { seconds: time(&artifact, &options, 1)?, options, artifact });
         }
     }
     let median = |candidate: &Candidate| Spread::of(&candidate.seconds).median;
     ran[1..].sort_by(|a, b| median(a).total_cmp(&median(b)));
     let finalists = ran.len().min(1 + FINALISTS);
     for candidate in ran[..finalists].iter_mut().filter(|_| args.repeat.reps > 1) {
-        candidate.seconds = time(&candidate.artifact, args.repeat.reps)?;
+        candidate.seconds = time(&candidate.artifact, &candidate.options, args.repeat.reps)?;
     }
     ran[1..finalists].sort_by(|a, b| median(a).total_cmp(&median(b)));
     Ok(ran)

@@ -2,14 +2,14 @@
 
 use std::collections::HashMap;
 
-use anyhow::{Context, Result, ensure};
-use xdna_backend::{Backend, Numerics};
+use anyhow::{Context, Result, anyhow};
+use xdna_backend::Backend;
 use xdna_compiler::Options;
 use xdna_graph::{Builder, Bytes, Graph, Node, Op, TensorId, Value};
 use xdna_sim::Mode;
 
 use crate::device::DeviceArgs;
-use crate::verification::judge;
+use crate::verification::rules;
 
 /// One artifact, and the graph's tensors that it binds.
 struct Program {
@@ -21,7 +21,8 @@ struct Program {
 /// A graph, as the programs that compute it in turn.
 pub(crate) struct Job<'a> {
     graph: &'a Graph,
-    numerics: Numerics,
+    options: Options,
+    by_operator: bool,
     programs: Vec<Program>,
     /// For each reshaped tensor, the one whose buffer it shares.
     views: HashMap<TensorId, TensorId>,
@@ -40,19 +41,23 @@ pub(crate) struct Timing {
 
 impl<'a> Job<'a> {
     /// The whole graph, already compiled to one artifact.
-    pub(crate) fn whole(graph: &'a Graph, artifact: Vec<u8>, numerics: Numerics) -> Self {
+    pub(crate) fn whole(graph: &'a Graph, artifact: Vec<u8>, options: &Options) -> Self {
         let program = Program {
             artifact,
             inputs: graph.inputs().to_vec(),
             outputs: graph.outputs().to_vec(),
         };
-        Self { graph, numerics, programs: vec![program], views: HashMap::new() }
+        Self { programs: vec![program], ..Self::empty(graph, options) }
+    }
+
+    fn empty(graph: &'a Graph, options: &Options) -> Self {
+        let (programs, views) = Default::default();
+        Self { graph, options: options.clone(), by_operator: false, programs, views }
     }
 
     /// Each operator as a program of its own.
     pub(crate) fn by_operator(graph: &'a Graph, options: &Options) -> Result<Self> {
-        let mut job =
-            Self { graph, numerics: options.numerics, programs: Vec::new(), views: HashMap::new() };
+        let mut job = Self { by_operator: true, ..Self::empty(graph, options) };
         for node in graph.nodes() {
             let first = node.inputs[0];
             if matches!(node.op, Op::Reshape { .. }) && graph[first].constant.is_none() {
@@ -63,6 +68,15 @@ impl<'a> Job<'a> {
             }
         }
         Ok(job)
+    }
+
+    /// Another graph, compiled as this one was.
+    fn of_piece<'p>(&self, piece: &'p Graph) -> Result<Job<'p>> {
+        if self.by_operator {
+            return Job::by_operator(piece, &self.options);
+        }
+        let artifact = xdna_compiler::compile(piece, &self.options)?.artifact.to_bytes()?;
+        Ok(Job::whole(piece, artifact, &self.options))
     }
 
     fn buffer(&self, tensor: TensorId) -> TensorId {
@@ -82,10 +96,14 @@ impl<'a> Job<'a> {
         for rep in 0..reps {
             let (outputs, timing) = self.run(&open(device, rep)?, inputs)?;
             if checked.as_ref() != Some(&outputs) {
-                for (index, verdict) in self.graph.verify(inputs, &outputs)?.iter().enumerate() {
-                    let (passed, reason) = judge(verdict, self.numerics);
-                    ensure!(passed, "output {index} is wrong, so it is not timed: {reason}");
-                }
+                let run = |piece: &Graph, inputs: &[Value]| {
+                    anyhow::Ok(self.of_piece(piece)?.run(&device.open(false)?, inputs)?.0)
+                };
+                let audit =
+                    self.graph.audit(inputs, &outputs, rules(self.options.numerics), run)?;
+                audit.passed().map_err(|reason| {
+                    anyhow!("the result is unproven or wrong, so it is not timed: {reason}")
+                })?;
                 *checked = Some(outputs);
             }
             timings.push(timing);
@@ -183,7 +201,7 @@ mod tests {
         let artifact = xdna_compiler::compile(&difference, &Options::default()).unwrap().artifact;
         let device = Line::parse_from(["", "--device", "sim"]).device;
         let time = |graph| {
-            let job = Job::whole(graph, artifact.to_bytes().unwrap(), Numerics::Exact);
+            let job = Job::whole(graph, artifact.to_bytes().unwrap(), &Options::default());
             job.time(&device, &graph.random_inputs(0), 1, &mut None)
         };
         assert!(time(&difference).is_ok());

@@ -21,3 +21,4 @@ mod shell;
 mod speed_tools;
 mod stored;
 mod users_files;
+mod verification;

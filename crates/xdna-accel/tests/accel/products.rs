@@ -16,7 +16,7 @@ fn drawn_products(seeds: std::ops::Range<u64>) {
             options.conservative = turn % 5 == 0;
         });
         rig.check_same(graph, &options)?;
-        rig.judged(&rig.load(graph, Target::Full)?, graph, &graph.random_inputs(0))
+        rig.judged(&rig.load(graph, Target::Full)?, &graph.folded(), &graph.random_inputs(0))
     });
 }
 

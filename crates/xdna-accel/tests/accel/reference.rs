@@ -2,7 +2,7 @@
 
 use std::process::Command;
 
-use xdna_graph::{Graph, Value, npy};
+use xdna_graph::{Graph, Rules, Value, npy};
 
 use crate::generate::Generator;
 use crate::rig::sweep;
@@ -49,9 +49,10 @@ fn arms_results_for_drawn_graphs_pass_our_verification() {
         let inputs = graph.random_inputs(0);
         let Some(outputs) = outputs(&graph.to_tosa(), &inputs) else { return Ok(()) };
         judged.set(judged.get() + 1);
-        let failure =
-            graph.verify(&inputs, &outputs).unwrap().into_iter().find(|verdict| !verdict.passed);
-        failure.map_or(Ok(()), |verdict| Err(verdict.to_string()))
+        let run = |piece: &Graph, inputs: &[Value]| {
+            self::outputs(&piece.to_tosa(), inputs).ok_or("it is unpredictable")
+        };
+        graph.audit(&inputs, &outputs, Rules::Tosa, run).unwrap().passed().map(drop)
     });
     assert!(judged.get() > 350);
 }

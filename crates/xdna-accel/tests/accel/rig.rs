@@ -12,9 +12,9 @@ use xdna_backend::{
     ARTIFACT_FORMAT, Backend, Buffer, Context, Event, Program, Queue, Report, Role, SimulatorMode,
     SimulatorOptions, last_error,
 };
-use xdna_compiler::Options;
+use xdna_compiler::{Numerics, Options};
 use xdna_driver::{Device, SimulatedNode};
-use xdna_graph::{DType, Graph, Target, Value};
+use xdna_graph::{DType, Graph, Rules, Target, Value};
 
 /// What every buffer holds before a run. In each type it is a number far from any result.
 const MARKER: u8 = 0x6b;
@@ -65,23 +65,27 @@ impl Rig {
 
     /// Loads the graph's flatbuffer, as a guest would.
     pub fn load(&self, graph: &Graph, target: Target) -> Result<Program, String> {
-        self.load_bytes(virtio_accel_tosa::ARTIFACT_FORMAT, target, graph.to_tosa())
+        self.load_bytes(virtio_accel_tosa::ARTIFACT_FORMAT, target.identity(), graph.to_tosa())
     }
 
     /// Compiles the graph with nothing folded, so that the cores compute every operator.
     pub fn compile(&self, graph: &Graph, options: &Options) -> Result<Program, String> {
         let read = Graph::from_tosa(graph.to_tosa()).map_err(|error| error.to_string())?;
         let compiled = xdna_compiler::compile(&read, options).map_err(|error| error.to_string())?;
-        self.load_bytes(ARTIFACT_FORMAT, Target::Full, compiled.artifact.to_bytes().unwrap())
+        let target = match options.numerics {
+            Numerics::Exact => Target::Full.identity(),
+            _ => xdna_backend::BLOCK_FLOAT_TARGET,
+        };
+        self.load_bytes(ARTIFACT_FORMAT, target, compiled.artifact.to_bytes().unwrap())
     }
 
     fn load_bytes(
         &self,
         format: virtio_accel_core::ArtifactFormat,
-        target: Target,
+        target: virtio_accel_core::TargetIdentity,
         bytes: Vec<u8>,
     ) -> Result<Program, String> {
-        let (target, payload) = (target.identity(), &TransportByteSource::new(&bytes[..]));
+        let payload = &TransportByteSource::new(&bytes[..]);
         let artifact = ArtifactRef { format, target, payload, resident_bytes: 1 << 31 };
         self.backend.load_program(&self.context, artifact).map_err(reason)
     }
@@ -158,24 +162,44 @@ impl Rig {
         }
     }
 
-    /// Runs a program, and judges its outputs as `--verify` does.
+    /// Runs a program of the default options, and judges its outputs as `--verify` does.
     pub fn judged(
         &self,
         program: &Program,
         graph: &Graph,
         inputs: &[Value],
     ) -> Result<Run, String> {
+        self.judged_with(program, graph, inputs, &Options::default())
+    }
+
+    fn judged_with(
+        &self,
+        program: &Program,
+        graph: &Graph,
+        inputs: &[Value],
+        options: &Options,
+    ) -> Result<Run, String> {
         let run = self.run(program, inputs)?;
-        let verdicts = graph.verify(inputs, &run.outputs).map_err(|error| error.to_string())?;
-        match verdicts.iter().position(|verdict| !verdict.passed) {
-            Some(index) => Err(format!("output {index}: {}", verdicts[index])),
-            None => Ok(run),
-        }
+        // On an NPU of its own, so that the audit is no part of what a test does to this one.
+        let audit = graph.audit(inputs, &run.outputs, Rules::Backend, |piece, inputs| {
+            Self::new().outputs(piece, inputs, options)
+        });
+        audit.map_err(|error| error.to_string())?.passed().map(|_| run)
+    }
+
+    /// Compiles a graph and runs it.
+    pub fn outputs(
+        &self,
+        graph: &Graph,
+        inputs: &[Value],
+        options: &Options,
+    ) -> Result<Vec<Value>, String> {
+        Ok(self.run(&self.compile(graph, options)?, inputs)?.outputs)
     }
 
     /// Compiles a graph, and judges it on the inputs that `run` draws by default.
     pub fn check_with(&self, graph: &Graph, options: &Options) -> Result<Run, String> {
-        self.judged(&self.compile(graph, options)?, graph, &graph.random_inputs(0))
+        self.judged_with(&self.compile(graph, options)?, graph, &graph.random_inputs(0), options)
     }
 
     #[track_caller]
@@ -193,13 +217,10 @@ impl Rig {
     /// Checks a graph under the default options and under these, which must give the same bytes.
     pub fn check_same(&self, graph: &Graph, options: &Options) -> Result<(), String> {
         let usual = self.check_with(graph, &Options::default())?;
-        let other =
-            self.check_with(graph, options).map_err(|error| format!("{options:?}: {error}"))?;
-        if usual.outputs == other.outputs {
-            Ok(())
-        } else {
-            Err(format!("{options:?} changes the bits"))
-        }
+        let other = self
+            .outputs(graph, &graph.random_inputs(0), options)
+            .map_err(|error| format!("{options:?}: {error}"))?;
+        if usual.outputs == other { Ok(()) } else { Err(format!("{options:?} changes the bits")) }
     }
 }
 

@@ -1,8 +1,8 @@
 //! Runs a graph on a strict simulator, with no driver between.
 
 use xdna_array::artifact::{Buffer, Executable, Role, Setup};
-use xdna_compiler::{Compiled, Options};
-use xdna_graph::{Graph, Value};
+use xdna_compiler::{Compiled, Numerics, Options};
+use xdna_graph::{Graph, Rules, Value};
 use xdna_sim::{Buffers, Mode, Report, Simulator};
 
 /// What an output holds before the run, so that an unwritten element shows.
@@ -59,15 +59,20 @@ pub fn run(
     Run { outputs: outputs.collect(), compiled, report }
 }
 
-/// Runs the graph, and holds every output to TOSA's accuracy rules.
+/// Runs the graph, and holds every operator to its accuracy rule.
 #[track_caller]
 pub fn check_on(graph: &Graph, inputs: &[Value], options: &Options, mode: Mode) -> Run {
-    let run = run(graph, inputs, options, simulator(mode));
-    for verdict in graph.verify(inputs, &run.outputs).unwrap() {
-        let stages: Vec<&str> = run.compiled.stages.iter().map(|stage| &stage.name[..]).collect();
-        assert!(verdict.passed, "{verdict}\n{stages:#?}");
+    let whole = run(graph, inputs, options, simulator(mode));
+    let rules =
+        if options.numerics == Numerics::Exact { Rules::Backend } else { Rules::BlockFloat };
+    let audit = graph.audit(inputs, &whole.outputs, rules, |piece, inputs| {
+        Ok::<_, String>(run(piece, inputs, options, simulator(mode)).outputs)
+    });
+    if let Err(fault) = audit.unwrap().passed() {
+        let stages: Vec<&str> = whole.compiled.stages.iter().map(|stage| &stage.name[..]).collect();
+        panic!("{fault}\n{stages:#?}");
     }
-    run
+    whole
 }
 
 /// [`check_on`] random inputs and the hostile simulator.

@@ -112,7 +112,7 @@ fn block_float_runs_only_by_name_and_is_close() {
         let inputs = graph.random_inputs(7);
         let mut options = Options::default();
         options.numerics = Numerics::BlockFloat;
-        let run = run(&graph, &inputs, &options, simulator(Mode::Hostile(7)));
+        let run = check_on(&graph, &inputs, &options, Mode::Hostile(7));
         assert_eq!(run.compiled.artifact.numerics, Numerics::BlockFloat);
         let verdict = &graph.verify(&inputs, &run.outputs).unwrap()[0];
         assert!(!verdict.passed && verdict.relative_l2 < 0.015, "{verdict}");

@@ -1,12 +1,9 @@
 //! Carries TOSA's accuracy rules through a graph, as an interval for each element.
-//!
-//! The rules are those of TOSA 1.0.2 ("Precision Requirements" of each operator, and "Dot product
-//! accuracy requirements"), tightened where the backend promises more: every result is rounded to
-//! its stated type, to nearest even, and a convolution meets the local bound.
 
+use super::dot_products::Limit;
 use super::interval::Interval;
+use super::rules::{Rules, permitted_error};
 use super::{Step, elementwise, movement, sums, windows};
-use crate::ir::{exponent_of, power_of_two};
 use crate::{DType, Graph, Node, Op, Value};
 
 /// What the host knows of a tensor on a correct device.
@@ -17,21 +14,20 @@ pub(super) struct Known {
     pub intervals: Option<Vec<Interval>>,
     /// Whether each zero must have the sign that it has in `value`.
     pub signed_zeros: bool,
-    /// Whether the intervals are worst cases over many terms or many operators, and so may be
-    /// much wider than any real error.
+    /// Whether the intervals are worst cases over many operators, and so may be much wider than
+    /// any real error.
     pub compounded: bool,
     /// Whether a NaN was cast to an integer on the way here. TOSA leaves that result open, so
     /// `value` is then only one of many.
     pub unpredictable: bool,
-    /// For a dot product of operands that are known exactly, the rule for its errors together.
-    pub variance: Option<Variance>,
+    /// For a dot product of operands that are known exactly, what its variance is taken from.
+    pub sums: Option<Sums>,
 }
 
-/// TOSA's limit on the mean square of a dot product's errors.
-pub(super) struct Variance {
-    /// For each element, the FP64 result and the unit in which its error is counted.
-    pub references: Vec<(f64, f64)>,
-    pub limit: f64,
+/// A dot product's limit, and for each element its FP64 result, bound and drift.
+pub(super) struct Sums {
+    pub limit: Limit,
+    pub references: Vec<[f64; 3]>,
 }
 
 impl Known {
@@ -42,7 +38,7 @@ impl Known {
             signed_zeros: true,
             compounded: false,
             unpredictable: false,
-            variance: None,
+            sums: None,
         }
     }
 
@@ -125,7 +121,7 @@ fn arithmetic(op: &Op, dtype: DType, a: Interval, b: Interval) -> Interval {
     }
     let at = |a: f64, b: f64| {
         let exact = elementwise::real(op, a, b);
-        Interval::around(exact, permitted_error(op, dtype, a, exact))
+        Interval::around(exact, permitted_error(op, dtype, a, exact, Rules::Tosa))
     };
     let ends = |interval: Interval| {
         [interval.low, interval.high].into_iter().take(if interval.is_point() { 1 } else { 2 })
@@ -134,24 +130,6 @@ fn arithmetic(op: &Op, dtype: DType, a: Interval, b: Interval) -> Interval {
     let corners = ends(a).flat_map(|a| ends(b).map(move |b| at(a, b)));
     let valley = (*op == Op::Abs && a.contains(0.0)).then_some(Interval::point(0.0));
     corners.chain(valley).reduce(Interval::hull).unwrap_or(Interval::ANY)
-}
-
-/// How far from `exact` TOSA lets a function of `x` be.
-fn permitted_error(op: &Op, dtype: DType, x: f64, exact: f64) -> f64 {
-    let epsilon = power_of_two(-dtype.fraction_bits());
-    let magnitude = || exact.abs().max(dtype.min_normal());
-    let ulp = || power_of_two(exponent_of(magnitude())) * epsilon;
-    let exponential = || (if dtype == DType::Fp32 { 3.0 } else { 1.0 }) + 2.0 * x.abs();
-    match op {
-        _ if !x.is_finite() || !exact.is_finite() => 0.0,
-        Op::Reciprocal => ulp(),
-        Op::Rsqrt => 2.0 * ulp(),
-        Op::Erf => 5.0 * ulp(),
-        Op::Exp => exponential() * magnitude() * epsilon,
-        Op::Sigmoid => 2.0 * (1.0 + x.abs()) * magnitude() * epsilon,
-        Op::Tanh => (4.0 * exponential() * magnitude()).max(0.5) * epsilon,
-        _ => 0.0,
-    }
 }
 
 fn dot_product(step: Step, operands: &[&Known]) -> Known {
@@ -180,38 +158,21 @@ fn dot_product(step: Step, operands: &[&Known]) -> Known {
             .collect::<Vec<_>>()
     });
 
-    let accumulator = match *step.op {
-        Op::Conv2d(conv) => conv.accumulator,
-        Op::AvgPool2d { accumulator, .. } => accumulator,
-        Op::ReduceSum { .. } if step.dtype == DType::Bf16 => DType::Fp32,
-        _ => step.dtype,
-    };
-    let spare_bits = (accumulator.fraction_bits() - step.dtype.fraction_bits()).max(0) / 2;
-    let has_bias = matches!(step.op, Op::Conv2d(_));
-    let steps = (sums::terms(step.op, step.operands).div_ceil(1 << spare_bits)
-        + usize::from(has_bias)) as f64;
-    let half_epsilon = power_of_two(-1 - step.dtype.fraction_bits());
-
+    let limit = Limit::tosa(step);
     let mut references = Vec::new();
     let intervals = (0..step.elements()).map(|index| {
-        let unit = (bound[index] * half_epsilon).max(step.dtype.min_normal());
-        let error = 2.0 * steps * unit + drift.as_ref().map_or(0.0, |drift| drift[index]);
-        // No limit applies where a partial sum may overflow.
-        let bounded = step.dtype.round(bound[index] + error).is_finite();
-        if exact_operands {
-            references.push((precise[index], if bounded { unit } else { f64::INFINITY }));
-        }
-        if precise[index].is_nan() && exact_operands {
+        let (precise, bound) = (precise[index], bound[index]);
+        let drift = drift.as_ref().map_or(0.0, |drift| drift[index]);
+        references.extend(exact_operands.then_some([precise, bound, drift]));
+        if precise.is_nan() && exact_operands {
             Interval::point(f64::NAN)
-        } else if bounded && precise[index].is_finite() {
-            Interval::around(precise[index], error).rounded(step.dtype)
+        } else if precise.is_finite() && !limit.overflows(bound + drift) {
+            Interval::around(precise, limit.error(bound) + drift).rounded(step.dtype)
         } else {
             Interval::ANY
         }
     });
     let known = Known::within(sums::rounded(step, &precise), intervals.collect());
-    Known {
-        variance: exact_operands.then_some(Variance { references, limit: 1.6 * steps }),
-        ..known
-    }
+    let sums = exact_operands.then_some(Sums { limit, references });
+    Known { compounded: !exact_operands, sums, ..known }
 }

@@ -1,5 +1,7 @@
 //! The values that one element may rightly have.
 
+use std::fmt;
+
 use crate::DType;
 
 /// Every number from `low` to `high`. NaN at both ends means NaN alone.
@@ -67,6 +69,12 @@ impl Interval {
         }
     }
 
+    /// Adds an infinity if an end is past the largest finite value.
+    pub fn or_overflowed(self, dtype: DType) -> Self {
+        let end = |end: f64| if end.abs() > dtype.highest() { end * f64::INFINITY } else { end };
+        Self { low: end(self.low), high: end(self.high) }
+    }
+
     /// What rounding to `dtype`, and then flushing or not, can make of these values.
     pub fn rounded(self, dtype: DType) -> Self {
         let (low, high) = (dtype.round(self.low), dtype.round(self.high));
@@ -81,6 +89,16 @@ impl Interval {
             // A result may be flushed before it would have rounded up to the smallest normal.
             let flushed = self.or_flushed(dtype);
             Self { low: dtype.round(flushed.low), high: dtype.round(flushed.high) }
+        }
+    }
+}
+
+impl fmt::Display for Interval {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if self.is_point() {
+            write!(f, "{:e}", self.low)
+        } else {
+            write!(f, "from {:e} to {:e}", self.low, self.high)
         }
     }
 }

@@ -4,15 +4,21 @@
 //! Each operator is computed in FP64 and rounded once to its result's type. Integer results are
 //! TOSA's, bit for bit.
 
+mod audit;
 mod bounds;
+mod dot_products;
 mod elementwise;
 mod interval;
 mod movement;
+mod pieces;
 mod random;
+mod rules;
 mod sums;
 mod verify;
 mod windows;
 
+pub use audit::{Audit, Judgement};
+pub use rules::Rules;
 pub(crate) use sums::terms;
 pub use verify::Verdict;
 

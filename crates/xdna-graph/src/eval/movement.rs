@@ -8,6 +8,11 @@ pub(super) fn strides(shape: &[usize]) -> Vec<usize> {
     (0..shape.len()).map(|axis| shape[axis + 1..].iter().product()).collect()
 }
 
+/// The place of the element at a row-major index.
+pub(super) fn coordinates(index: usize, shape: &[usize]) -> Vec<usize> {
+    strides(shape).iter().zip(shape).map(|(stride, extent)| index / stride % extent).collect()
+}
+
 /// For each index of `shape` in row-major order, its offset under `strides`.
 pub(super) fn offsets(shape: &[usize], strides: Vec<usize>) -> impl Iterator<Item = usize> {
     let mut index = vec![0; shape.len()];

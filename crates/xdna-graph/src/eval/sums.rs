@@ -38,10 +38,41 @@ pub(super) fn precise(step: Step) -> Vec<f64> {
 /// The step's sums over other elements than its operands' own. An average of integers is left as
 /// a sum.
 pub(super) fn over(step: Step, operands: Vec<Vec<f64>>) -> Vec<f64> {
+    over_blocks(step, operands, None)
+}
+
+/// A change to each run of [`BLOCK_TERMS`] factors along a product's summed axis.
+pub(super) type Blocks = fn(&mut [f64]);
+
+/// The terms that share an exponent in block floating point.
+const BLOCK_TERMS: usize = 8;
+
+/// Applies `blocks` to an array of shape `[_, depth, inner]`.
+fn change_blocks(factors: &mut [f64], depth: usize, inner: usize, blocks: Option<Blocks>) {
+    let Some(change) = blocks else { return };
+    let matrices = factors.chunks_mut(depth * inner);
+    for rows in matrices.flat_map(|matrix| matrix.chunks_mut(BLOCK_TERMS * inner)) {
+        let block = &mut [0.0; BLOCK_TERMS][..rows.len() / inner];
+        for column in 0..inner {
+            block.iter_mut().zip(rows.chunks(inner)).for_each(|(term, row)| *term = row[column]);
+            change(block);
+            block.iter().zip(rows.chunks_mut(inner)).for_each(|(term, row)| row[column] = *term);
+        }
+    }
+}
+
+/// As [`over`], with `blocks` applied to both factors of a MATMUL or a CONV2D.
+pub(super) fn over_blocks(
+    step: Step,
+    mut operands: Vec<Vec<f64>>,
+    blocks: Option<Blocks>,
+) -> Vec<f64> {
     match step.op {
         Op::MatMul { .. } => {
             let (rows, depth, columns) =
                 (step.shape[1], terms(step.op, step.operands), step.shape[2]);
+            change_blocks(&mut operands[0], depth, 1, blocks);
+            change_blocks(&mut operands[1], depth, columns, blocks);
             let mut sums = vec![0.0; step.elements()];
             let pairs = operands[0].chunks(rows * depth).zip(operands[1].chunks(depth * columns));
             for ((a, b), sums) in pairs.zip(sums.chunks_mut(rows * columns)) {
@@ -49,7 +80,7 @@ pub(super) fn over(step: Step, operands: Vec<Vec<f64>>) -> Vec<f64> {
             }
             sums
         }
-        Op::Conv2d(conv) => convolve(step, conv, &operands),
+        Op::Conv2d(conv) => convolve(step, conv, &operands, blocks),
         Op::AvgPool2d { window, .. } if step.dtype.is_float() => {
             let sums = windows::fold(step, &operands[0], |a, b| a + b).into_iter().enumerate();
             sums.map(|(index, sum)| sum / windows::count(step, window, index) as f64).collect()
@@ -102,15 +133,16 @@ fn multiply_add(a: &[f64], b: &[f64], sums: &mut [f64], columns: usize) {
 }
 
 /// Gathers the windows of a few output pixels at a time, and multiplies them by the filters.
-fn convolve(step: Step, conv: &Conv2d, operands: &[Vec<f64>]) -> Vec<f64> {
+fn convolve(step: Step, conv: &Conv2d, operands: &[Vec<f64>], blocks: Option<Blocks>) -> Vec<f64> {
     const GATHERED_ELEMENTS: usize = 1 << 18;
     let (input, weights, bias) = (&operands[0], &operands[1], &operands[2]);
     let (image, kernel) = (step.operands[0].shape(), step.operands[1].shape());
     let (height, width, channels) = (image[1], image[2], image[3]);
     let (filters, depth) = (kernel[0], terms(step.op, step.operands));
-    let transposed: Vec<f64> = (0..depth * filters)
+    let mut transposed: Vec<f64> = (0..depth * filters)
         .map(|index| weights[index % filters * depth + index / filters])
         .collect();
+    change_blocks(&mut transposed, depth, filters, blocks);
     let coordinate = |axis: usize, position: usize, tap: usize| {
         let padded = position * conv.stride[axis] + tap * conv.dilation[axis];
         padded.checked_sub(conv.pad[2 * axis]).filter(|&inside| inside < image[1 + axis])
@@ -139,6 +171,7 @@ fn convolve(step: Step, conv: &Conv2d, operands: &[Vec<f64>]) -> Vec<f64> {
                 }
             }
         }
+        change_blocks(&mut gathered, depth, 1, blocks);
         multiply_add(&gathered, &transposed, sums, filters);
     }
     sums

@@ -86,8 +86,9 @@ fn errors_that_are_each_allowed_can_fail_on_variance() {
 #[test]
 fn a_long_graph_is_held_to_the_l2_tolerance() {
     let graph = products(DType::Bf16, DType::Fp32, 5);
-    assert!(judge(&graph, |_, x| x * 1.04).passed);
-    for wrong in [|x| x * 1.06, |_| 0.0, |_| f64::NAN] {
+    let close = judge(&graph, |_, x| x * 1.01);
+    assert!(close.passed && !close.conclusive, "{close}");
+    for wrong in [|x| x * 1.04, |_| 0.0, |_| f64::NAN] {
         assert!(!judge(&graph, |_, x| wrong(x)).passed);
     }
 }
@@ -116,7 +117,7 @@ fn only_subnormals_wider_than_fp8_may_be_flushed() {
 }
 
 #[test]
-fn a_graph_that_magnifies_errors_gets_the_tolerance_that_they_need() {
+fn a_graph_that_magnifies_errors_gets_no_wider_tolerance() {
     let mut graph = Builder::new();
     let x = graph.input("x", DType::Bf16, &[200]).unwrap();
     let gain = graph.constant("gain", Value::from_fn(DType::Bf16, &[1], |_| 20.0));
@@ -124,8 +125,8 @@ fn a_graph_that_magnifies_errors_gets_the_tolerance_that_they_need() {
     let scaled = graph.op(Op::Mul { shift: 0 }, &[tanh, gain]).unwrap();
     let exp = graph.op(Op::Exp, &[scaled]).unwrap();
     let graph = graph.finish(&[exp]).unwrap();
-    assert!(judge(&graph, |_, x| x * 1.08).passed);
-    assert!(!judge(&graph, |_, x| x * 0.6).passed);
+    assert!(judge(&graph, |_, x| x).passed);
+    assert!(!judge(&graph, |_, x| x * 1.08).passed);
 }
 
 #[test]

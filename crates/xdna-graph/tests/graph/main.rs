@@ -1,6 +1,7 @@
 //! The graph crate, judged where it can be by Arm's tools and the protocol's crates.
 
 mod admission;
+mod audit;
 mod evaluator;
 mod flatbuffer;
 mod folding;

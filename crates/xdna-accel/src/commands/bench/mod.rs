@@ -109,7 +109,7 @@ fn bench(args: &Args, subject: Subject, label: &str) -> Result<Json> {
     let mut time = |job: Job| {
         job.time(&args.device, &inputs, args.repeat.reps, &mut checked).context(title.clone())
     };
-    let fused = time(Job::whole(graph, artifact, options.numerics))?;
+    let fused = time(Job::whole(graph, artifact, &options))?;
     let unfused = match !args.fused_only && graph.nodes().len() > 1 {
         true => Some(time(Job::by_operator(graph, &options)?)?),
         false => None,

@@ -9,7 +9,7 @@ use anyhow::{Context, Result, ensure};
 use inputs::Port;
 use xdna_backend::{Backend, Model, Numerics, Report, Role};
 use xdna_graph::limits::MAX_FILE_BYTES;
-use xdna_graph::{Graph, Value, Verdict, npy};
+use xdna_graph::{Value, npy};
 
 use crate::device::DeviceArgs;
 use crate::files::{self, Outputs};
@@ -29,7 +29,7 @@ pub(crate) struct Args {
     /// Write the outputs here, as output-0.npy and so on
     #[arg(long, value_name = "DIR")]
     out: Option<PathBuf>,
-    /// Check every output against the host's FP64 evaluation, by TOSA's accuracy rules
+    /// Judge every operator by TOSA's accuracy rules, on the operands that the device gave it
     #[arg(long)]
     verify: bool,
     /// Round input arrays of another type, such as float32, to the type that the graph takes
@@ -85,7 +85,7 @@ pub(crate) fn run(args: &Args) -> Result<()> {
     log::info!("compiled {name} to {stages} in {seconds:.2} s");
     let artifact = compiled.artifact.to_bytes()?;
     drop(compiled);
-    execute(args, &load(args, &backend, artifact)?, &inputs, Some((graph, seconds)))
+    execute(args, &load(args, &backend, artifact)?, &inputs, Some((&file, seconds)))
 }
 
 fn load<'a>(args: &Args, backend: &'a Backend, artifact: Vec<u8>) -> Result<Model<'a>> {
@@ -116,7 +116,7 @@ fn execute(
     args: &Args,
     model: &Model,
     inputs: &[Value],
-    source: Option<(&Graph, f64)>,
+    source: Option<(&GraphFile, f64)>,
 ) -> Result<()> {
     let bytes: Vec<_> = inputs.iter().map(Value::bytes).collect();
     let outcome = model.run(&bytes).with_context(|| args.program.display().to_string())?;
@@ -132,10 +132,11 @@ fn execute(
         values.push(value);
     }
     let mut json = report.to_json();
-    if let Some((graph, _)) = source.filter(|_| args.verify) {
-        let verdicts = graph.verify(inputs, &values)?;
-        judge(&ports, &verdicts, report.numerics)?;
-        json["relative_l2_errors"] = verdicts.iter().map(|verdict| verdict.relative_l2).collect();
+    if let Some((file, _)) = source.filter(|_| args.verify) {
+        let settings = file.settings(&args.compile)?;
+        verification::verify(&file.graph, &settings, &args.device, inputs, &values)
+            .with_context(|| args.program.display().to_string())?
+            .add_to(&mut json);
     }
 
     let mut outputs = Outputs::sparing(
@@ -180,13 +181,4 @@ fn preview(value: &Value) -> String {
     let mut shown: Vec<_> = (0..value.elements().min(SHOWN)).map(element).collect();
     shown.extend((value.elements() > SHOWN).then(|| "...".into()));
     format!("[{}]", shown.join(", "))
-}
-
-fn judge(ports: &[Port], verdicts: &[Verdict], numerics: Numerics) -> Result<()> {
-    for (index, (port, verdict)) in ports.iter().zip(verdicts).enumerate() {
-        let (passed, reason) = verification::judge(verdict, numerics);
-        ensure!(passed, "output {index}, {port}, fails verification: {reason}");
-        log::info!("verified output {index}: {reason}");
-    }
-    Ok(())
 }

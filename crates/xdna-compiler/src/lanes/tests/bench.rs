@@ -159,6 +159,10 @@ pub fn float_models() -> [FloatModel; 5] {
 /// A graph of matrices as an expression, with its inputs and its one output. Its constants are
 /// scalars.
 pub fn lower(graph: &Graph) -> (Expression, Vec<Value>, Value) {
+    lower_output(graph, graph.outputs()[0])
+}
+
+fn lower_output(graph: &Graph, output: TensorId) -> (Expression, Vec<Value>, Value) {
     let columns = graph.inputs().iter().map(|&input| graph[input].shape[1]).max().unwrap();
     let mut expression = Expression::new(columns);
     let mut values: HashMap<TensorId, Value> = HashMap::new();
@@ -181,25 +185,32 @@ pub fn lower(graph: &Graph) -> (Expression, Vec<Value>, Value) {
         let result = expression.apply(&node.op, &operands);
         values.insert(node.output, result.unwrap_or_else(|| panic!("{}", graph.describe(node))));
     }
-    let output = expression.output(values[&graph.outputs()[0]]);
+    let output = expression.output(values[&output]);
     (expression, graph.inputs().iter().map(|input| values[input]).collect(), output)
 }
 
 /// Runs `graph` under each float model, and conservatively, which must give the same bits as the
 /// default. Returns the default's result.
 pub fn check(graph: &Graph, inputs: &[Tensor]) -> Tensor {
-    let (expression, values, output) = lower(graph);
-    let bound: Vec<_> = values.into_iter().zip(inputs).collect();
-    let run = |conservative, model| {
-        Core::new(conservative, model).evaluate(&expression, &bound, &[output])
+    let run = |graph: &Graph, inputs: &[Tensor], conservative, model| {
+        let result = |&output| {
+            let (expression, values, output) = lower_output(graph, output);
+            let bound: Vec<_> = values.into_iter().zip(inputs).collect();
+            Core::new(conservative, model).evaluate(&expression, &bound, &[output])
+        };
+        graph.outputs().iter().flat_map(result).collect::<Vec<_>>()
     };
     let name = graph.describe(graph.nodes().last().unwrap());
     let is_float = graph.tensor_ids().any(|id| graph[id].dtype.is_float());
-    let conservative = run(true, FloatModel::default());
+    let conservative = run(graph, inputs, true, FloatModel::default());
     for model in float_models().into_iter().take(if is_float { 5 } else { 1 }) {
-        let outputs = run(false, model);
-        let verdict = &graph.verify(inputs, &outputs).unwrap()[0];
-        assert!(verdict.passed, "{name} of {} under {model:?}: {verdict}", inputs[0].dtype());
+        let outputs = run(graph, inputs, false, model);
+        let audit = graph.audit(inputs, &outputs, xdna_graph::Rules::Backend, |piece, inputs| {
+            Ok::<_, String>(run(piece, inputs, false, model))
+        });
+        if let Err(fault) = audit.unwrap().passed() {
+            panic!("of {} under {model:?}: {fault}", inputs[0].dtype());
+        }
         let is_same = outputs[0].bytes() == conservative[0].bytes();
         assert!(is_same || model != FloatModel::default(), "{name} differs when conservative");
     }
