@@ -1,0 +1,159 @@
+"""Holds each operator to Arm's reference model, on the operands that the product gave it."""
+
+import math
+import multiprocessing
+import os
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+from graphs import (
+    BF,
+    F32,
+    FLOATS,
+    FUNCTIONS,
+    I32,
+    LIMITS,
+    MOVES,
+    NUMPY,
+    SUMS,
+    Array,
+    Graph,
+    Operand,
+    Tensor,
+    leaf,
+    stored,
+)
+from tosa_tools import tosa_reference_model as model
+
+Values = dict[Tensor, Array]
+# A function is computed on its operands, and a sum on their magnitudes too.
+CHANGES: list[Callable[[Array], Array]] = [np.array, np.abs]
+
+
+class Fault(Exception):
+    """Its arguments are a kind and a description."""
+
+
+def reference(graph: Graph) -> list[Array]:
+    """Arm's results, from a child process, since the model aborts on some errors."""
+
+    def child() -> None:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
+        os.dup2(1, 2)
+        raw = [stored(t) for t in graph.inputs]
+        outputs, status = model.run(graph.flatbuffer(), raw)
+        sender.send((str(status), [output.tobytes() for output in outputs]))
+
+    receiver, sender = multiprocessing.Pipe(False)
+    process = multiprocessing.get_context("fork").Process(target=child)
+    process.start()
+    sender.close()
+    try:
+        status, outputs = receiver.recv()
+    except EOFError:
+        status = "crashed"
+    process.join()
+    # OpenMP registers each process there, and a forked child never takes its entry out.
+    Path(f"/dev/shm/__KMP_REGISTERED_LIB_{process.pid}_{os.getuid()}").unlink(missing_ok=True)
+    if not status.endswith("TOSA_VALID"):
+        raise Fault("reference", f"Arm's model says {status}")
+    return [
+        np.frombuffer(data, NUMPY[t.dtype]).reshape(t.shape)
+        for data, t in zip(outputs, graph.outputs, strict=True)
+    ]
+
+
+def alone(t: Tensor, values: Values, change: Callable[[Array], Array] | None = None) -> Tensor:
+    """One operator on the given operands. With `change`, in FP32 on what that makes of them."""
+
+    def operand(x: Operand) -> Operand:
+        if isinstance(x, list):
+            return x
+        value = values.get(x, x.value)
+        return (
+            leaf(change(value.astype("f4")), F32, x.constant)
+            if change
+            else leaf(value, x.dtype, x.constant)
+        )
+
+    return Tensor(
+        t.shape, F32 if change else t.dtype, t.op, [operand(x) for x in t.operands], t.attributes
+    )
+
+
+def acceptable(
+    t: Tensor, operands: list[Array], got: Array, want: Array, magnitudes: Array
+) -> Array:
+    """Which elements of a float result are close enough to Arm's. All arrays are FP64."""
+    info = LIMITS[t.dtype]
+    epsilon, tiny, largest = float(info.eps), float(info.tiny), float(info.max)
+    same: Array = (got == want) | np.isnan(got) & np.isnan(want)
+    if t.op in MOVES:
+        return np.asarray(same & ((np.signbit(got) == np.signbit(want)) | np.isnan(want)))
+    if t.op in SUMS:
+        terms = {
+            "MATMUL": t.tensors[0].shape[-1],
+            "REDUCE_SUM": t.tensors[0].size // t.size,
+            "CONV2D": math.prod(t.tensors[-4:][0].shape[1:]),
+        }.get(t.op) or math.prod(t.attributes["kernel"])
+        flushed = sum(abs(x[np.isfinite(x)]).max(initial=0) for x in operands) * terms * 2.0**-125
+        allowed = epsilon * abs(want) + (terms + 2) * 2.0**-22 * magnitudes + flushed + tiny
+        # TOSA sets no limit where the bound overflows, but a NaN must stay one.
+        unbounded = ~(magnitudes + allowed < largest) & (np.isnan(got) | ~np.isnan(magnitudes))
+        return np.asarray(same | (abs(got - want) <= allowed) | unbounded)
+    if t.op in FUNCTIONS:
+        x = operands[0]
+        allowed = epsilon * (8 + 4 * abs(x) * (t.op in ("EXP", "SIGMOID"))) * abs(
+            want
+        ) + 2 * epsilon * (t.op == "TANH")
+        same |= (
+            abs(np.clip(got, -largest, largest) - np.clip(want, -largest, largest))
+            <= np.nan_to_num(allowed, posinf=0) + tiny
+        )
+        return np.asarray(same | (x != 0) & (abs(x) < tiny))
+    if t.dtype in (BF, F32):  # subnormals may be flushed, in operands and in results
+        same |= (got == 0) & (abs(want) <= tiny)
+        for x in operands[:2] if t.op in ("ADD", "SUB", "MUL") else []:
+            same |= (x != 0) & (abs(x) < tiny)
+    return same
+
+
+def pads_non_finite(t: Tensor, values: Values) -> bool:
+    """Arm's model skips padding, but TOSA lets it be multiplied (tosa_extra_multiplies): 0 x Inf is NaN."""
+    if t.op != "CONV2D" or t.dtype == I32 or not any(t.attributes["pad"]):
+        return False
+    return not np.isfinite(values.get(t.tensors[1], t.tensors[1].value)).all()
+
+
+def judge(graph: Graph, values: Values) -> None:
+    """Holds each operator's result in `values` to Arm's model."""
+    singles = {}
+    for t in graph.results:
+        if t.dtype in FLOATS and t.op in SUMS + FUNCTIONS:
+            singles[t] = [alone(t, values, change) for change in CHANGES[: 1 + (t.op in SUMS)]]
+        else:
+            singles[t] = [alone(t, values)]
+        if t.op == "CAST" and t.dtype not in FLOATS and t.tensors[0].dtype in FLOATS:
+            source = singles[t][0].tensors[0].value
+            source[np.isnan(source)] = 0
+    together = Graph(single for each in singles.values() for single in each)
+    answers = dict(zip(together.outputs, reference(together), strict=True))
+    for t, each in singles.items():
+        operands = [values.get(x, x.value).astype("f8") for x in t.tensors]
+        got, want, magnitudes = (
+            array.astype("f8") for array in (values[t], answers[each[0]], answers[each[-1]])
+        )
+        if t.dtype in FLOATS:
+            right = acceptable(t, operands, got, want, magnitudes) | np.isnan(
+                got
+            ) & pads_non_finite(t, values)
+        else:
+            right = (got == want) | (t.op == "CAST" and np.isnan(operands[0]))
+        if not right.all():
+            at = tuple(np.argwhere(~right)[0].tolist())
+            raise Fault(
+                f"wrong {t.op}",
+                f"{graph.names[t]} {t.dtype}{list(t.shape)}: {(~right).sum()} wrong; "
+                f"{list(at)} is {got[at]}, and Arm's model gives {want[at]}",
+            )
