@@ -2,7 +2,6 @@
 
 use std::collections::BTreeMap;
 
-use crate::bundle::hex;
 use crate::text::parse_bundle;
 use crate::{BRANCH_ALIGNMENT, Bundle, Error, PROGRAM_BYTES, pad_to_alignment};
 
@@ -145,14 +144,4 @@ pub fn decode_program(program: &[u8]) -> Result<Vec<(u32, Bundle)>, Error> {
         Err(error) => Err(error.within(format_args!("at {address:#x}"))),
     };
     split(program).map(decode).collect()
-}
-
-/// A listing with a line for each bundle: address, bytes and text. Bytes that do not decode get the reason instead.
-pub fn disassemble(program: &[u8]) -> String {
-    let line = |(address, bytes)| {
-        let text = Bundle::decode(bytes)
-            .map_or_else(|error| format!("<{error}>"), |bundle| bundle.to_string());
-        format!("{address:4x}: {:47}  {text}\n", hex(bytes))
-    };
-    split(program).map(line).collect()
 }

@@ -55,6 +55,11 @@ impl Ports {
         &self.0
     }
 
+    /// Only the ports that the chip needs. The others are margins that llvm-aie keeps and AMD's Chess compiler does not.
+    pub fn without_margins(&self) -> Ports {
+        Ports(self.0.map(|mask| mask & !table().margins))
+    }
+
     /// The name of a port that both need at once, if `later` issues `distance` bundles after this.
     pub fn conflict(&self, later: &Ports, distance: usize) -> Option<&'static str> {
         let shared = self

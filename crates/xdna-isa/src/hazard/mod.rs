@@ -18,9 +18,9 @@ use crate::PROGRAM_BYTES;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 #[non_exhaustive]
 pub enum Rules {
-    /// What AMD's compiler keeps to.
+    /// What both of AMD's compilers keep to.
     Chip,
-    /// Also the margins that others found necessary on silicon, and nothing that the checker cannot follow.
+    /// Also the margins that llvm-aie keeps or others found necessary on silicon, and nothing that the checker cannot follow.
     Strict,
     /// Also no read of a register's old value while a write to it is in flight. Pipelined loops do that on purpose.
     Sequential,

@@ -101,7 +101,9 @@ impl Pair<'_> {
     }
 
     fn check_ports(&self, findings: &mut Findings) {
-        if let Some(port) = self.earlier.ports.conflict(&self.later.ports, self.distance as usize) {
+        let ports = self.earlier.ports;
+        let ports = if findings.rules >= Rules::Strict { ports } else { ports.without_margins() };
+        if let Some(port) = ports.conflict(&self.later.ports, self.distance as usize) {
             let locks = is_lock(&self.earlier.instr) && is_lock(&self.later.instr);
             let kind = if locks { HazardKind::LockSpacing } else { HazardKind::PortConflict };
             self.report(findings, kind, format_args!("both need the {port} port"));

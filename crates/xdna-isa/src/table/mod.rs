@@ -21,6 +21,8 @@ pub(crate) struct Table {
     pub classes: Vec<ClassData>,
     pub forms: Vec<FormData>,
     pub port_names: Vec<String>,
+    /// A bit for each port that is only a scheduler's margin.
+    pub margins: u64,
     /// By slot, for reads and then writes: the port that serves some registers.
     pub routes: [[Vec<(Units, u64)>; 2]; SLOTS],
     /// By slot: the fixed mask and bits of each form, packed for the decoder's search.
@@ -77,6 +79,7 @@ impl Table {
                 "format" => table.add_format(&words.collect::<Vec<_>>()),
                 "class" => table.add_class(&words.collect::<Vec<_>>()),
                 "port" => table.add_route(&words.collect::<Vec<_>>()),
+                "margin" => table.margins = words.fold(0, |mask, name| mask | table.port(name)),
                 "slot" => slot = known(Slot::from_name(rest), rest),
                 "set" => sets.define(rest, &indented),
                 bits => {

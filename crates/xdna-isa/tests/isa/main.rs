@@ -3,6 +3,7 @@
 mod clones;
 mod golden;
 mod hazards;
+mod listing;
 mod published;
 mod round_trip;
 mod text;

@@ -1,5 +1,8 @@
 //! What the chip would get wrong in silence, by name.
 
+use std::collections::HashSet;
+use std::mem::{Discriminant, discriminant};
+
 use xdna_isa::Reg;
 
 /// A fault of one core. The caller adds which core it was.
@@ -47,6 +50,17 @@ pub enum FaultKind {
         /// The address of the other instruction's bundle.
         other: u32,
     },
+    /// Two instructions share a port that llvm-aie keeps clear and AMD's Chess compiler does not.
+    #[error("port conflict on {port} with the bundle at {other:#06x}, by llvm-aie's margins")]
+    PortMargin {
+        /// The port's name.
+        port: &'static str,
+        /// The address of the other instruction's bundle.
+        other: u32,
+    },
+    /// A byte or half-word store writes back a word that has changed since it read it.
+    #[error("lost write: this store undoes a change to the rest of the word at {0:#x}")]
+    LostWrite(u32),
     /// Two results land in one register in the same cycle.
     #[error("two writes to {0} land in the same cycle")]
     WriteConflict(Reg),
@@ -103,6 +117,8 @@ pub enum FaultKind {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Response {
     Stop,
+    /// The chip goes on, so a core that keeps going does too.
+    Overlook,
     Warn,
     /// Vendor-built programs do this all the time, and work.
     Allow,
@@ -114,8 +130,37 @@ impl FaultKind {
             Self::WarningEvent | Self::Approximated(_) | Self::UnsetMode(Reg::CR_RND) => {
                 Response::Warn
             }
-            Self::AccessNearLock | Self::ShortLoop | Self::UnsetMode(_) => Response::Allow,
+            Self::AccessNearLock
+            | Self::ShortLoop
+            | Self::UnsetMode(_)
+            | Self::PortMargin { .. } => Response::Allow,
+            // The core has no interlocks, and none of these is among its error events
+            // (documented: aie-rt `xaie_events.h`).
+            Self::UnalignedAccess { .. }
+            | Self::UnwrittenRegister(_)
+            | Self::PortConflict { .. }
+            | Self::WriteConflict(_)
+            | Self::LostWrite(_)
+            | Self::LockSpacing => Response::Overlook,
             _ => Response::Stop,
         }
+    }
+}
+
+/// The faults that a core has gone on past: the first of each kind at each program address.
+#[derive(Clone, Debug, Default)]
+pub(super) struct Overlooked {
+    pub enabled: bool,
+    pub places: HashSet<(Discriminant<FaultKind>, u32)>,
+    pub untaken: Vec<(FaultKind, u32)>,
+}
+
+impl Overlooked {
+    /// Notes a fault, and says whether the core goes on.
+    pub fn admits(&mut self, kind: FaultKind, address: u32) -> bool {
+        if self.enabled && self.places.insert((discriminant(&kind), address)) {
+            self.untaken.push((kind, address));
+        }
+        self.enabled
     }
 }

@@ -5,6 +5,7 @@
 
 use bytemuck::Pod;
 
+use super::fault::Overlooked;
 use super::registers::{ADDRESS_MASK, Word};
 use super::simd::Kernel;
 use super::{
@@ -56,6 +57,7 @@ pub(super) struct Surroundings {
     pub cascade_output: CascadeData,
     /// The core's clock at the start of the present cycle, if that cycle reads it.
     pub clock: u64,
+    pub overlooked: Overlooked,
 }
 
 /// As `bytemuck::pod_read_unaligned`, whose inner `Result` splits a vector load after its first byte.
@@ -129,6 +131,25 @@ impl Machine<'_> {
         self.raise(call, Trap::Fault(kind));
     }
 
+    /// Meets a fault that the chip goes on past, and says whether this core does too.
+    #[cold]
+    pub fn overlook(&mut self, call: &Call, kind: FaultKind) -> bool {
+        let goes_on = self.surroundings.overlooked.admits(kind, call.address.into());
+        if !goes_on {
+            self.fault(call, kind);
+        }
+        goes_on
+    }
+
+    /// An address without the low bits that an access of `length` bytes ignores (inferred), unless
+    /// they are a fault.
+    pub fn aligned(&mut self, call: &Call, address: u32, length: usize) -> Option<u32> {
+        let (address, bytes) = (address & ADDRESS_MASK, length as u32);
+        let goes_on = address.is_multiple_of(bytes)
+            || self.overlook(call, FaultKind::UnalignedAccess { address, bytes });
+        goes_on.then_some(address & !(bytes - 1))
+    }
+
     /// Whether the array has granted the request. If not, the cycle stops to ask.
     pub fn granted(&mut self, call: &Call, request: Request) -> bool {
         let granted = self.surroundings.granted & request.grant_bit() != 0;
@@ -153,19 +174,20 @@ impl Machine<'_> {
 
     #[cold]
     fn far_memory(&mut self, call: &Call, address: u32, length: usize) -> Option<&mut [u8]> {
+        let aligned = self.aligned(call, address, length)?;
+        if aligned != address {
+            return self.memory(call, aligned, length);
+        }
         let offset = address as usize % DATA_BYTES;
         let side = address.wrapping_sub(FIRST_ADDRESS) as usize / DATA_BYTES;
-        let trap = if !offset.is_multiple_of(length) {
-            Trap::Fault(FaultKind::UnalignedAccess { address, bytes: length as u32 })
-        } else {
-            match self.memories.neighbours.as_mut().map(|neighbours| neighbours.get_mut(side)) {
-                Some(Some(Some(memory))) => {
-                    self.bank_loads += 1 << (4 * (side * BANKS + offset / BANK_BYTES));
-                    return Some(&mut memory[offset..][..length]);
-                }
-                None if side < Side::Own as usize => Trap::NeedsNeighbours,
-                _ => Trap::Fault(FaultKind::OutOfMap(address)),
+        let neighbours = self.memories.neighbours.as_mut();
+        let trap = match neighbours.map(|neighbours| neighbours.get_mut(side)) {
+            Some(Some(Some(memory))) => {
+                self.bank_loads += 1 << (4 * (side * BANKS + offset / BANK_BYTES));
+                return Some(&mut memory[offset..][..length]);
             }
+            None if side < Side::Own as usize => Trap::NeedsNeighbours,
+            _ => Trap::Fault(FaultKind::OutOfMap(address)),
         };
         self.trap.get_or_insert((trap, call.address));
         None

@@ -170,6 +170,7 @@ impl Core {
             (None, clock, 0, None);
         progress.stack = None;
         progress.warned.clear();
+        self.surroundings.overlooked.places.clear();
         let registers = &mut self.storage[self.first_byte..][..4 * usize::from(registers::LATCHES)];
         self.garbage.fill(registers);
         let words = registers.as_chunks_mut().0;
@@ -189,9 +190,22 @@ impl Core {
 
     /// Makes a fault of what is otherwise a warning (an approximated instruction, rounding in a mode that
     /// was never set), and of what vendor-built programs do freely: any other mode that was never set,
-    /// a memory access near a lock request, and a hardware loop of under three bundles.
+    /// a memory access near a lock request, a hardware loop of under three bundles, and a shared port that
+    /// is only llvm-aie's margin.
     pub fn set_strict(&mut self, strict: bool) {
         self.progress.strict = strict;
+    }
+
+    /// Goes on past the faults that the chip goes on past. [`Core::take_overlooked`] gives them.
+    pub fn keep_going(&mut self, enabled: bool) {
+        self.surroundings.overlooked.enabled = enabled;
+    }
+
+    /// Takes the faults that it has gone on past since the last call. Each kind is given once for
+    /// each program address after each start.
+    pub fn take_overlooked(&mut self) -> Vec<Fault> {
+        let faults = self.surroundings.overlooked.untaken.drain(..);
+        faults.map(|(kind, address)| self.program.fault(kind, address)).collect()
     }
 
     /// From the lowest to the highest value that `sp` has held since the core started. The stack grows

@@ -105,8 +105,13 @@ impl Program {
         Fault { kind, address, disassembly: self.text(address) }
     }
 
-    /// How many bundles come before an address.
-    pub(super) fn ordinal(&self, address: u32) -> usize {
+    /// The address of the bundle after the one at `address`.
+    pub(super) fn after(&self, address: u32) -> u32 {
+        address + self.bytes.get(address as usize).map_or(0, |&first| Bundle::length(first) as u32)
+    }
+
+    /// How many bundles come before an address, or nearly so if there is padding between functions.
+    fn ordinal(&self, address: u32) -> usize {
         self.starts.partition_point(|&start| start < address)
     }
 
@@ -168,11 +173,7 @@ impl Program {
     }
 
     fn plan(&self, address: u32) -> Plan {
-        let after = |address: u32| {
-            address
-                + self.bytes.get(address as usize).map_or(0, |&first| Bundle::length(first) as u32)
-        };
-        let return_address = (0..=DELAY_SLOTS).fold(address, |address, _| after(address));
+        let return_address = (0..=DELAY_SLOTS).fold(address, |address, _| self.after(address));
         self.decode(address)
             .map_or_else(Plan::faulty, |bundle| lower::bundle(&bundle, return_address))
     }

@@ -13,6 +13,8 @@ use super::{BANKS, Counters, Fault, FaultKind, Mark, Side, Stop};
 /// Bytes from the last write of `ls`, `le` or `lc` to the loop's last bundle (documented: llvm-aie
 /// `AIE2PInstrInfo.cpp` at c03c4919).
 const LOOP_SETUP_BYTES: u32 = 112;
+/// The least distance at which a loop is known to work (measured: strix-halo-maxx `MACHINE.md`).
+const WORKING_SETUP_BYTES: u32 = 80;
 const SHORTEST_LOOP: usize = 3;
 
 /// Marks that nobody takes are dropped after this many.
@@ -84,7 +86,7 @@ impl Run<'_> {
                 if self.progress.clock >= self.bound && !step.rare.drains {
                     return Ok(Stop::Bound);
                 }
-                self.check(step)?;
+                self.check(m, step)?;
                 m.surroundings.clock = self.progress.clock;
             }
             for call in &step.calls {
@@ -136,7 +138,7 @@ impl Run<'_> {
             if count > 1 {
                 next = m.read(LS);
                 if let Some(setup) = self.progress.loop_setup.take() {
-                    self.check_loop(step, setup, next)?;
+                    self.check_loop(m, step, setup, next)?;
                 }
             }
         }
@@ -147,8 +149,13 @@ impl Run<'_> {
     }
 
     /// Faults, unless working programs do the same.
-    fn object(&mut self, kind: FaultKind, address: u32) -> Result<(), Fault> {
-        if self.progress.strict || kind.response() == Response::Stop {
+    fn object(&mut self, m: &mut Machine, kind: FaultKind, address: u32) -> Result<(), Fault> {
+        let stops = match kind.response() {
+            Response::Stop => true,
+            Response::Overlook => !m.surroundings.overlooked.admits(kind, address),
+            Response::Warn | Response::Allow => self.progress.strict,
+        };
+        if stops {
             return Err(self.program.fault(kind, address));
         }
         if kind.response() == Response::Warn && !self.progress.warned.contains(&kind) {
@@ -159,22 +166,18 @@ impl Run<'_> {
     }
 
     #[cold]
-    fn check(&mut self, step: &Step) -> Result<(), Fault> {
+    fn check(&mut self, m: &mut Machine, step: &Step) -> Result<(), Fault> {
         for &(kind, address) in &step.rare.faults {
-            self.object(kind, address.into())?;
+            self.object(m, kind, address.into())?;
         }
         for &(bit, reg, address) in &step.rare.checks {
             if self.progress.written & bit == 0 {
-                let is_mode = reg.file() == RegFile::Control;
-                self.object(
-                    if is_mode {
-                        FaultKind::UnsetMode(reg)
-                    } else {
-                        FaultKind::UnwrittenRegister(reg)
-                    },
-                    address.into(),
-                )?;
-                self.progress.written |= bit;
+                if reg.file() == RegFile::Control {
+                    self.object(m, FaultKind::UnsetMode(reg), address.into())?;
+                    self.progress.written |= bit;
+                } else {
+                    self.object(m, FaultKind::UnwrittenRegister(reg), address.into())?;
+                }
             }
         }
         Ok(())
@@ -201,6 +204,7 @@ impl Run<'_> {
             let end: u32 = m.read(LE);
             if end != ADDRESS_MASK && !end.is_multiple_of(BRANCH_ALIGNMENT) {
                 self.object(
+                    m,
                     FaultKind::LoopRule("its last bundle is not at a multiple of 16"),
                     step.address,
                 )?;
@@ -213,21 +217,33 @@ impl Run<'_> {
     }
 
     #[cold]
-    fn check_loop(&mut self, last: &Step, setup: u32, start: u32) -> Result<(), Fault> {
-        let bundles =
-            (self.program.ordinal(last.address) + 1).saturating_sub(self.program.ordinal(start));
+    fn check_loop(
+        &mut self,
+        m: &mut Machine,
+        last: &Step,
+        setup: u32,
+        start: u32,
+    ) -> Result<(), Fault> {
+        let third = (1..SHORTEST_LOOP).fold(start, |address, _| self.program.after(address));
+        let lead = last.address.checked_sub(setup).filter(|&bytes| bytes < LOOP_SETUP_BYTES);
         let kind = if !start.is_multiple_of(BRANCH_ALIGNMENT) {
             FaultKind::LoopRule("its start is not a multiple of 16")
         } else if last.following - last.address != 16 {
             FaultKind::LoopRule("its last bundle is not 16 bytes wide")
-        } else if last.address.checked_sub(setup).is_some_and(|bytes| bytes < LOOP_SETUP_BYTES) {
-            FaultKind::LoopRule("it is set up less than 112 bytes before its last bundle")
-        } else if bundles < SHORTEST_LOOP {
+        } else if let Some(bytes) = lead {
+            let kind =
+                FaultKind::LoopRule("it is set up less than 112 bytes before its last bundle");
+            if bytes >= WORKING_SETUP_BYTES && m.surroundings.overlooked.admits(kind, last.address)
+            {
+                return Ok(());
+            }
+            kind
+        } else if third > last.address {
             FaultKind::ShortLoop
         } else {
             return Ok(());
         };
-        self.object(kind, last.address)
+        self.object(m, kind, last.address)
     }
 }
 

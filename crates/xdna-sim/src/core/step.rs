@@ -6,7 +6,7 @@
 
 use std::sync::atomic::AtomicU64;
 
-use xdna_isa::{DELAY_SLOTS, Reg};
+use xdna_isa::{DELAY_SLOTS, Ports, Reg};
 
 use super::FaultKind;
 use super::kernels::memory;
@@ -344,15 +344,22 @@ fn hazards(earlier: &Flight, new: &Flight) -> impl Iterator<Item = FaultKind> + 
         now.releases && before.memory.is_some_and(|(_, last)| last >= distance + LOCK_STALL_STAGE);
     let reads_early = before.acquires
         && now.memory.is_some_and(|(first, _)| distance + first <= LOCK_RESUME_STAGE);
-    let port = new.plan.ports.iter().enumerate().find_map(|(index, later)| {
-        let others =
-            if distance == 0 { &earlier.plan.ports[..index] } else { &earlier.plan.ports[..] };
-        others.iter().find_map(|ports| ports.conflict(later, distance.into()))
+    let conflict = |counted: fn(&Ports) -> Ports| {
+        new.plan.ports.iter().enumerate().find_map(|(index, later)| {
+            let others =
+                if distance == 0 { &earlier.plan.ports[..index] } else { &earlier.plan.ports[..] };
+            others.iter().find_map(|ports| counted(ports).conflict(later, distance.into()))
+        })
+    };
+    let other = earlier.at.address.into();
+    let port = conflict(Ports::clone).map(|margin| match conflict(Ports::without_margins) {
+        Some(port) => FaultKind::PortConflict { port, other },
+        None => FaultKind::PortMargin { port: margin, other },
     });
     [
         crowds_locks.then_some(FaultKind::LockSpacing),
         nests.then_some(FaultKind::BranchInDelaySlot),
-        port.map(|port| FaultKind::PortConflict { port, other: earlier.at.address.into() }),
+        port,
         (writes_late || reads_early).then_some(FaultKind::AccessNearLock),
     ]
     .into_iter()

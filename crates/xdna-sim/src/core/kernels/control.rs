@@ -3,7 +3,6 @@
 use xdna_isa::BRANCH_ALIGNMENT;
 
 use crate::core::machine::{Call, Machine};
-use crate::core::registers::ADDRESS_MASK;
 use crate::core::{CascadeData, FaultKind, Request, Side};
 
 const LOCKS_IN_A_TILE: u32 = 16;
@@ -21,9 +20,10 @@ pub(in crate::core) fn branch<const IF_ZERO: bool>(m: &mut Machine, call: &Call)
     m.surroundings.branch = taken.then_some(target);
 }
 
-/// `lock, value, condition ->`. The variant is 1 if there is no condition.
+/// `lock, value, condition ->`. The variant is 1 if there is no condition. Only bit 0 of a
+/// condition counts (measured: strix-halo-maxx `machine.md`).
 pub(in crate::core) fn lock<const ACQUIRE: bool>(m: &mut Machine, call: &Call) {
-    if m.scalar(call, 2) | call.variant == 0 {
+    if (m.scalar(call, 2) | call.variant) & 1 == 0 {
         return;
     }
     let id = m.scalar_or_immediate(call, 0);
@@ -77,13 +77,11 @@ pub(in crate::core) fn cascade_write(m: &mut Machine, call: &Call) {
 
 /// `pointer, offset, word -> word`: reads a register of the tile, or writes it if the variant is 1.
 pub(in crate::core) fn tile_register(m: &mut Machine, call: &Call) {
-    let address = m.scalar(call, 0).wrapping_add(m.scalar_or_immediate(call, 1)) & ADDRESS_MASK;
+    let address = m.scalar(call, 0).wrapping_add(m.scalar_or_immediate(call, 1));
+    let Some(address) = m.aligned(call, address, 4) else { return };
     let Some(offset) = address.checked_sub(TILE_REGISTERS) else {
         return m.fault(call, FaultKind::OutOfMap(address));
     };
-    if !offset.is_multiple_of(4) {
-        return m.fault(call, FaultKind::UnalignedAccess { address, bytes: 4 });
-    }
     let word = m.scalar(call, 2);
     m.granted(
         call,

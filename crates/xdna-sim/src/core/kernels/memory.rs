@@ -1,5 +1,6 @@
 //! Loads, stores and address arithmetic. An address is `pointer + offset + immediate`.
 
+use crate::core::FaultKind;
 use crate::core::machine::{Call, Machine, from_bytes};
 
 #[inline(always)]
@@ -32,6 +33,33 @@ pub(in crate::core) fn store<const BYTES: usize>(m: &mut Machine, call: &Call) {
     let value: [u8; BYTES] = m.input(call, 2);
     if let Some(bytes) = m.memory_to_write(call, address(m, call), BYTES) {
         bytes.copy_from_slice(&value);
+    }
+}
+
+/// `pointer, offset -> word`: the first half of [`store_part`], which pays for the bank.
+pub(in crate::core) fn load_surrounding_word(m: &mut Machine, call: &Call) {
+    let bank_loads = m.bank_loads;
+    if let Some(bytes) = m.memory(call, address(m, call) & !3, 4) {
+        let word: [u8; 4] = from_bytes(bytes);
+        m.output(call, 0, word);
+    }
+    m.bank_loads = bank_loads;
+}
+
+/// `pointer, offset, value, word ->`. Writes back the whole word that was loaded, with the value in it.
+pub(in crate::core) fn store_part<const BYTES: usize>(m: &mut Machine, call: &Call) {
+    let Some(address) = m.aligned(call, address(m, call), BYTES) else { return };
+    let value: [u8; BYTES] = m.input(call, 2);
+    let merge = |mut word: [u8; 4]| {
+        word[address as usize % 4..][..BYTES].copy_from_slice(&value);
+        word
+    };
+    let word = merge(m.input(call, 3));
+    let Some(bytes) = m.memory_to_write(call, address & !3, 4) else { return };
+    let meant = merge(from_bytes(bytes));
+    bytes.copy_from_slice(&word);
+    if word != meant {
+        m.overlook(call, FaultKind::LostWrite(address & !3));
     }
 }
 

@@ -148,19 +148,23 @@ impl Lowering<'_> {
 
     fn store(&mut self, value: Value) {
         let kernels = match self.attributes.bytes {
-            1 => Kernels::portable(memory::store::<1>),
-            2 => Kernels::portable(memory::store::<2>),
+            1 => Kernels::portable(memory::store_part::<1>),
+            2 => Kernels::portable(memory::store_part::<2>),
             4 => Kernels::portable(memory::store::<4>),
             16 => Kernels::portable(memory::store::<16>),
             32 => vectorised!(memory::store::<32>),
             _ => vectorised!(memory::store::<64>),
         };
         let ([pointer, offset], immediate) = self.address();
-        self.run(
-            Run::new(kernels).immediate(immediate).not_before(self.store_stage()),
-            &[pointer, offset, value],
-            [],
-        );
+        let mut inputs = vec![pointer, offset, value];
+        if self.attributes.bytes < 4 {
+            let turn = std::mem::replace(&mut self.turn, Turn::Ordinary);
+            let load = Run::portable(memory::load_surrounding_word).immediate(immediate);
+            inputs.extend(self.run(load, &[pointer, offset], [1]));
+            self.turn = turn;
+        }
+        let run = Run::new(kernels).immediate(immediate).not_before(self.store_stage());
+        self.run(run, &inputs, []);
     }
 
     /// A value of `words`, with zeros after it to fill a register of `wanted` words.

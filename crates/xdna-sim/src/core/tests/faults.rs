@@ -160,3 +160,87 @@ fn no_program_panics_the_simulator() {
     }
     assert!(bundles > 3000, "only {bundles} bundles ran");
 }
+
+#[test]
+fn ports_that_only_llvm_keeps_clear_stop_only_a_strict_core() {
+    for (source, port) in [
+        ("ret lr; mov r1, r0 | wait 5 | .p2align 4", "trace"),
+        ("st.s8 r0, [p0, #0] | lda r1, [p0, #4] | wait 7", "word_load_a"),
+    ] {
+        let start = || bench(source).set("lr", 16).set("r0", 7).set("p0", 0x7_0000);
+        let mut lax = start();
+        lax.core.set_strict(false);
+        lax.set_memory(0x7_0004, &7u32.to_le_bytes());
+        assert_eq!(lax.finish().get::<u32>("r1"), 7, "{source}");
+        let mut strict = start();
+        strict.core.set_strict(true);
+        assert_eq!(strict.fault(), FaultKind::PortMargin { port, other: 0 });
+    }
+}
+
+/// A bench that goes on where the chip would, whose first 128 bytes of memory count up from 0.
+fn going_on(source: &str) -> Bench {
+    let mut bench = bench(source).set("p0", 0x7_0000).set("r0", 0xAA);
+    bench.set_memory(0x7_0000, &(0..128).collect::<Vec<u8>>());
+    bench.core.set_strict(false);
+    bench.core.keep_going(true);
+    bench
+}
+
+fn overlooked(bench: &mut Bench) -> Vec<FaultKind> {
+    bench.core.take_overlooked().iter().map(|fault| fault.kind).collect()
+}
+
+#[test]
+fn a_byte_store_undoes_a_store_to_its_word_in_the_next_6_bundles() {
+    let source = |gap| format!("st.s8 r0, [p0, #0] | wait {gap} | st.s8 r0, [p0, #1] | wait 7");
+    let mut apart = going_on(&source(6)).finish();
+    assert_eq!(apart.memory(0x7_0000, 4), [0xAA, 0xAA, 2, 3]);
+    assert_eq!(overlooked(&mut apart), []);
+    let mut close = going_on(&source(4)).finish();
+    assert_eq!(close.memory(0x7_0000, 4), [0, 0xAA, 2, 3]);
+    assert_eq!(overlooked(&mut close), [FaultKind::LostWrite(0x7_0000)]);
+    let mut stopping = going_on(&source(4));
+    stopping.core.keep_going(false);
+    assert_eq!(stopping.fault(), FaultKind::LostWrite(0x7_0000));
+}
+
+#[test]
+fn a_core_that_keeps_going_drops_the_low_bits_of_an_address_and_notes_each_place_once() {
+    let source = "top: | vlda x0, [p1, #0] | padda [p1], #64 | jnzd r2, r2, p2 | wait 5
+        st r0, [p3, #0] | st.s16 r0, [p4, #0] | wait 7";
+    let bench = going_on(source).set("p1", 0x7_0020).set("p2", 0).set("r2", 1);
+    let mut bench = bench.set("p3", 0x7_0006).set("p4", 0x7_000B).finish();
+    assert_eq!(bench.get::<[u8; 64]>("x0"), std::array::from_fn(|byte| 64 + byte as u8));
+    assert_eq!(bench.memory(0x7_0004, 8), [0xAA, 0, 0, 0, 8, 9, 0xAA, 0]);
+    let unaligned = |(address, bytes)| FaultKind::UnalignedAccess { address, bytes };
+    assert_eq!(
+        overlooked(&mut bench),
+        [(0x7_0020, 64), (0x7_0006, 4), (0x7_000B, 2)].map(unaligned)
+    );
+}
+
+#[test]
+fn a_core_that_keeps_going_passes_hazards_and_stops_where_the_chip_would() {
+    let unwritten = FaultKind::UnwrittenRegister(Reg::new(RegFile::R, 9));
+    let port = FaultKind::PortConflict { port: "scalar_write_load", other: 0 };
+    let clash = FaultKind::WriteConflict(Reg::new(RegFile::X, 0));
+    for (source, faults) in [
+        ("add r1, r9, #1 | add r2, r9, #1", &[unwritten, unwritten][..]),
+        ("lda r2, [p0, #0] | wait 4 | mul r1, r0, r0", &[port]),
+        ("vldb x0, [p0, #0] | wait 4 | vbcst.8 x0, r0", &[clash]),
+    ] {
+        assert_eq!(overlooked(&mut going_on(source).finish()), faults, "{source}");
+    }
+    let outside = going_on("lda r1, [p1, #0]").set("p1", 0x1000);
+    assert_eq!(outside.fault(), FaultKind::OutOfMap(0x1000));
+    assert_eq!(going_on("j p1 | wait 9").set("p1", 6).fault(), FaultKind::UnalignedBranch(6));
+}
+
+#[test]
+fn only_bit_0_of_a_locks_condition_counts() {
+    for (condition, credits) in [(1, 1), (2, 0), (3, 1)] {
+        let bench = bench("rel.cond #48, r0, r26").set("r0", 1).set("r26", condition).finish();
+        assert_eq!(bench.locks[48], credits, "{condition}");
+    }
+}
