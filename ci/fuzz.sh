@@ -25,6 +25,7 @@ declare -A seeds=(
     [stream]="$samples/stream-*.bin"
     [pdi]="$samples/*.pdi"
     [elf]="$samples/*.elf"
+    [control]="crates/xdna-array/samples/*.elf"
     [assembly]="crates/xdna-accel/src/commands/selftest/programs/*.s $samples/*.s"
     [tosa]="examples/*.tosa"
     [mlir]="examples/*.mlir"

@@ -5,7 +5,7 @@
 use std::sync::LazyLock;
 
 use xdna_array::artifact::{Artifact, Executable, Setup};
-use xdna_array::{Op, Tile, elf, pdi, stream};
+use xdna_array::{Op, Tile, control_elf, elf, pdi, stream};
 use xdna_graph::{DType, Graph, npy};
 
 type Parser = fn(&[u8]) -> Option<()>;
@@ -21,6 +21,7 @@ static PARSER: LazyLock<Parser> =
             |bytes| rewrite(pdi::parse(bytes).ok()?, |ops| pdi::parse(&pdi::write(ops).ok()?).ok())
         }
         "elf" => core_elf,
+        "control" => control_elf,
         "assembly" => assembly,
         "tosa" => |bytes| graph(Graph::from_tosa(bytes.to_vec()).ok()?),
         "mlir" => |bytes| graph(Graph::from_mlir(str::from_utf8(bytes).ok()?).ok()?),
@@ -59,8 +60,18 @@ fn rewrite(ops: Vec<Op>, round_trip: fn(&[Op]) -> Option<Vec<Op>>) -> Option<()>
 
 fn core_elf(bytes: &[u8]) -> Option<()> {
     let program = elf::parse(bytes).ok()?;
-    xdna_isa::disassemble(&program.code);
+    xdna_isa::disassemble_parts(&program.code, &program.code_parts);
+    xdna_isa::is_older_code(&program.code);
     program.load(Tile::core(1, 1)).ok().map(drop)
+}
+
+fn control_elf(bytes: &[u8]) -> Option<()> {
+    let elf = control_elf::parse(bytes).ok()?;
+    elf.pdis.values().for_each(|image| drop(pdi::parse(image)));
+    for sequence in elf.sequences {
+        rewrite(sequence.ops, |ops| stream::parse(&stream::write(ops).ok()?).ok());
+    }
+    Some(())
 }
 
 fn assembly(bytes: &[u8]) -> Option<()> {

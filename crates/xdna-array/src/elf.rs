@@ -2,8 +2,10 @@
 //!
 //! The device never sees an ELF. Segments go where aie-rt's `xaie_elfloader.c` puts them.
 
+use std::ops::Range;
+
 use object::LittleEndian;
-use object::elf::{FileHeader32, PT_LOAD, SHT_SYMTAB, STT_FUNC};
+use object::elf::{ELFCLASS64, FileHeader32, PT_LOAD, SHT_SYMTAB, STT_FUNC};
 use object::read::elf::{FileHeader, ProgramHeader, Sym};
 
 use crate::bytes::Reader;
@@ -20,6 +22,8 @@ pub const FLAGS: u32 = 3;
 pub struct CoreElf {
     /// Program memory from address 0. Gaps are zero.
     pub code: Vec<u8>,
+    /// The parts of `code` that a segment holds.
+    pub code_parts: Vec<Range<usize>>,
     /// Data segments, each at its address as the core sees it, zero-filled to its full size.
     pub data: Vec<(u32, Vec<u8>)>,
     /// Functions, by address.
@@ -35,11 +39,19 @@ pub fn recognise(bytes: &[u8]) -> bool {
 pub fn parse(bytes: &[u8]) -> Result<CoreElf, FormatError> {
     let file = Reader::new("core ELF", bytes);
     let malformed = |error: object::Error| file.error(error.to_string());
+    if recognise(bytes) && bytes.get(4) == Some(&ELFCLASS64) {
+        return Err(file.error("this is a 64-bit ELF, and so for no AI Engine"));
+    }
     let header = FileHeader32::<LittleEndian>::parse(bytes).map_err(malformed)?;
     let endian = header.endian().map_err(malformed)?;
     let (machine, flags) = (header.e_machine(endian), header.e_flags(endian));
     if (machine, flags) != (MACHINE, FLAGS) {
-        return Err(file.error(format!("machine {machine} with flags {flags} is not AIE2P")));
+        let target = match (machine, flags) {
+            (MACHINE, 1) => "the first AI Engine (Versal)".into(),
+            (MACHINE, 2) => "AIE2 (XDNA1, npu1)".into(),
+            _ => format!("machine {machine} with flags {flags}"),
+        };
+        return Err(file.error(format!("built for {target}, which is not AIE2P (XDNA2, npu2)")));
     }
     let (mut elf, mut room) = (CoreElf::default(), 4 * CORE_DATA_BYTES);
     for segment in header.program_headers(endian, bytes).map_err(malformed)? {
@@ -54,6 +66,7 @@ pub fn parse(bytes: &[u8]) -> Result<CoreElf, FormatError> {
         if end <= PROGRAM_BYTES {
             elf.code.resize(elf.code.len().max(end as usize), 0);
             elf.code[address as usize..][..content.len()].copy_from_slice(content);
+            elf.code_parts.push(address as usize..end as usize);
         } else if address >= CORE_WINDOWS && end <= CORE_WINDOWS + 4 * CORE_DATA_BYTES {
             room = room.checked_sub(size).ok_or_else(misfit)?;
             let mut content = content.to_vec();

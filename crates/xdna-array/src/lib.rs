@@ -12,6 +12,7 @@
 pub mod artifact;
 mod bytes;
 mod channel;
+pub mod control_elf;
 mod descriptor;
 pub mod elf;
 mod error;

@@ -271,6 +271,7 @@ impl fmt::Display for Op {
             }
             Self::Nop => f.write_str("no operation"),
             Self::Preempt { level } => write!(f, "preemption point, level {level}"),
+            Self::LoadPdi { id, bytes: 0, address: 0 } => write!(f, "load PDI {id}"),
             Self::LoadPdi { id, bytes, address } => {
                 write!(f, "load PDI {id}, {bytes} bytes at {address:#x}")
             }

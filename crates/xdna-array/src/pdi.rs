@@ -133,7 +133,11 @@ pub fn parse(bytes: &[u8]) -> Result<Vec<Op>, FormatError> {
     let at = |words: u32| file.at(4 * words as usize);
     let [_, images, image, partitions, partition, ..] = header::<32>(at(4), "header table")?;
     if (images, partitions) != (1, 1) {
-        return Err(at(4).error(format!("{images} images in {partitions} partitions, not one")));
+        let problem = format!(
+            "{images} images in {partitions} partitions, not one: this boots a Versal device, and \
+             configures no NPU"
+        );
+        return Err(at(4).error(problem));
     }
     header::<16>(at(image), "image header")?;
     let partition = header::<32>(at(partition), "partition header")?;

@@ -11,6 +11,7 @@ pub const HEADER_BYTES: usize = 16;
 const FORMAT: &str = "transaction stream";
 const VERSION: [u8; 2] = [0, 1];
 const GENERATION: u8 = 4;
+const NPU1_GENERATION: u8 = 3;
 
 const WRITE: u32 = 0;
 const BLOCK_WRITE: u32 = 1;
@@ -101,6 +102,25 @@ pub fn declared_bytes(bytes: &[u8]) -> Result<usize, FormatError> {
 /// Reads a stream exactly: its counts and sizes agree, reserved words are zero, a repeated column
 /// and row are zero or right, and nothing follows it.
 pub fn parse(bytes: &[u8]) -> Result<Vec<Op>, FormatError> {
+    if is_for_npu1(bytes) {
+        let problem = "built for npu1 (XDNA1, device generation 3), not npu2 (XDNA2)";
+        return Err(Reader::new(FORMAT, bytes).error(problem));
+    }
+    parse_either(bytes)
+}
+
+/// Whether `bytes` start as a stream for the NPU before this one does.
+pub fn is_for_npu1(bytes: &[u8]) -> bool {
+    recognise(bytes) && bytes.get(2) == Some(&NPU1_GENERATION)
+}
+
+/// As [`parse`], but also reads a stream for npu1, which has the same operations.
+pub fn parse_either(bytes: &[u8]) -> Result<Vec<Op>, FormatError> {
+    Ok(parse_located(bytes)?.into_iter().map(|(_, op)| op).collect())
+}
+
+/// As [`parse_either`], with the offset of each operation.
+pub(crate) fn parse_located(bytes: &[u8]) -> Result<Vec<(usize, Op)>, FormatError> {
     let start = Reader::new(FORMAT, bytes);
     let mut reader = start;
     let [device, shape, count, total] = reader.array()?;
@@ -109,7 +129,7 @@ pub fn parse(bytes: &[u8]) -> Result<Vec<Op>, FormatError> {
     if [major, minor] != VERSION {
         return Err(start.error(format!("version {major}.{minor}, where only 0.1 is known")));
     }
-    if generation != GENERATION {
+    if generation != GENERATION && generation != NPU1_GENERATION {
         let problem = format!("built for device generation {generation}, not 4 (XDNA2, npu2)");
         return Err(start.error(problem));
     }
@@ -122,7 +142,7 @@ pub fn parse(bytes: &[u8]) -> Result<Vec<Op>, FormatError> {
     }
     let mut ops = Vec::new();
     while reader.remaining() > 0 {
-        ops.push(parse_op(&mut reader)?);
+        ops.push((reader.offset, parse_op(&mut reader)?));
     }
     if ops.len() != count as usize {
         let problem =
@@ -176,11 +196,31 @@ fn parse_op(reader: &mut Reader<'_>) -> Result<Op, FormatError> {
             }
             _ => None,
         },
-        code => return Err(start.error(format!("unknown operation {code:#x}"))),
+        code => {
+            let problem = match unread_operation(code) {
+                Some(name) => format!("operation {code:#x} ({name}) is not supported"),
+                None => format!("unknown operation {code:#x}"),
+            };
+            return Err(start.error(problem));
+        }
     };
     let problem =
         || format!("operation {:#x} has a wrong size, tile or reserved field", head & 0xFF);
     op.ok_or_else(|| start.error(problem()))
+}
+
+/// The operations that firmware has and this reader lacks.
+fn unread_operation(code: u32) -> Option<&'static str> {
+    Some(match code {
+        7 => "a busy poll",
+        9 => "loading program memory",
+        10..=13 => "scratchpad parameters",
+        14 | 15 => "setting up a shim descriptor",
+        0x82 => "reading registers",
+        0x83 => "recording the timer",
+        0x84 => "a merged wait",
+        _ => return None,
+    })
 }
 
 fn token_wait(first: u32, range: u32) -> Option<Op> {

@@ -43,7 +43,7 @@ pub fn parse(bytes: &[u8]) -> Result<Xclbin<'_>, FormatError> {
             return partition(Reader::new("xclbin partition", section));
         }
     }
-    Err(file.error("no section describes an AI Engine partition"))
+    Err(file.error("no section describes an AI Engine partition, so it is for an FPGA and no NPU"))
 }
 
 fn partition(section: Reader<'_>) -> Result<Xclbin<'_>, FormatError> {
