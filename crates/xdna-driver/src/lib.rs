@@ -24,7 +24,7 @@ mod uapi;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 pub use buffer::Buffer;
-pub use design::run_design;
+pub use design::{Design, run_design};
 pub use device::{Device, Job, Program, Run};
 pub use error::Error;
 pub use host::{Diagnosis, Host};

@@ -26,7 +26,7 @@ pub struct CoreTime {
 }
 
 impl CoreTime {
-    fn add(&mut self, other: &Self) {
+    pub(crate) fn add(&mut self, other: &Self) {
         self.mac += other.mac;
         self.other_issue += other.other_issue;
         self.lock += other.lock;

@@ -35,6 +35,20 @@ impl Simulator {
         self.array.stop = flag;
     }
 
+    /// Goes on past the faults that the chip would go on past, such as an unaligned access, with a
+    /// warning in the report for each place. The results may then be wrong, as the chip's would be.
+    pub fn keep_going(&mut self) {
+        self.array.keep_going = true;
+    }
+
+    /// Provides the PDI that streams load by this id, as XRT does from a full ELF.
+    ///
+    /// A load of any other id reads host memory, or only resets the array if it has no address.
+    pub fn provide_pdi(&mut self, id: u16, pdi: &[u8]) -> Result<(), Fault> {
+        self.array.pdis.provide(id, pdi::parse(pdi).map_err(malformed)?, pdi.len());
+        Ok(())
+    }
+
     /// Loses all tile state, as a suspend, a timeout or another client does. Every fault does this
     /// too.
     pub fn scramble(&mut self) {
@@ -49,6 +63,7 @@ impl Simulator {
     /// Runs the configuration in a PDI. Its report has no submission cost.
     pub fn load_pdi(&mut self, pdi: &[u8], host: &mut dyn HostMemory) -> Result<Report, Fault> {
         let ops = pdi::parse(pdi).map_err(malformed)?;
+        self.array.pdis.forget_loads();
         self.execute(Command::Pdi { ops: &ops, bytes: pdi.len() }, host)
     }
 

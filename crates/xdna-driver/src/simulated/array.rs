@@ -50,7 +50,7 @@ impl Simulated {
 }
 
 pub(super) struct Array {
-    simulator: Simulator,
+    pub simulator: Simulator,
     loaded: Option<Loaded>,
     /// In hostile mode, decides before each command whether the array has been lent out.
     interloper: Option<fastrand::Rng>,

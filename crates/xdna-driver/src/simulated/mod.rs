@@ -12,6 +12,8 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Condvar, Mutex, PoisonError, Weak};
 use std::time::Duration;
 
+use xdna_sim::Simulator;
+
 use crate::node::Node;
 use crate::packet::State;
 use crate::{SimulatorOptions, lock};
@@ -137,6 +139,10 @@ impl SimulatedNode {
     /// Counts what is open, and what has happened.
     pub fn census(&self) -> Census {
         self.0.census()
+    }
+
+    pub(crate) fn with_simulator<T>(&self, set_up: impl FnOnce(&mut Simulator) -> T) -> T {
+        set_up(&mut lock(&self.0.array).simulator)
     }
 
     pub(crate) fn open(&self) -> io::Result<Arc<dyn Node>> {

@@ -78,7 +78,7 @@ impl Machine<'_> {
         if let Some(channel) = Channel::all(tile).find(uses) {
             let message =
                 format!("word {word} of descriptor {index} changes while {channel} uses it");
-            return fault(FaultKind::DescriptorInUse, message);
+            self.overlook(FaultKind::DescriptorInUse, message)?;
         }
         let stored = &mut self.array.tiles[tile.index()].descriptors[usize::from(index)];
         stored.words[usize::from(word)] = value;

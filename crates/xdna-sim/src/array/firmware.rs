@@ -143,7 +143,7 @@ impl Machine<'_> {
         Ok(())
     }
 
-    fn work(&mut self, activity: Activity, cycles: u64) {
+    pub(super) fn work(&mut self, activity: Activity, cycles: u64) {
         let start = self.array.now;
         let end = start + self.pace.stretch(Unit::FIRMWARE, cycles);
         match self.firmware.working.last_mut() {
@@ -173,7 +173,7 @@ impl Machine<'_> {
     }
 
     /// Carries out an operation, and says whether it is complete.
-    fn apply(&mut self, op: &Op) -> Step<bool> {
+    pub(super) fn apply(&mut self, op: &Op) -> Step<bool> {
         match *op {
             Op::Write { address, value } => self.write_block(address, &[value])?,
             Op::BlockWrite { address, ref words } => self.write_words(address, words)?,
@@ -184,9 +184,7 @@ impl Machine<'_> {
             Op::Poll { address, mask, value } => return Ok(self.read(address)? & mask == value),
             Op::Patch { address, argument, offset } => self.patch(address, argument, offset)?,
             Op::WaitToken { .. } | Op::Nop | Op::Preempt { .. } => {}
-            // mlir-aie loads an empty PDI for the reset that comes with it (inferred).
-            Op::LoadPdi { bytes: 0, .. } => self.array.reset(self.options, &mut self.pace.fork()),
-            Op::LoadPdi { .. } => return fault(FaultKind::Unsupported, op.to_string()),
+            Op::LoadPdi { id, bytes, address } => return self.load_pdi(id, bytes, address),
         }
         Ok(true)
     }
@@ -221,10 +219,14 @@ impl Machine<'_> {
         let target = buffer.saturating_add(offset).saturating_add(bias);
         if target >> 48 != 0 || target % 4 != 0 {
             let message = format!("buffer {argument} + {offset:#x} is no 48-bit address of a word");
-            return fault(FaultKind::FieldOverflow, message);
+            if target >> 48 != 0 {
+                return fault(FaultKind::FieldOverflow, message);
+            }
+            // Firmware drops the low bits (measured: Xilinx/mlir-aie pull request 3636).
+            self.overlook(FaultKind::FieldOverflow, message)?;
         }
         let high = self.read(address + 4)? & !0xFFFF | (target >> 32) as u32;
-        self.write_block(address, &[target as u32, high])
+        self.write_block(address, &[target as u32 & !3, high])
     }
 
     /// Checks, at the end of a stream, that the host's buffers are no longer in use.
@@ -246,7 +248,8 @@ impl Machine<'_> {
             if !traced || engine.time.bytes > 0 || channel.direction == xdna_array::Direction::Mm2s
             {
                 let waits = self.explain(Unit::channel(channel));
-                return fault(FaultKind::Undrained, format!("the stream has ended, but{waits}"));
+                self.overlook(FaultKind::Undrained, format!("the stream has ended, but{waits}"))?;
+                continue;
             }
             self.report.warn(format!("{channel} got no data, and is taken for a trace buffer"));
             let engine = self.engine_mut(channel);

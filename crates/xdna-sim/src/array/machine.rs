@@ -20,6 +20,7 @@ use crate::{FaultKind, HostMemory, Mode, Options, Progress, Report};
 const TAIL_CYCLES: u64 = 4096;
 /// What firmware leaves in the first word of column 0's memory tile (measured: hipfire).
 const FIRMWARE_MARK: u32 = 0x00CD_0CD0;
+const MOST_WARNINGS: usize = 1000;
 
 /// The ends of a report's `array_cycles`.
 #[derive(Default)]
@@ -139,7 +140,25 @@ impl<'a> Machine<'a> {
         }
     }
 
-    fn into_report(self, end: u64) -> Report {
+    /// Moves what the cores and channels have counted into the report.
+    pub(super) fn collect_times(&mut self) {
+        for (tile, processor) in core_tiles().zip(&mut self.array.processors) {
+            if let Some(time) = processor.take_time() {
+                self.report.core_times.entry(tile).or_default().add(&time);
+            }
+        }
+        for channel in Tile::all().flat_map(Channel::all) {
+            let time = std::mem::take(&mut self.engine_mut(channel).time);
+            if time.bytes > 0 {
+                let sum = self.report.channel_times.entry(channel).or_default();
+                sum.bytes += time.bytes;
+                sum.busy += time.busy;
+            }
+        }
+    }
+
+    fn into_report(mut self, end: u64) -> Report {
+        self.collect_times();
         let Self { array, mut report, window, firmware, start, .. } = self;
         let first = window.first_transfer.unwrap_or(end).clamp(start, end);
         let last = window.last_token.unwrap_or(end).clamp(first, end);
@@ -148,14 +167,6 @@ impl<'a> Machine<'a> {
         report.array_cycles = last - first;
         let inside = |work: &Range<u64>| work.end.min(last).saturating_sub(work.start.max(first));
         report.firmware_cycles = firmware.working.iter().map(inside).sum();
-        let cores = core_tiles();
-        for (tile, processor) in cores.zip(&mut array.processors) {
-            report.core_times.extend(processor.take_time().map(|time| (tile, time)));
-        }
-        for channel in Tile::all().flat_map(Channel::all) {
-            let time = std::mem::take(&mut array.engines[Unit::channel(channel).index()].time);
-            report.channel_times.extend((time.bytes > 0).then_some((channel, time)));
-        }
         if let Command::Stream { .. } = firmware.command {
             report.submission_cycles = SUBMISSION_CYCLES;
             let memory = &mut array.memories[Tile::memory(0).index()];
@@ -174,6 +185,20 @@ impl<'a> Machine<'a> {
                 self.report.warn("the timeline stops at its limit of 2,000,000 spans".into());
             }
         }
+    }
+
+    /// Meets a fault that the chip would go on past: a warning if the caller asked to keep going.
+    pub(super) fn overlook(&mut self, kind: FaultKind, message: String) -> Step {
+        if !self.array.keep_going {
+            return fault(kind, message);
+        }
+        self.report.warn(if self.report.warnings.len() < MOST_WARNINGS {
+            // A warning takes one line, and an account of who waits for what has several.
+            format!("{kind}: {}", message.replacen("\n  ", " ", 1).replace("\n  ", "; "))
+        } else {
+            format!("faults after the first {MOST_WARNINGS} warnings are left out")
+        });
+        Ok(())
     }
 
     /// Reports what works only by luck: a fault if strict or hostile, and a warning otherwise.

@@ -6,6 +6,7 @@ mod descriptors;
 mod dma;
 mod explain;
 mod firmware;
+mod load;
 mod lock;
 mod machine;
 mod memory;
@@ -70,6 +71,9 @@ pub(crate) struct Array {
     pub programs: VecDeque<Arc<Program>>,
     crew: batch::Crew,
     pub(crate) stop: Arc<AtomicBool>,
+    pub(crate) pdis: load::Pdis,
+    /// Whether a fault that the chip would go on past is only a warning.
+    pub(crate) keep_going: bool,
 }
 
 impl Array {
@@ -90,6 +94,8 @@ impl Array {
             burst: Vec::new(),
             programs: VecDeque::new(),
             stop: Arc::default(),
+            pdis: load::Pdis::default(),
+            keep_going: false,
             crew: batch::Crew::new(options.threads),
         };
         array.scramble(options, random);
@@ -117,6 +123,7 @@ impl Array {
         self.processors = core_tiles().map(processor).collect();
         (self.agenda, self.batch) = (agenda::Agenda::new(), Default::default());
         self.settings.clear();
+        self.pdis.forget_loads();
         self.unrouted.clear();
     }
 }

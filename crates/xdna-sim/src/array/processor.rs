@@ -161,7 +161,10 @@ impl Machine<'_> {
         }
         if processor.state == State::Reset {
             let (program, start) = (self.program(tile), now + self.pace.pause());
-            self.processor(tile).core.start(program, start);
+            let keep_going = self.array.keep_going;
+            let core = &mut self.processor(tile).core;
+            core.keep_going(keep_going);
+            core.start(program, start);
             self.resume(tile);
         } else if processor.code_changed {
             let message =
@@ -300,8 +303,12 @@ impl Machine<'_> {
                 "the stack of {unit} spans {stack:#x?}, and descriptor {index} of {channel} has a \
                  buffer at {bytes:#x?}"
             );
-            return fault(FaultKind::StackOverrun, message);
+            self.overlook(FaultKind::StackOverrun, message)?;
         }
+        for error in self.processor(tile).core.take_overlooked() {
+            self.overlook(FaultKind::Core(error.kind), format!("{unit}: {error}"))?;
+        }
+        let processor = self.processor(tile);
         let run = processor.run_start.0..processor.core.clock();
         let (marks, warnings) = (processor.core.take_marks(), processor.core.take_warnings());
         self.trace(unit, Activity::Run, run);

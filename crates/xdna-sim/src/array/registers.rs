@@ -65,11 +65,13 @@ impl Machine<'_> {
     }
 
     fn write_register(&mut self, tile: Tile, register: Register, value: u32) -> Step {
-        let fail = |kind, why: &str| fault(kind, format!("{tile} {register} = {value:#x}: {why}"));
+        let because = |why: &str| format!("{tile} {register} = {value:#x}: {why}");
         let bits = implemented_bits(tile, register);
         if value & !bits != 0 {
-            return fail(FaultKind::FieldOverflow, &format!("it has only the bits {bits:#x}"));
+            let message = because(&format!("it has only the bits {bits:#x}"));
+            self.overlook(FaultKind::FieldOverflow, message)?;
         }
+        let value = value & bits;
         if let Some(word) = self.switch_word(tile, register) {
             if std::mem::replace(word, value) != value {
                 self.reroute();
@@ -93,10 +95,8 @@ impl Machine<'_> {
                 self.reset_core(tile)?;
             }
             Register::ProgramCounter => {
-                return fail(
-                    FaultKind::Unsupported,
-                    "only a stopped core can be sent, and only to 0",
-                );
+                let message = because("only a stopped core can be sent, and only to 0");
+                return fault(FaultKind::Unsupported, message);
             }
             // Their bits are read-only, or clear errors that are faults here.
             Register::Status(..) | Register::CoreStatus => {}

@@ -5,5 +5,7 @@ mod cores;
 mod design;
 mod dma;
 mod faults;
+mod keep_going;
+mod loads;
 mod mutation;
 mod vendor;
