@@ -1,21 +1,22 @@
-//! `inspect`: an artifact, xclbin, PDI, stream or core ELF, in words.
+//! `inspect`: an artifact, xclbin, PDI, stream or ELF, in words.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, bail};
 use xdna_array::artifact::{Artifact, Buffer, Executable, Role};
-use xdna_array::{Op, Register, Tile, elf, pdi, stream, xclbin};
+use xdna_array::control_elf::{self, ControlElf};
+use xdna_array::{Op, Register, elf, pdi, stream, xclbin};
 use xdna_graph::limits::MAX_FILE_BYTES;
 use xdna_isa::Rules;
 
-use crate::design::{pdi_in, stream_in};
+use crate::design::{NPU1, Programs, pdi_in, stream_in};
 use crate::files;
 use crate::terminal::{counted, say, size};
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
-    /// An artifact, XDNP container, xclbin, PDI, transaction stream or core ELF
+    /// An artifact, XDNP container, xclbin, PDI, transaction stream, full or stream ELF, or core ELF
     file: PathBuf,
     /// Leave out the operations and the disassembly
     #[arg(long)]
@@ -28,16 +29,12 @@ pub(crate) fn run(args: &Args) -> Result<()> {
     listing.file(&file).with_context(|| args.file.display().to_string())
 }
 
-/// Code that is written to consecutive addresses, and the first of them.
-type Code = (u32, Vec<u8>);
-
 #[derive(Default)]
 struct Listing {
     full: bool,
     /// Whether patches name an artifact's buffers, rather than a command's arguments.
     relocations: bool,
-    /// Each program in the order met, with its core.
-    programs: Vec<(Tile, Code)>,
+    programs: Programs,
 }
 
 impl Listing {
@@ -49,24 +46,24 @@ impl Listing {
         } else if xclbin::recognise(file) || pdi::recognise(file) {
             let image = pdi_in(file)?;
             let ops = pdi::parse(image)?;
+            let device = device(Programs::of(&ops).are_for_npu1());
             if let Ok(container) = xclbin::parse(file) {
-                say!("xclbin for {}", counted(container.columns.into(), "column"));
+                say!("xclbin for {}{device}", counted(container.columns.into(), "column"));
             }
-            self.operations(&format!("PDI of {}", size(image.len() as u64)), &ops);
+            self.operations(&format!("PDI of {}{device}", size(image.len() as u64)), &ops);
+        } else if control_elf::recognise(file) {
+            self.control_elf(&control_elf::parse(file)?)?;
         } else if elf::recognise(file) {
-            self.elf(&elf::parse(file)?);
+            self.core_elf(&elf::parse(file)?);
         } else {
             let commands = stream_in(file);
             if !stream::recognise(&commands) {
-                bail!(
-                    "this is no artifact, xclbin, PDI, stream or core ELF; for a graph, use `check`"
-                );
+                bail!("this is no artifact, xclbin, PDI, stream or ELF; for a graph, use `check`");
             }
-            let ops = stream::parse(&commands)?;
-            self.operations(
-                &format!("transaction stream of {}", size(commands.len() as u64)),
-                &ops,
-            );
+            let ops = stream::parse_either(&commands)?;
+            let (bytes, device) =
+                (size(commands.len() as u64), device(stream::is_for_npu1(&commands)));
+            self.operations(&format!("transaction stream of {bytes}{device}"), &ops);
         }
         self.core_programs();
         Ok(())
@@ -100,6 +97,30 @@ impl Listing {
         }
     }
 
+    fn control_elf(&mut self, elf: &ControlElf<'_>) -> Result<()> {
+        let mut pdis = Vec::new();
+        for (id, image) in &elf.pdis {
+            let ops = pdi::parse(image).with_context(|| format!("PDI {id}"))?;
+            pdis.push((format!("PDI {id} of {}", size(image.len() as u64)), ops));
+        }
+        say!(
+            "{}{}: {}, {}",
+            if elf.full { "full ELF" } else { "stream ELF" },
+            device(elf.sequences.iter().any(|sequence| sequence.for_npu1)),
+            counted(elf.sequences.len(), "stream"),
+            counted(pdis.len(), "PDI")
+        );
+        pdis.iter().for_each(|(title, ops)| self.operations(title, ops));
+        for sequence in &elf.sequences {
+            let title = format!("stream {}", sequence.name.escape_debug());
+            self.operations(title.trim_end(), &sequence.ops);
+            for symbol in &sequence.unresolved {
+                say!("it needs {symbol:?} from the runtime, which `sim` does not supply");
+            }
+        }
+        Ok(())
+    }
+
     fn operations(&mut self, title: &str, ops: &[Op]) {
         let pushes = |op: &&Op| match **op {
             Op::Write { address, .. } => {
@@ -111,15 +132,9 @@ impl Listing {
         let (tasks, waits) =
             (counted(ops.iter().filter(pushes).count(), "task"), counted(waits, "token wait"));
         say!("{title}: {}, with {tasks} and {waits}", counted(ops.len(), "operation"));
-        for (index, op) in ops.iter().enumerate() {
-            match *op {
-                Op::Write { address, value } => self.collect(address, &[value]),
-                Op::BlockWrite { address, ref words } => self.collect(address, words),
-                _ => {}
-            }
-            if self.full {
-                say!("{index:6}  {}", self.describe(op));
-            }
+        self.programs.add(ops);
+        for (index, op) in ops.iter().enumerate().filter(|_| self.full) {
+            say!("{index:6}  {}", self.describe(op));
         }
     }
 
@@ -134,38 +149,24 @@ impl Listing {
         }
     }
 
-    /// Keeps words that go to program memory.
-    fn collect(&mut self, address: u32, words: &[u32]) {
-        let Some((tile, Register::Program(offset))) = Register::decode(address) else { return };
-        let bytes = words.iter().flat_map(|word| word.to_le_bytes());
-        match self.programs.last_mut() {
-            Some((core, (start, code)))
-                if *core == tile && *start as usize + code.len() == offset as usize =>
-            {
-                code.extend(bytes);
-            }
-            _ => self.programs.push((tile, (offset, bytes.collect()))),
-        }
-    }
-
     /// Lists each distinct program once, with the cores that get it.
     fn core_programs(&self) {
-        let mut distinct = BTreeMap::<&Code, (usize, BTreeSet<Tile>)>::new();
-        for (position, (tile, code)) in self.programs.iter().enumerate() {
-            distinct.entry(code).or_insert((position, BTreeSet::new())).1.insert(*tile);
-        }
-        let mut distinct: Vec<_> = distinct.into_iter().collect();
-        distinct.sort_by_key(|(_, (position, _))| *position);
-        for (number, ((start, code), (_, tiles))) in distinct.into_iter().enumerate() {
+        for (number, (program, tiles)) in self.programs.list().into_iter().enumerate() {
             let places: Vec<_> =
                 tiles.iter().map(|tile| format!("({},{})", tile.column(), tile.row())).collect();
             let (cores, places) = (counted(places.len(), "core"), places.join(" "));
-            say!("program {number}: {} bytes at {start:#x}, on {cores}: {places}", code.len());
-            self.code(code, *start == 0, &[]);
+            let (start, code) = (program.start(), program.code());
+            let bytes = code.len() - start;
+            say!("program {number}: {bytes} bytes at {start:#x}, on {cores}: {places}");
+            if xdna_isa::is_older_code(&code) {
+                say!("its code is for the AIE2 cores of {NPU1}, and is not disassembled");
+            } else {
+                self.code(&code, &program.parts(), &[]);
+            }
         }
     }
 
-    fn elf(&self, elf: &elf::CoreElf) {
+    fn core_elf(&self, elf: &elf::CoreElf) {
         say!(
             "core ELF: {} bytes of code, {}",
             elf.code.len(),
@@ -174,14 +175,14 @@ impl Listing {
         for (address, bytes) in &elf.data {
             say!("data at {address:#x}: {}", size(bytes.len() as u64));
         }
-        self.code(&elf.code, true, &elf.functions);
+        self.code(&elf.code, &elf.code_parts, &elf.functions);
     }
 
     /// Disassembles code under its functions' names, and checks it if it starts at the entry point.
-    fn code(&self, code: &[u8], whole: bool, functions: &[(u32, String)]) {
+    fn code(&self, code: &[u8], parts: &[Range<usize>], functions: &[(u32, String)]) {
         let mut functions = functions.iter().peekable();
-        let text = if self.full { xdna_isa::disassemble(code) } else { String::new() };
-        for line in text.lines() {
+        let listed = if self.full { parts } else { &[] };
+        for line in xdna_isa::disassemble_parts(code, listed).lines() {
             let address =
                 line.split_once(':').and_then(|(hex, _)| u32::from_str_radix(hex.trim(), 16).ok());
             while let Some((_, name)) = functions.next_if(|function| Some(function.0) <= address) {
@@ -189,8 +190,14 @@ impl Listing {
             }
             say!("{line}");
         }
-        if whole {
-            xdna_isa::check(code, Rules::Chip).iter().for_each(|hazard| say!("hazard: {hazard}"));
+        if parts.iter().any(|part| part.start == 0) {
+            let hazards = xdna_isa::check(code, Rules::Chip);
+            hazards.iter().for_each(|hazard| say!("hazard: {hazard}"));
         }
     }
+}
+
+/// What a title says of the device, if it is not this one.
+fn device(for_npu1: bool) -> String {
+    if for_npu1 { format!(", built for {NPU1}") } else { String::new() }
 }

@@ -21,4 +21,5 @@ mod shell;
 mod speed_tools;
 mod stored;
 mod users_files;
+mod vendor_designs;
 mod verification;

@@ -1,12 +1,18 @@
 //! The files of a design that another toolchain built.
 
+mod programs;
+
 use std::borrow::Cow;
 
 use anyhow::{Result, bail};
+pub(crate) use programs::Programs;
 use xdna_array::{pdi, xclbin};
 
 /// The largest xclbin, PDI or stream: the size of the driver's heap.
 pub(crate) const MAX_DESIGN_BYTES: usize = 64 << 20;
+
+/// What a design for the NPU before this one is called.
+pub(crate) const NPU1: &str = "npu1 (XDNA1)";
 
 /// The PDI that a file is, or holds.
 pub(crate) fn pdi_in(file: &[u8]) -> Result<&[u8]> {
