@@ -208,6 +208,11 @@ impl<'a> Auditor<'a> {
                  output: {fault}"
             )));
         }
+        if finding.unjudged == result.elements() {
+            return Err(Judgement::Unjudged(format!(
+                "every sum of {name} overflows or has a term that is not finite; give smaller inputs"
+            )));
+        }
         let behind = || node.inputs.iter().map(|id| self.histories[id.index()]);
         let overflows = finding.unlimited > 0 && sums::is_sum(&node.op);
         self.histories[node.output.index()] = History {

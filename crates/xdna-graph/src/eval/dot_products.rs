@@ -150,7 +150,7 @@ fn check_as(step: Step, result: &Value, rules: Rules, block_float: bool) -> Find
         all.iter().zip(kept).map(|(all, kept)| (all - kept).max(0.0)).collect::<Vec<_>>()
     });
 
-    let (mut variance, mut unlimited) = (Variance::new(limit), 0);
+    let (mut variance, mut unlimited, mut unjudged) = (Variance::new(limit), 0, 0);
     let finding = Finding::of(result, |index| {
         let (got, precise, bound) = (result.get(index), precise[index], bound[index]);
         if precise.is_nan() && !block_float {
@@ -160,7 +160,9 @@ fn check_as(step: Step, result: &Value, rules: Rules, block_float: bool) -> Find
             unlimited += 1;
             // A sum that has overflowed stays infinite or NaN, and one that has not is as close
             // as any other. What a block that is not finite gives is not known.
-            if rules == Rules::Tosa || !got.is_finite() || block_float && !precise.is_finite() {
+            let is_open = rules == Rules::Tosa || block_float && !precise.is_finite();
+            unjudged += usize::from(is_open);
+            if is_open || !got.is_finite() {
                 return None;
             }
         }
@@ -171,7 +173,7 @@ fn check_as(step: Step, result: &Value, rules: Rules, block_float: bool) -> Find
         let allowed = Interval::around(precise, limit.error(bound) + drift).rounded(step.dtype);
         (!allowed.contains(got)).then_some(allowed)
     });
-    Finding { fault: finding.fault.or_else(|| variance.fault()), unlimited, block_float }
+    Finding { fault: finding.fault.or_else(|| variance.fault()), unlimited, unjudged, block_float }
 }
 
 /// Rounds each term, to nearest even, to a signed byte times a power of two that they share.

@@ -27,6 +27,8 @@ pub(super) struct Finding {
     pub fault: Option<String>,
     /// The elements on which TOSA sets no limit.
     pub unlimited: usize,
+    /// Those of them that were held to nothing at all.
+    pub unjudged: usize,
     /// Whether it was judged as a product of block floats.
     pub block_float: bool,
 }

@@ -110,3 +110,12 @@ fn variance_fails_small_errors_but_not_the_rounding_of_like_terms() {
     judge(graph.random_inputs(0).remove(0), 0.0).unwrap();
     assert!(judge(graph.random_inputs(0).remove(0), 0.01).unwrap_err().contains("mean square"));
 }
+
+#[test]
+fn a_block_float_product_of_infinities_is_not_judged() {
+    let graph = long_graph(0);
+    let mut inputs = graph.random_inputs(0);
+    inputs[0] = Value::from_fn(Bf16, &[1, 4, 4], |_| f64::INFINITY);
+    let audit = on_host(&graph, &inputs, &graph.evaluate(&inputs).unwrap(), Rules::BlockFloat);
+    assert!(matches!(&audit.judgement, Judgement::Unjudged(why) if why.contains("MATMUL")));
+}
