@@ -1,9 +1,10 @@
 //! The choice of device, which several commands share.
 
 use anyhow::Result;
-use xdna_backend::Backend;
+use xdna_backend::{Backend, SimulatorOptions};
+use xdna_driver::SimulatedNode;
 
-use crate::simulator::SimulatorArgs;
+use crate::simulator::{Pages, SimulatorArgs};
 
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
 pub(crate) enum Device {
@@ -33,10 +34,20 @@ impl DeviceArgs {
 
     /// Opens the device. With `trace`, a simulator's reports keep their timelines.
     pub(crate) fn open(&self, trace: bool) -> Result<Backend> {
-        Ok(if self.simulates() {
-            Backend::simulator(self.simulator.options(trace))?
-        } else {
-            Backend::npu()?
-        })
+        self.open_with(self.simulator.options(trace), self.simulator.pages)
     }
+
+    /// The same, with settings other than the user's.
+    pub(crate) fn open_with(&self, options: SimulatorOptions, pages: Pages) -> Result<Backend> {
+        open(self.simulates().then_some(options), pages)
+    }
+}
+
+/// Opens a simulator if it is given options, and otherwise the NPU.
+pub(crate) fn open(simulator: Option<SimulatorOptions>, pages: Pages) -> Result<Backend> {
+    let device = match simulator {
+        Some(options) => xdna_driver::Device::simulated(&SimulatedNode::new(options)),
+        None => xdna_driver::Device::open(),
+    }?;
+    Ok(Backend::on(if pages == Pages::Small { device.on_small_pages() } else { device })?)
 }

@@ -21,6 +21,17 @@ enum Float {
     NegativeZero,
 }
 
+/// The pages that large buffers get.
+#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+pub(crate) enum Pages {
+    /// Huge pages, where the machine allows
+    #[value(name = "2MiB")]
+    Huge,
+    /// Ordinary pages, as on a machine without huge ones
+    #[value(name = "4KiB")]
+    Small,
+}
+
 #[derive(clap::Args)]
 #[command(next_help_heading = "Simulator options")]
 pub(crate) struct SimulatorArgs {
@@ -40,7 +51,10 @@ pub(crate) struct SimulatorArgs {
     /// Choose among the floating-point behaviours that are unknown on this chip
     #[arg(long, value_enum, value_name = "BEHAVIOUR", value_delimiter = ',')]
     float: Vec<Float>,
-    /// Charge firmware's time for a shim task to its address patch instead of its token
+    /// The pages of buffers of 1 MiB or more. It applies to an NPU too
+    #[arg(long, value_enum, value_name = "SIZE", default_value_t = Pages::Huge, ignore_case = true)]
+    pub(crate) pages: Pages,
+    /// Has no effect, and is accepted for older scripts
     #[arg(long)]
     costly_patches: bool,
 }

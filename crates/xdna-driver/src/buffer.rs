@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex};
 
 use crate::client::{Client, Object};
 use crate::node::Pages;
-use crate::uapi::{HEAP_BYTES, OBJECT_SHARED, PAGE_BYTES};
+use crate::uapi::{HEAP_BYTES, HUGE_PAGE_BYTES, OBJECT_SHARED, PAGE_BYTES};
 use crate::{Error, lock};
 
 const PAGE: usize = PAGE_BYTES as usize;
@@ -20,6 +20,7 @@ struct Shared {
     object: Object,
     address: u64,
     bytes: u64,
+    on_huge_pages: bool,
 }
 
 struct View {
@@ -35,6 +36,8 @@ impl Buffer {
     pub const MAX_BYTES: u64 = 16 << 30;
     /// The largest alignment of a buffer.
     pub const MAX_ALIGNMENT: u64 = HEAP_BYTES;
+    /// From this size on a buffer gets 2 MiB pages if it can, and so wastes at most half of them.
+    pub const LARGE_BYTES: u64 = HUGE_PAGE_BYTES / 2;
 
     pub(crate) fn allocate(client: &Client, bytes: u64, alignment: u64) -> Result<Self, Error> {
         if !(1..=Self::MAX_BYTES).contains(&bytes)
@@ -46,8 +49,23 @@ impl Buffer {
             )));
         }
         let bytes = bytes.next_multiple_of(4);
-        let (pages, object) =
-            Object::mapped(client, OBJECT_SHARED, bytes, alignment.max(PAGE_BYTES))?;
+        let huge = (client.huge_pages && bytes >= Self::LARGE_BYTES)
+            .then(|| Object::on_huge_pages(client, bytes, alignment))
+            .and_then(|tried| {
+                tried
+                    .inspect_err(|error| log::debug!("{bytes} bytes get small pages: {error}"))
+                    .ok()
+            });
+        let on_huge_pages = huge.is_some();
+        let (pages, object, address) = match huge {
+            Some(huge) => huge,
+            None => {
+                let alignment = alignment.max(PAGE_BYTES);
+                let (pages, object) = Object::mapped(client, OBJECT_SHARED, bytes, alignment)?;
+                let address = object.device_address()?;
+                (pages, object, address)
+            }
+        };
         // The kernel's zeros may still be in the cache, from where they would overwrite results.
         let view = View {
             pages,
@@ -55,17 +73,17 @@ impl Buffer {
             readers: 0,
             writers: 0,
         };
-        Ok(Self(Arc::new(Shared {
-            view: Mutex::new(view),
-            address: object.device_address()?,
-            object,
-            bytes,
-        })))
+        Ok(Self(Arc::new(Shared { view: Mutex::new(view), object, address, bytes, on_huge_pages })))
     }
 
     /// Its size, rounded up to whole words.
     pub fn bytes(&self) -> u64 {
         self.0.bytes
+    }
+
+    /// Whether it was given 2 MiB pages. Linux still uses small ones where it finds none free.
+    pub fn is_on_huge_pages(&self) -> bool {
+        self.0.on_huge_pages
     }
 
     /// Lends a range for reading. Fails with [`Error::Busy`] while a command may write the buffer.

@@ -6,20 +6,23 @@ use std::sync::Arc;
 use zerocopy::{FromBytes, IntoBytes};
 
 use crate::Error;
-use crate::node::{Node, Pages};
+use crate::node::{Node, Pages, Reservation};
 use crate::uapi::{
-    ArrayMetadata, CloseObject, CreateObject, FirmwareVersion, GetInfo, NO_ADDRESS, ObjectInfo,
-    PAGE_BYTES, QUERY_ARRAY, QUERY_FIRMWARE, Request,
+    AddressRange, AddressTable, ArrayMetadata, CloseObject, CreateObject, FirmwareVersion, GetInfo,
+    HUGE_PAGE_BYTES, NO_ADDRESS, OBJECT_SHARED, ObjectInfo, PAGE_BYTES, QUERY_ARRAY,
+    QUERY_FIRMWARE, Request,
 };
 
 #[derive(Clone)]
 pub(crate) struct Client {
     pub node: Arc<dyn Node>,
+    /// Whether large buffers try for huge pages.
+    pub huge_pages: bool,
 }
 
 impl Client {
     pub fn new(node: Arc<dyn Node>) -> Self {
-        Self { node }
+        Self { node, huge_pages: true }
     }
 
     pub fn call<R: Request>(&self, request: R) -> Result<R, Error> {
@@ -64,13 +67,29 @@ impl Client {
         Ok(answer)
     }
 
-    /// Maps whole pages at an aligned address, by reserving more than is needed.
+    /// Maps whole pages of an object at an aligned address.
     pub fn map(&self, offset: u64, bytes: u64, alignment: u64) -> Result<Box<dyn Pages>, Error> {
-        let failed = |source| Error::Call { call: "mmap", source };
-        let space = self.node.reserve(bytes + alignment - PAGE_BYTES).map_err(failed)?;
-        let skip = space.address().next_multiple_of(alignment) - space.address();
-        space.map(skip, offset, bytes as usize).map_err(failed)
+        let (space, skip) = self.reserve(bytes, alignment)?;
+        space.map(skip, offset, bytes as usize).map_err(failed_map)
     }
+
+    /// Maps zeros on enough huge pages to hold `bytes`, and gives their address too.
+    pub fn map_huge(&self, bytes: u64, alignment: u64) -> Result<(u64, Box<dyn Pages>), Error> {
+        let bytes = bytes.next_multiple_of(HUGE_PAGE_BYTES);
+        let (space, skip) = self.reserve(bytes, alignment.max(HUGE_PAGE_BYTES))?;
+        Ok((space.address() + skip, space.map_huge(skip, bytes as usize).map_err(failed_map)?))
+    }
+
+    /// Reserves more than is needed, and says how much to skip for the alignment.
+    fn reserve(&self, bytes: u64, alignment: u64) -> Result<(Box<dyn Reservation>, u64), Error> {
+        let space = self.node.reserve(bytes + alignment - PAGE_BYTES).map_err(failed_map)?;
+        let skip = space.address().next_multiple_of(alignment) - space.address();
+        Ok((space, skip))
+    }
+}
+
+fn failed_map(source: io::Error) -> Error {
+    Error::Call { call: "mmap", source }
 }
 
 /// A buffer object, closed on drop.
@@ -97,6 +116,28 @@ impl Object {
             client.map(object.info()?.map_offset, size.next_multiple_of(PAGE_BYTES), alignment)?,
             object,
         ))
+    }
+
+    /// Lends the driver new memory on huge pages, and gives the address that the device has for it.
+    ///
+    /// The driver's own objects have small pages. It pins these against the memlock limit, and
+    /// before Linux 6.18 refuses them (documented: `amdxdna_ubuf.c` in Linux).
+    pub fn on_huge_pages(
+        client: &Client,
+        size: u64,
+        alignment: u64,
+    ) -> Result<(Box<dyn Pages>, Self, u64), Error> {
+        let (address, pages) = client.map_huge(size, alignment)?;
+        let table = AddressTable { dmabuf_fd: -1, num_entries: 1 };
+        let range = AddressRange { vaddr: address, len: size.next_multiple_of(PAGE_BYTES) };
+        let mut table = [table.as_bytes(), range.as_bytes()].concat();
+        let request =
+            |vaddr| CreateObject { r#type: OBJECT_SHARED, vaddr, size, ..Default::default() };
+        let handle = client.call_with(&mut table, request)?.handle;
+        let object = Self { client: client.clone(), handle };
+        // Some drivers report no address at all for such an object: the device shares the CPU's.
+        let reported = Some(object.info()?.xdna_addr).filter(|&reported| reported != NO_ADDRESS);
+        Ok((pages, object, reported.unwrap_or(address)))
     }
 
     /// Where the device sees the object. A shared object has an address only once it is mapped.

@@ -34,12 +34,21 @@ pub struct Design<'a> {
     pub arguments: Option<Vec<usize>>,
     /// Whether faults that the chip would go on past are only warnings.
     pub keep_going: bool,
+    /// Whether large buffers get 2 MiB pages, as they do by default.
+    pub huge_pages: bool,
 }
 
 impl<'a> Design<'a> {
     /// The context's PDI, and the stream of its one command.
     pub fn new(pdi: &'a [u8], stream: &'a [u8]) -> Self {
-        Self { pdi, stream, loaded_pdis: Vec::new(), arguments: None, keep_going: false }
+        Self {
+            pdi,
+            stream,
+            loaded_pdis: Vec::new(),
+            arguments: None,
+            keep_going: false,
+            huge_pages: true,
+        }
     }
 
     /// Runs it as [`run_design`] does.
@@ -71,7 +80,8 @@ impl<'a> Design<'a> {
         granule: u64,
     ) -> Result<Simulated, Error> {
         let arguments = self.checked_arguments(buffers.len())?;
-        let client = Client::new(self.node(options)?.connect());
+        let mut client = Client::new(self.node(options)?.connect());
+        client.huge_pages = self.huge_pages;
         let mut heap = Heap::create(&client)?;
         let mut context = Context::create(&client, vec![heap.store(self.pdi)?])?;
         let stream = heap.store(self.stream)?;

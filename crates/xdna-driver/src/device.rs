@@ -84,6 +84,13 @@ impl Device {
         Ok(Self { client, simulated, runner, programs: Mutex::default(), lost: OnceLock::new() })
     }
 
+    /// Keeps every later buffer on 4 KiB pages, as a machine without huge pages does.
+    #[must_use]
+    pub fn on_small_pages(mut self) -> Self {
+        self.client.huge_pages = false;
+        self
+    }
+
     /// Whether this is the simulator.
     pub fn is_simulated(&self) -> bool {
         self.simulated
@@ -133,7 +140,11 @@ impl Device {
             match run {
                 // The device may write this memory at any time from now on.
                 Err(Error::Lost(_)) => std::mem::forget(job),
-                _ => job.claims.iter().for_each(Claim::give_to_cpu),
+                // The CPU never reads the program's own buffers, so they need no flush.
+                _ => {
+                    let bound = job.claims.len() - job.program.own.len();
+                    job.claims[..bound].iter().for_each(Claim::give_to_cpu);
+                }
             }
             run
         })

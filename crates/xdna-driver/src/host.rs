@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use xdna_array::artifact::{Artifact, Executable};
 
-use crate::{Device, Error};
+use crate::{Device, Error, huge_pages};
 
 const VENDOR: &str = "0x1022";
 const DEVICE: &str = "0x17f0";
@@ -27,7 +27,7 @@ pub struct Diagnosis {
     pub verdict: Result<(), Error>,
 }
 
-fn read(path: impl AsRef<Path>) -> Option<String> {
+pub(crate) fn read(path: impl AsRef<Path>) -> Option<String> {
     Some(fs::read_to_string(path).ok()?.trim().to_owned())
 }
 
@@ -152,6 +152,8 @@ impl Host {
             limit.parse::<u64>().map_or(limit.into(), |bytes| format!("{} KiB", bytes >> 10))
         };
         findings.push(("memlock", known(memlock.map(in_units))));
+        let memlock = memlock.and_then(|limit| limit.parse().ok());
+        findings.push(("pages", huge_pages::forecast(&self.root, &kernel, memlock)));
         findings
     }
 }

@@ -9,6 +9,7 @@ use std::os::fd::AsRawFd;
 use std::path::Path;
 use std::sync::Arc;
 
+use crate::huge_pages;
 use crate::node::{CACHE_LINE, Node, Pages, Reservation};
 
 pub(crate) fn open(path: &Path) -> io::Result<Arc<dyn Node>> {
@@ -69,20 +70,49 @@ impl Reservation for Space {
     }
 
     fn map(self: Box<Self>, skip: u64, offset: u64, bytes: usize) -> io::Result<Box<dyn Pages>> {
-        let skip = skip as usize;
-        assert!(skip <= self.bytes && bytes <= self.bytes - skip);
         // No MAP_LOCKED: the driver pins these pages itself, and locking the heap would pass the
         // usual RLIMIT_MEMLOCK of 8 MiB.
-        let flags = libc::MAP_SHARED | libc::MAP_FIXED;
-        let (start, file) = (self.start.wrapping_add(skip), self.file.as_raw_fd());
+        let file = self.file.as_raw_fd();
+        Ok(Box::new(self.fill(skip as usize, bytes, libc::MAP_SHARED, (file, offset as i64))?))
+    }
+
+    fn map_huge(self: Box<Self>, skip: u64, bytes: usize) -> io::Result<Box<dyn Pages>> {
+        // `madvise` succeeds even so, and the pages would count against memlock for nothing.
+        if huge_pages::why_off(Path::new("/")).is_some() {
+            return Err(io::ErrorKind::Unsupported.into());
+        }
+        let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS;
+        let mapping = self.fill(skip as usize, bytes, flags, (-1, 0))?;
+        // A fork must not make the pages copy-on-write under the device.
+        for advice in [libc::MADV_HUGEPAGE, libc::MADV_DONTFORK] {
+            // SAFETY: the range is this mapping's, and neither advice changes its contents.
+            if unsafe { libc::madvise(mapping.start_of(&(0..bytes)).cast(), bytes, advice) } != 0 {
+                return Err(io::Error::last_os_error());
+            }
+        }
+        Ok(Box::new(mapping))
+    }
+}
+
+impl Space {
+    /// Maps part of the reservation for reading and writing.
+    fn fill(
+        self,
+        skip: usize,
+        bytes: usize,
+        flags: i32,
+        (file, offset): (i32, i64),
+    ) -> io::Result<Mapping> {
+        assert!(skip <= self.bytes && bytes <= self.bytes - skip);
+        let (start, flags) = (self.start.wrapping_add(skip), flags | libc::MAP_FIXED);
         let access = libc::PROT_READ | libc::PROT_WRITE;
         // SAFETY: the fixed range lies inside the reservation, which nothing else uses.
-        if unsafe { libc::mmap(start.cast(), bytes, access, flags, file, offset as i64) }
+        if unsafe { libc::mmap(start.cast(), bytes, access, flags, file, offset) }
             == libc::MAP_FAILED
         {
             return Err(io::Error::last_os_error());
         }
-        Ok(Box::new(Mapping { space: *self, skip, bytes }))
+        Ok(Mapping { space: self, skip, bytes })
     }
 }
 
@@ -142,5 +172,20 @@ mod tests {
         file.as_file().read_exact_at(&mut read, 8189).unwrap();
         assert_eq!((&read[..], pages.bytes(4093..4096)), (&b"npu"[..], &b"npu"[..]));
         assert_eq!(client.array().unwrap_err().errno(), Some(libc::ENOTTY));
+    }
+
+    #[test]
+    fn own_memory_is_advised_onto_huge_pages_where_linux_has_them() {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        let mapped = Client::new(open(file.path()).unwrap()).map_huge(3 << 20, 4096);
+        assert_eq!(mapped.is_ok(), huge_pages::why_off(Path::new("/")).is_none());
+        if let Ok((address, pages)) = mapped {
+            assert_eq!((address % (2 << 20), pages.bytes(0..1).as_ptr() as u64), (0, address));
+            assert_eq!(pages.bytes((4 << 20) - 1..4 << 20), [0]);
+            let maps = std::fs::read_to_string("/proc/self/smaps").unwrap();
+            let own = maps.split_once(&format!("\n{address:x}-")).unwrap().1;
+            let flags = own.lines().find(|line| line.starts_with("VmFlags")).unwrap();
+            assert!(flags.contains(" hg") && flags.contains(" dc"), "{flags}");
+        }
     }
 }

@@ -13,6 +13,7 @@ mod device;
 mod error;
 mod heap;
 mod host;
+mod huge_pages;
 #[cfg(va_xdna)]
 mod kernel;
 mod node;

@@ -31,6 +31,10 @@ pub(crate) trait Reservation {
 
     /// `mmap` of the object at `offset`, shared and fixed, `skip` bytes into the reservation.
     fn map(self: Box<Self>, skip: u64, offset: u64, bytes: usize) -> io::Result<Box<dyn Pages>>;
+
+    /// `mmap` of the process's own zeros, and `madvise` for huge pages. `skip` and `bytes` must
+    /// make whole huge pages. It fails where transparent huge pages are off.
+    fn map_huge(self: Box<Self>, skip: u64, bytes: usize) -> io::Result<Box<dyn Pages>>;
 }
 
 /// The CPU's view of a mapped object. The NPU does not snoop the CPU's caches.

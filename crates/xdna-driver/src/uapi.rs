@@ -62,6 +62,13 @@ structures! {
     CreateObject = "amdxdna_drm_create_bo", "AMDXDNA_CREATE_BO" READ_WRITE 0x43 {
         flags: u64, vaddr: u64, size: u64, r#type: u32, handle: u32,
     }
+    // Its entries follow it.
+    AddressTable = "amdxdna_drm_va_tbl" {
+        dmabuf_fd: i32, num_entries: u32,
+    }
+    AddressRange = "amdxdna_drm_va_entry" {
+        vaddr: u64, len: u64,
+    }
     ObjectInfo = "amdxdna_drm_get_bo_info", "AMDXDNA_GET_BO_INFO" READ_WRITE 0x44 {
         ext: u64, ext_flags: u64, handle: u32, pad: u32, map_offset: u64, vaddr: u64, xdna_addr: u64,
     }
@@ -142,6 +149,7 @@ pub(crate) const NO_ADDRESS: u64 = u64::MAX;
 
 // Documented: `drivers/accel/amdxdna/{aie2_ctx.c,aie2_pci.h,amdxdna_ctx.c}` in amd/xdna-driver.
 pub(crate) const PAGE_BYTES: u64 = 4096;
+pub(crate) const HUGE_PAGE_BYTES: u64 = 2 << 20;
 /// The size of the heap, and the alignment that firmware needs of its mapping.
 pub(crate) const HEAP_BYTES: u64 = 64 << 20;
 pub(crate) const MAX_UNITS: usize = 32;

@@ -9,9 +9,14 @@ pub trait HostMemory {
 
     /// The region that holds `address`, if the device may write it.
     fn writable(&mut self, address: u64) -> Option<(u64, &mut [u8])>;
+
+    /// The size of the pages under `address`: a power of two, of at least 4 KiB.
+    fn page_bytes(&self, _address: u64) -> u64 {
+        crate::timing::HUGE_PAGE_BYTES
+    }
 }
 
-/// The simplest host memory: a list of buffers, far apart.
+/// The simplest host memory: a list of buffers, far apart and on huge pages.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Buffers(pub Vec<Vec<u8>>);
 

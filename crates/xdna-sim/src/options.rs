@@ -43,8 +43,7 @@ pub struct Options {
     /// Makes faults of what AMD's programs get away with and ours never do: an unset mode register
     /// or lock, an approximated instruction, an untested distance from a lock.
     pub strict: bool,
-    /// Charges [`TOKEN_CYCLES`](crate::timing::TOKEN_CYCLES) for each address patch instead of each
-    /// token. XDNA2's measurements fit either; this shows how much a figure rests on the choice.
+    /// Has no effect: the cost of an address patch has been measured.
     pub costly_patches: bool,
     /// Whether reports keep a timeline.
     pub trace: bool,

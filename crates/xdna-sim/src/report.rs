@@ -6,7 +6,8 @@ use std::io;
 use serde_json::{Value, json};
 use xdna_array::{Channel, Direction, Tile, TileKind};
 
-use crate::timing::{CLOCK_HZ, ddr_cycles};
+use crate::array::Load;
+use crate::timing::CLOCK_HZ;
 use crate::trace::Timeline;
 
 /// Where one core's cycles went.
@@ -90,8 +91,7 @@ pub struct Report {
     pub channel_times: BTreeMap<Channel, ChannelTime>,
     /// What the chip may do differently, each said once.
     pub warnings: Vec<String>,
-    /// What writes and reads cost DDR, with short runs rounded up.
-    pub(crate) ddr_cost: [u64; 2],
+    pub(crate) ddr_load: Load,
     pub(crate) timeline: Timeline,
 }
 
@@ -106,7 +106,7 @@ impl Report {
         self.firmware_cycles += next.firmware_cycles;
         self.ddr_read_bytes += next.ddr_read_bytes;
         self.ddr_write_bytes += next.ddr_write_bytes;
-        self.ddr_cost = [0, 1].map(|way| self.ddr_cost[way] + next.ddr_cost[way]);
+        self.ddr_load.add(&next.ddr_load);
         for (tile, time) in &next.core_times {
             self.core_times.entry(*tile).or_default().add(time);
         }
@@ -124,8 +124,8 @@ impl Report {
         }
     }
 
-    pub(crate) fn count_ddr(&mut self, direction: Direction, bytes: u64, cost: u64) {
-        self.ddr_cost[direction as usize] += cost;
+    pub(crate) fn count_ddr(&mut self, direction: Direction, bytes: u64, load: &Load) {
+        self.ddr_load.add(load);
         match direction {
             Direction::Mm2s => self.ddr_read_bytes += bytes,
             Direction::S2mm => self.ddr_write_bytes += bytes,
@@ -146,7 +146,8 @@ impl Report {
     /// busiest first. The first is what binds.
     pub fn loads(&self) -> Vec<(String, f64)> {
         let mut loads = vec![
-            ("DDR".to_owned(), ddr_cycles(self.ddr_cost)),
+            ("DDR".to_owned(), self.ddr_load.port_cycles()),
+            ("address translation".into(), self.ddr_load.translation_cycles()),
             ("firmware".into(), self.firmware_cycles),
         ];
         let core = self.core_times.iter().max_by_key(|(_, time)| time.busy());

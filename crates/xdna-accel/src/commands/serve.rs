@@ -7,10 +7,10 @@ use std::time::Duration;
 use anyhow::Result;
 use signal_hook::consts::{SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
-use xdna_backend::{ARTIFACT_FORMAT, Backend};
+use xdna_backend::ARTIFACT_FORMAT;
 use xdna_vhost::{Compiler, Server, Settings};
 
-use crate::device::DeviceArgs;
+use crate::device::{self, DeviceArgs};
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -74,7 +74,8 @@ pub(crate) fn run(args: &Args) -> Result<()> {
     // Chosen once, so that an NPU that goes away is not replaced by the simulator in silence.
     let simulator = args.device.simulates().then(|| args.device.simulator.options(false));
     let name = if simulator.is_some() { "the simulator" } else { "the NPU" };
-    let open = move || Ok(simulator.map_or_else(Backend::npu, Backend::simulator)?);
+    let pages = args.device.simulator.pages;
+    let open = move || Ok(device::open(simulator, pages)?);
 
     let mut signals = Signals::new([SIGTERM, SIGINT])?;
     let server = Server::bind(&args.socket, settings, open)?;

@@ -12,6 +12,7 @@ use crate::device::DeviceArgs;
 use crate::files::Outputs;
 use crate::memory::ensure_memory;
 use crate::program::{CompileArgs, GraphFile, Settings};
+use crate::simulator::Pages;
 use crate::speed::{Comparison, Job, RepeatArgs, Spread, Verdict};
 use crate::terminal::{counted, say};
 use crate::tuning::{Cache, Plan, digest};
@@ -62,8 +63,9 @@ pub(crate) fn run(args: &Args) -> Result<()> {
     let mut simulator = args.device.simulator.options(false);
     (simulator.threads, simulator.progress) = (0, None);
     let search_settings = (args.budget, args.repeat.reps, args.repeat.threshold);
+    let pages = if args.device.simulator.pages == Pages::Small { " on small pages" } else { "" };
     let key = format!(
-        "{} {} {device} {simulator:?} {search_settings:?}",
+        "{} {} {device}{pages} {simulator:?} {search_settings:?}",
         env!("CARGO_PKG_VERSION"),
         default.to_json()
     );

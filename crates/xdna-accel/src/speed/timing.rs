@@ -156,7 +156,7 @@ fn open(device: &DeviceArgs, rep: u16) -> Result<Backend> {
         Mode::Hostile(seed) => Mode::Hostile(seed.wrapping_add(rep.into())),
         _ => Mode::Jitter(rep.into()),
     };
-    Ok(Backend::simulator(options)?)
+    device.open_with(options, device.simulator.pages)
 }
 
 fn alone(graph: &Graph, node: &Node, options: &Options) -> Result<Program> {

@@ -208,7 +208,7 @@ fn a_failed_command_leaves_no_folder() {
     }
     // The report fits in the limit, and the trace does not.
     let run = "run g.tosa --device sim --report new/a/report --trace new/b/trace";
-    shell.prelude = "trap '' XFSZ && ulimit -f 8";
+    shell.prelude = "trap '' XFSZ && ulimit -f 12";
     shell.expect(1, run, &["cannot write new/b/trace"]);
     shell.prelude =
         format!("ulimit -c 0 && ulimit -f 8 && {{ \"$0\" {run}; test $? -gt 128; }}").leak();

@@ -27,7 +27,7 @@ impl Cost {
         let busiest: usize = traffic.iter().map(channel).max().unwrap_or(0);
         let ddr_bytes = 4 * words(stage.reads().chain(stage.writes()));
         let cycles = stage.core_cycles.max(ddr_bytes as u64 / 28).max(4 * busiest as u64 / 7);
-        let firmware = stream_bytes as f64 / 350.0 + 1.5 * transfers().count() as f64;
+        let firmware = stream_bytes as f64 / 350.0 + 0.8 * transfers().count() as f64;
         Self {
             time: Duration::from_secs_f64((cycles as f64 / 1800.0 + firmware) / 1e6),
             stream_bytes,

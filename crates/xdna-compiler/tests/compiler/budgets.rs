@@ -29,6 +29,7 @@ fn products_stay_within_their_cycle_budgets() {
         let right =
             if numerics == Numerics::Exact { verdict.passed } else { verdict.relative_l2 < 0.015 };
         assert!(right, "{types:?} {shape:?}: {verdict}");
+        println!("{types:?} {shape:?} {numerics}: {} cycles, simulated", run.report.array_cycles);
         if run.report.array_cycles > budget {
             over.push(format!(
                 "{types:?} {shape:?} {numerics}: {} of {budget}",

@@ -3,11 +3,12 @@
 use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, MutexGuard};
 
-use serde_json::Value;
+use serde_json::{Value, json};
 use xdna_sim::{Fault, FaultKind, HostMemory, Mode, Report, Simulator};
 
-use super::kernel::Dispatch;
+use super::kernel::{Dispatch, Extent};
 use crate::packet::State;
+use crate::uapi::{HUGE_PAGE_BYTES, PAGE_BYTES};
 use crate::{SimulatorOptions, lock};
 
 /// The simulated cost of a job.
@@ -22,6 +23,8 @@ pub struct Simulated {
     pub load_seconds: f64,
     /// From submission to completion, when the PDI is already loaded.
     pub warm_seconds: f64,
+    /// The bytes of its buffers that lie on 4 KiB pages, and on 2 MiB pages.
+    paged_bytes: [usize; 2],
 }
 
 impl Simulated {
@@ -36,6 +39,8 @@ impl Simulated {
         json["cold"] = self.cold.into();
         json["estimated_cold_seconds"] = self.cold_seconds().into();
         json["estimated_warm_seconds"] = self.warm_seconds.into();
+        let [small, huge] = self.paged_bytes;
+        json["buffer_bytes_by_page_size"] = json!({ "4KiB": small, "2MiB": huge });
         json
     }
 
@@ -88,12 +93,12 @@ impl Array {
         if lent || self.loaded.is_some_and(|loaded| loaded.context != context) {
             self.forget();
         }
-        let mut host = Listed(
-            memory
-                .iter()
-                .map(|(address, bytes, memory)| (*address, *bytes, lock(memory)))
-                .collect(),
-        );
+        let mut host =
+            Listed(memory.iter().map(|(extent, memory)| (*extent, lock(memory))).collect());
+        let paged_bytes = [PAGE_BYTES, HUGE_PAGE_BYTES].map(|page_bytes| {
+            let extents = memory.iter().filter(|(extent, _)| extent.page_bytes == page_bytes);
+            extents.map(|(extent, _)| extent.bytes).sum()
+        });
         // Firmware skips a PDI that it loaded last, and resets nothing when it loads another.
         let (kept, mut report) =
             (self.loaded.filter(|loaded| loaded.unit == unit), Report::default());
@@ -108,7 +113,13 @@ impl Array {
         let run = self.simulator.run(&stream, &arguments, &mut host).map_err(ending)?;
         let warm_seconds = run.seconds();
         report.append(run);
-        Ok(Simulated { report, cold: kept.is_none(), load_seconds: loaded.seconds, warm_seconds })
+        Ok(Simulated {
+            report,
+            cold: kept.is_none(),
+            load_seconds: loaded.seconds,
+            warm_seconds,
+            paged_bytes,
+        })
     }
 }
 
@@ -123,26 +134,29 @@ fn ending(fault: Fault) -> (State, String) {
     (state, fault.to_string())
 }
 
-/// The device's view of each buffer that a command lists, with its address and the size asked for.
-struct Listed<'a>(Vec<(u64, usize, Locked<'a>)>);
-
-type Locked<'a> = MutexGuard<'a, Box<[u8]>>;
+/// The device's view of each buffer that a command lists.
+struct Listed<'a>(Vec<(Extent, MutexGuard<'a, Box<[u8]>>)>);
 
 impl Listed<'_> {
     fn position(&self, address: u64) -> Option<usize> {
-        self.0.iter().position(|&(start, bytes, _)| address.wrapping_sub(start) < bytes as u64)
+        let holds = |extent: &Extent| address.wrapping_sub(extent.address) < extent.bytes as u64;
+        self.0.iter().position(|(extent, _)| holds(extent))
     }
 }
 
 impl HostMemory for Listed<'_> {
     fn readable(&self, address: u64) -> Option<(u64, &[u8])> {
-        let (start, bytes, memory) = &self.0[self.position(address)?];
-        Some((*start, &memory[..*bytes]))
+        let (extent, memory) = &self.0[self.position(address)?];
+        Some((extent.address, &memory[..extent.bytes]))
     }
 
     fn writable(&mut self, address: u64) -> Option<(u64, &mut [u8])> {
         let position = self.position(address)?;
-        let (start, bytes, memory) = &mut self.0[position];
-        Some((*start, &mut memory[..*bytes]))
+        let (extent, memory) = &mut self.0[position];
+        Some((extent.address, &mut memory[..extent.bytes]))
+    }
+
+    fn page_bytes(&self, address: u64) -> u64 {
+        self.position(address).map_or(PAGE_BYTES, |position| self.0[position].0.page_bytes)
     }
 }

@@ -12,15 +12,15 @@ use super::Machine;
 use super::kernel::{Kernel, refuse, require};
 use super::pages::Space;
 use crate::context::{COLUMNS, CORE_ROWS};
-use crate::lock;
 use crate::node::{Node, Observations, Reservation};
 use crate::packet::State;
 use crate::uapi::{
-    ArrayMetadata, CONFIGURE_UNITS, CloseObject, ConfigureContext, CreateContext, CreateObject,
-    DestroyContext, DestroySyncobj, Execute, FirmwareVersion, GetInfo, MAX_IN_FLIGHT, ObjectInfo,
-    PAGE_BYTES, QUERY_ARRAY, QUERY_FIRMWARE, QualityOfService, Request, TileMetadata, TimelineWait,
-    UnitList,
+    AddressRange, AddressTable, ArrayMetadata, CONFIGURE_UNITS, CloseObject, ConfigureContext,
+    CreateContext, CreateObject, DestroyContext, DestroySyncobj, Execute, FirmwareVersion, GetInfo,
+    MAX_IN_FLIGHT, ObjectInfo, PAGE_BYTES, QUERY_ARRAY, QUERY_FIRMWARE, QualityOfService, Request,
+    TileMetadata, TimelineWait, UnitList,
 };
+use crate::{Mishap, lock};
 
 /// Where Linux puts mappings, and no more aligned than it promises.
 const FIRST_ADDRESS: u64 = 0x7000_0123_5000;
@@ -115,7 +115,17 @@ impl Node for Connection {
     fn ioctl(&self, number: u32, argument: &mut [u8], indirect: &mut [u8]) -> io::Result<()> {
         let (mut user, kernel) = (User(indirect), || lock(&self.kernel));
         match number {
-            CreateObject::NUMBER => self.serve(argument, |request| kernel().create_object(request)),
+            CreateObject::NUMBER => self.serve(argument, |request: &mut CreateObject| {
+                if request.vaddr == 0 {
+                    return kernel().create_object(request);
+                }
+                require(!self.machine.suffers(Mishap::OldDriver), libc::EINVAL)?;
+                let table: AddressTable = user.read(request.vaddr)?;
+                require(table.num_entries == 1, libc::EINVAL)?;
+                let range: AddressRange = user.read(request.vaddr + size_of_val(&table) as u64)?;
+                let limit = self.machine.memlock_limit();
+                kernel().pin(request, range, limit)
+            }),
             ObjectInfo::NUMBER => self.serve(argument, |request| kernel().describe_object(request)),
             CloseObject::NUMBER => self
                 .serve(argument, |request: &mut CloseObject| kernel().close_object(request.handle)),
@@ -175,7 +185,9 @@ impl Node for Connection {
                         },
                     )
                 }
-                QUERY_FIRMWARE if !self.machine.is_old_driver() => user.answer(request, FIRMWARE),
+                QUERY_FIRMWARE if !self.machine.suffers(Mishap::OldDriver) => {
+                    user.answer(request, FIRMWARE)
+                }
                 _ => refuse(libc::EINVAL),
             }),
             _ => refuse(libc::ENOTTY),

@@ -12,9 +12,9 @@ use crate::context::{COLUMNS, CORE_ROWS};
 use crate::lock;
 use crate::packet::Packet;
 use crate::uapi::{
-    CreateContext, CreateObject, Execute, HEAP_BYTES, MAX_IN_FLIGHT, MAX_LISTED_OBJECTS, MAX_UNITS,
-    NO_ADDRESS, OBJECT_COMMAND, OBJECT_HEAP, OBJECT_IN_HEAP, OBJECT_SHARED, ObjectInfo, PAGE_BYTES,
-    SUBMIT_BUFFER, Unit,
+    AddressRange, CreateContext, CreateObject, Execute, HEAP_BYTES, HUGE_PAGE_BYTES, MAX_IN_FLIGHT,
+    MAX_LISTED_OBJECTS, MAX_UNITS, NO_ADDRESS, OBJECT_COMMAND, OBJECT_HEAP, OBJECT_IN_HEAP,
+    OBJECT_SHARED, ObjectInfo, PAGE_BYTES, SUBMIT_BUFFER, Unit,
 };
 
 const HEAP_ADDRESS: u64 = 0x400_0000;
@@ -39,6 +39,8 @@ pub(super) struct Kernel {
     blocks: BTreeMap<u64, u64>,
     contexts: BTreeMap<u32, Context>,
     syncobjs: BTreeSet<u32>,
+    /// The process's own memory on huge pages, by its address.
+    own: BTreeMap<u64, Memory>,
 }
 
 struct Object {
@@ -47,6 +49,8 @@ struct Object {
     /// The bytes asked for, in `memory`, which a block shares with the heap.
     range: Range<u64>,
     mapped_at: Option<u64>,
+    /// The bytes that count against memlock. Only the process's own memory has any.
+    pinned: u64,
 }
 
 struct Context {
@@ -68,8 +72,17 @@ pub(super) struct Dispatch {
     pub pdi: Vec<u8>,
     pub stream: Vec<u8>,
     pub arguments: Vec<u64>,
-    /// The listed buffers, with their addresses and sizes. Real hardware could reach the rest of the process too.
-    pub memory: Vec<(u64, usize, Memory)>,
+    /// The listed buffers. Real hardware could reach the rest of the process too.
+    pub memory: Vec<(Extent, Memory)>,
+}
+
+/// Where a buffer lies for the device.
+#[derive(Clone, Copy)]
+pub(super) struct Extent {
+    pub address: u64,
+    /// The size asked for.
+    pub bytes: usize,
+    pub page_bytes: u64,
 }
 
 /// A command's packet, and what to run or why the driver could not start it.
@@ -111,7 +124,7 @@ impl Kernel {
     }
 
     pub fn create_object(&mut self, request: &mut CreateObject) -> io::Result<()> {
-        require(request.flags == 0 && request.vaddr == 0 && request.size > 0, libc::EINVAL)?;
+        require(request.flags == 0 && request.size > 0, libc::EINVAL)?;
         let (kind, bytes) = (request.r#type, request.size.next_multiple_of(PAGE_BYTES));
         let (memory, start) = match kind {
             OBJECT_HEAP if self.heap.is_some() => return refuse(libc::EBUSY),
@@ -125,7 +138,7 @@ impl Kernel {
         request.handle = self.new_handle();
         self.objects.insert(
             request.handle,
-            Object { kind, memory, range: start..start + request.size, mapped_at: None },
+            Object { kind, memory, range: start..start + request.size, mapped_at: None, pinned: 0 },
         );
         if kind == OBJECT_HEAP {
             self.heap = Some(request.handle);
@@ -133,10 +146,33 @@ impl Kernel {
         Ok(())
     }
 
+    /// Makes an object of the process's own memory (documented: `amdxdna_ubuf.c` in Linux).
+    pub fn pin(
+        &mut self,
+        request: &mut CreateObject,
+        range: AddressRange,
+        limit: u64,
+    ) -> io::Result<()> {
+        let AddressRange { vaddr, len } = range;
+        require(request.flags == 0 && request.r#type == OBJECT_SHARED, libc::EINVAL)?;
+        require(limit > 0, libc::EPERM)?;
+        require((vaddr | len).is_multiple_of(PAGE_BYTES) && request.size <= len, libc::EINVAL)?;
+        let pinned: u64 = self.objects.values().map(|object| object.pinned).sum();
+        require(pinned + len <= limit, libc::ENOMEM)?;
+        let memory = self.own.get(&vaddr).filter(|memory| lock(memory).len() as u64 >= len);
+        let Some(memory) = memory.cloned() else { return refuse(libc::ENOMEM) };
+        request.handle = self.new_handle();
+        let (kind, range) = (OBJECT_SHARED, 0..request.size);
+        let object = Object { kind, memory, range, mapped_at: Some(vaddr), pinned: len };
+        self.objects.insert(request.handle, object);
+        Ok(())
+    }
+
     pub fn describe_object(&self, request: &mut ObjectInfo) -> io::Result<()> {
         require(request.ext == 0 && request.ext_flags == 0 && request.pad == 0, libc::EINVAL)?;
         let object = self.object(request.handle)?;
-        request.vaddr = object.mapped_at.unwrap_or(NO_ADDRESS);
+        // Linux's driver knows the address only of what was mapped through the node.
+        request.vaddr = object.mapped_at.filter(|_| object.pinned == 0).unwrap_or(NO_ADDRESS);
         request.map_offset = u64::from(request.handle) << OFFSET_SHIFT;
         request.xdna_addr = match object.kind {
             OBJECT_HEAP | OBJECT_IN_HEAP => HEAP_ADDRESS + object.range.start,
@@ -156,22 +192,30 @@ impl Kernel {
         Ok(())
     }
 
-    pub fn map(&mut self, offset: u64, address: u64, bytes: u64) -> io::Result<(u32, Memory)> {
+    pub fn map(&mut self, offset: u64, address: u64, bytes: u64) -> io::Result<Memory> {
         let handle = (offset >> OFFSET_SHIFT) as u32;
         match self.objects.get_mut(&handle) {
             Some(object)
                 if object.kind != OBJECT_IN_HEAP
+                    && object.pinned == 0
                     && bytes == object.range.end.next_multiple_of(PAGE_BYTES) =>
             {
                 object.mapped_at = Some(address);
-                Ok((handle, object.memory.clone()))
+                Ok(object.memory.clone())
             }
             _ => refuse(libc::EINVAL),
         }
     }
 
-    pub fn unmap(&mut self, handle: u32) {
-        self.objects.entry(handle).and_modify(|object| object.mapped_at = None);
+    pub fn map_own(&mut self, address: u64, bytes: usize) -> io::Result<Memory> {
+        let memory = Arc::new(Mutex::new(zeroed(bytes)?));
+        Ok(self.own.entry(address).insert_entry(memory).get().clone())
+    }
+
+    pub fn unmap(&mut self, address: u64) {
+        self.own.remove(&address);
+        let there = self.objects.values_mut().filter(|object| object.mapped_at == Some(address));
+        there.for_each(|object| object.mapped_at = None);
     }
 
     pub fn create_context(&mut self, request: &mut CreateContext, serial: u64) -> io::Result<()> {
@@ -300,7 +344,9 @@ impl Kernel {
 
         let shared = listed.iter().filter(|object| object.kind == OBJECT_SHARED);
         let memory = shared.map(|object| {
-            Some((object.mapped_at?, object.range.end as usize, object.memory.clone()))
+            let (address, bytes) = (object.mapped_at?, object.range.end as usize);
+            let page_bytes = if object.pinned > 0 { HUGE_PAGE_BYTES } else { PAGE_BYTES };
+            Some((Extent { address, bytes, page_bytes }, object.memory.clone()))
         });
         Ok(Dispatch {
             context: context.serial,

@@ -43,8 +43,12 @@ pub enum Mishap {
     ContextsTaken(usize),
     /// The driver's job timeout is this long, in simulated time.
     JobTimeout(Duration),
-    /// The driver is too old to know the optional queries.
+    /// The driver is too old to know the optional queries, or to take the process's own memory.
     OldDriver,
+    /// Transparent huge pages are off.
+    NoHugePages,
+    /// A process may pin this many bytes. Without this there is no limit.
+    MemlockLimit(u64),
     /// The device is suspended, or serves another process: the array forgets everything.
     Suspend,
     /// After this many more commands, one writes its outputs and then hangs until the job timeout.
@@ -193,8 +197,14 @@ impl Machine {
         Ok(conditions.census.contexts_created)
     }
 
-    fn is_old_driver(&self) -> bool {
-        lock(&self.conditions).mishaps.contains(&Mishap::OldDriver)
+    fn suffers(&self, mishap: Mishap) -> bool {
+        lock(&self.conditions).mishaps.contains(&mishap)
+    }
+
+    fn memlock_limit(&self) -> u64 {
+        let limit =
+            |mishap| if let Mishap::MemlockLimit(bytes) = mishap { Some(bytes) } else { None };
+        lock(&self.conditions).setting(limit).unwrap_or(u64::MAX)
     }
 
     fn note_in_flight(&self, commands: usize) {

@@ -8,9 +8,10 @@ use std::ops::Range;
 use std::sync::{Arc, Mutex};
 
 use super::Machine;
-use super::kernel::{Kernel, refuse};
-use crate::lock;
+use super::kernel::{Kernel, refuse, require};
 use crate::node::{CACHE_LINE, Pages, Reservation};
+use crate::uapi::HUGE_PAGE_BYTES;
+use crate::{Mishap, lock};
 
 /// What the device sees of an object.
 pub(super) type Memory = Arc<Mutex<Box<[u8]>>>;
@@ -32,18 +33,38 @@ impl Reservation for Space {
     }
 
     fn map(self: Box<Self>, skip: u64, offset: u64, bytes: usize) -> io::Result<Box<dyn Pages>> {
+        self.fill(skip, bytes, |kernel, address| kernel.map(offset, address, bytes as u64))
+    }
+
+    fn map_huge(self: Box<Self>, skip: u64, bytes: usize) -> io::Result<Box<dyn Pages>> {
+        require(!self.machine.suffers(Mishap::NoHugePages), libc::EINVAL)?;
+        self.fill(skip, bytes, |kernel, address| {
+            let whole = (address | bytes as u64).is_multiple_of(HUGE_PAGE_BYTES);
+            assert!(whole, "Linux would give part of this mapping small pages");
+            kernel.map_own(address, bytes)
+        })
+    }
+}
+
+impl Space {
+    fn fill(
+        self,
+        skip: u64,
+        bytes: usize,
+        map: impl FnOnce(&mut Kernel, u64) -> io::Result<Memory>,
+    ) -> io::Result<Box<dyn Pages>> {
         let address = self.range.start + skip;
         assert!(address + bytes as u64 <= self.range.end, "a fixed mapping leaves its reservation");
         self.machine.admit("mmap")?;
         let (cached, clean) = (zeroed(bytes)?, zeroed(bytes / CACHE_LINE)?);
-        let (handle, memory) = lock(&self.kernel).map(offset, address, bytes as u64)?;
-        Ok(Box::new(Mapping { kernel: self.kernel, handle, memory, cached, clean }))
+        let memory = map(&mut lock(&self.kernel), address)?;
+        Ok(Box::new(Mapping { kernel: self.kernel, address, memory, cached, clean }))
     }
 }
 
 struct Mapping {
     kernel: Arc<Mutex<Kernel>>,
-    handle: u32,
+    address: u64,
     memory: Memory,
     cached: Box<[u8]>,
     /// For each line. All start dirty, from the kernel's zeroing.
@@ -78,6 +99,6 @@ impl Pages for Mapping {
 
 impl Drop for Mapping {
     fn drop(&mut self) {
-        lock(&self.kernel).unmap(self.handle);
+        lock(&self.kernel).unmap(self.address);
     }
 }

@@ -106,3 +106,37 @@ fn the_real_node_is_opened_exactly_when_it_is_compiled() {
         if cfg!(va_xdna) { "The node is not amdxdna's" } else { "no NPU support in this build" };
     assert!(message.contains(expected), "{message}");
 }
+
+#[test]
+fn the_pages_that_a_machine_will_get_are_named_with_their_remedies() {
+    const SETTING: &str = "sys/kernel/mm/transparent_hugepage/enabled";
+    const OWN_SETTING: &str = "sys/kernel/mm/transparent_hugepage/hugepages-2048kB/enabled";
+    let cases: [(_, _, &[&str]); 9] = [
+        (
+            OWN_SETTING,
+            "always [inherit] madvise never",
+            &["2 MiB for the first 8 MiB", "ulimit -l"],
+        ),
+        ("proc/self/limits", "Max locked memory unlimited unlimited bytes", &["2 MiB for buffers"]),
+        ("proc/self/status", "CapEff:\t0000000000004000", &["2 MiB for buffers"]),
+        ("proc/self/limits", "Max locked memory 65536 65536 bytes", &["4 KiB, ", "ulimit -l"]),
+        (SETTING, "always madvise [never]", &["4 KiB, ", "echo madvise"]),
+        (
+            OWN_SETTING,
+            "always inherit madvise [never]",
+            &["4 KiB, ", "echo madvise > /sys/kernel/mm/transparent_hugepage/hugepages-2048kB"],
+        ),
+        ("proc/self/status", "THP_enabled:\t0", &["4 KiB, ", "PR_SET_THP_DISABLE"]),
+        ("proc/sys/kernel/osrelease", "6.14.0-29-generic", &["4 KiB, ", "before 6.18"]),
+        ("proc/sys/kernel/osrelease", "6.18.1+deb14-amd64", &["2 MiB for the first"]),
+    ];
+    for (name, text, expected) in cases {
+        let root = laptop(&[]);
+        fs::create_dir_all(root.path().join(OWN_SETTING).parent().unwrap()).unwrap();
+        fs::write(root.path().join(SETTING), "always [madvise] never").unwrap();
+        fs::write(root.path().join(name), text).unwrap();
+        let findings = Host::at(root.path()).examine().findings;
+        let pages = &findings.iter().find(|finding| finding.0 == "pages").unwrap().1;
+        assert!(expected.iter().all(|words| pages.contains(words)), "{text}: {pages}");
+    }
+}

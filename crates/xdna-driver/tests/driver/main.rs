@@ -9,6 +9,7 @@ mod diagnosis;
 mod failures;
 mod jobs;
 mod mutation;
+mod pages;
 mod vendor;
 
 use std::cell::RefCell;

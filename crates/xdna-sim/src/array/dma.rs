@@ -3,9 +3,11 @@
 use std::collections::VecDeque;
 
 use xdna_array::{
-    Channel, ChannelControl, Descriptor, Direction, Packet, Port, QUEUE_DEPTH, Task, TileKind,
+    Channel, ChannelControl, DDR_BIAS, Descriptor, Direction, Packet, Port, QUEUE_DEPTH, Task,
+    TileKind,
 };
 
+use super::ddr::{Access, Cost, Load, Trail};
 use super::descriptors::lock_of;
 use super::memory::BankWords;
 use super::pattern::{Cursor, Word};
@@ -13,7 +15,8 @@ use super::stream::Burst;
 use super::{Array, Machine, Unit};
 use crate::fault::{Step, fault};
 use crate::timing::{
-    DDR_PIECE_BYTES, DDR_SHORTEST_RUN_BYTES, DESCRIPTOR_CYCLES, shim_cycles, stream_cycles,
+    DDR_LATENCY_CYCLES, DDR_PIECE_BYTES, DDR_SHORTEST_RUN_BYTES, DESCRIPTOR_CYCLES, TOKEN_CYCLES,
+    stream_cycles,
 };
 use crate::trace::Activity;
 use crate::{ChannelTime, FaultKind};
@@ -33,8 +36,6 @@ pub(super) struct Transfer {
     since: u64,
     header: Option<Word>,
     cursor: Cursor,
-    /// What a word costs DDR, in bytes. 0 off the shim.
-    word_cost: f64,
     /// The most words in one burst.
     piece: usize,
 }
@@ -47,11 +48,19 @@ pub(super) struct Engine {
     /// Tasks not yet finished. The first is running, and counts its runs down.
     pub(super) queue: VecDeque<Task>,
     pub(super) transfer: Option<Transfer>,
-    /// When the tokens that firmware has not yet taken were issued.
+    /// When the tokens that firmware has not yet taken arrive.
     pub(super) tokens: VecDeque<u64>,
     pub(super) time: ChannelTime,
     /// It does nothing new before this cycle.
     busy_until: u64,
+    trail: Trail,
+}
+
+impl Transfer {
+    /// The bytes in each run of consecutive addresses.
+    fn run_bytes(&self) -> u64 {
+        4 * self.cursor.consecutive_words().min(self.descriptor.words.max(1).into())
+    }
 }
 
 impl Engine {
@@ -108,11 +117,19 @@ impl Machine<'_> {
         };
         if engine.is_held() && channel.tile.kind() != TileKind::Shim {
             return lost("which is held in reset");
-        } else if engine.queue.len() == QUEUE_DEPTH {
-            return lost("which already has four unfinished tasks");
+        } else if engine.queue.len() > QUEUE_DEPTH {
+            // The running task has left the queue (measured: strix-halo-maxx).
+            return lost("which already has five unfinished tasks");
         }
+        let was_idle = engine.queue.is_empty();
         engine.queue.push_back(task);
-        self.step_channel(channel)
+        self.step_channel(channel)?;
+        // A channel that is already reading asks for its next words ahead of time.
+        if was_idle && channel.tile.kind() == TileKind::Shim && channel.direction == Direction::Mm2s
+        {
+            self.engine_mut(channel).busy_until += DDR_LATENCY_CYCLES;
+        }
+        Ok(())
     }
 
     pub(super) fn set_control(&mut self, channel: Channel, word: u32) -> Step {
@@ -167,20 +184,11 @@ impl Machine<'_> {
     fn load(&mut self, channel: Channel, index: u8) -> Step {
         let (descriptor, offset) = self.fetch(channel, index)?;
         let cursor = Cursor::new(&descriptor, offset);
-        let (mut word_cost, mut piece) = (0.0, BURST_WORDS);
-        if channel.tile.kind() == TileKind::Shim {
-            let run = cursor.consecutive_words().min(descriptor.words.max(1).into());
-            word_cost = (DDR_SHORTEST_RUN_BYTES as f64 / run as f64).max(4.0);
-            // The shortest bursts halve the speed of writes (measured: hipfire).
-            if descriptor.bus.burst == 0 && channel.direction == Direction::S2mm {
-                word_cost = word_cost.max(8.0);
-            }
-            piece = (DDR_PIECE_BYTES as f64 / word_cost) as usize;
-        } else if channel.tile.kind() == TileKind::Core {
+        if channel.tile.kind() == TileKind::Core {
             self.note_buffer(channel, index, &descriptor, offset);
         }
         let packet = descriptor.packet.filter(|_| channel.direction == Direction::Mm2s);
-        self.engine_mut(channel).transfer = Some(Transfer {
+        let mut transfer = Transfer {
             index,
             descriptor,
             started: false,
@@ -188,9 +196,14 @@ impl Machine<'_> {
             since: self.array.now,
             header: packet.map(|packet| header(channel, packet)),
             cursor,
-            word_cost,
-            piece,
-        });
+            piece: BURST_WORDS,
+        };
+        if channel.tile.kind() == TileKind::Shim {
+            let lines = DDR_PIECE_BYTES / DDR_SHORTEST_RUN_BYTES;
+            transfer.piece =
+                (lines * transfer.run_bytes().min(DDR_SHORTEST_RUN_BYTES) / 4) as usize;
+        }
+        self.engine_mut(channel).transfer = Some(transfer);
         Ok(())
     }
 
@@ -241,9 +254,9 @@ impl Machine<'_> {
             return fault(FaultKind::MissingTokenRoute, message);
         }
         let now = self.array.now;
-        self.engine_mut(channel).tokens.push_back(now);
+        self.engine_mut(channel).tokens.push_back(now + TOKEN_CYCLES);
         self.window.last_token = self.window.last_token.max(Some(now));
-        self.array.agenda.wake(Unit::FIRMWARE, now);
+        self.array.agenda.wake(Unit::FIRMWARE, now + TOKEN_CYCLES);
         Ok(())
     }
 
@@ -324,18 +337,22 @@ impl Machine<'_> {
         earliest: u64,
     ) -> u64 {
         let (unit, now) = (Unit::channel(channel), self.array.now);
+        let mut cost = match channel.tile.kind() {
+            TileKind::Shim => self.price(channel, words),
+            _ => Cost::default(),
+        };
         let transfer = self.transfer(channel);
         transfer.cursor = cursor;
         transfer.remaining -= words;
-        let cost = (words as f64 * transfer.word_cost).ceil() as u64;
-        let cycles = stream_cycles(words).max(shim_cycles(cost));
+        let cycles = stream_cycles(words).max(cost.channel_cycles());
         let start = self.engine(channel).busy_until.max(now);
         let mut done = earliest.max(start + self.pace.stretch(unit, cycles));
         match channel.tile.kind() {
             TileKind::Shim => {
-                let paced = self.pace.stretch(unit, cost);
-                done = done.max(self.array.ddr.serve(channel.direction, now, paced));
-                self.report.count_ddr(channel.direction, 4 * words as u64, cost);
+                let load = Load::of(channel.direction, &cost);
+                self.report.count_ddr(channel.direction, 4 * words as u64, &load);
+                cost.port = self.pace.stretch(unit, cost.port);
+                done = done.max(self.array.ddr.serve(&Load::of(channel.direction, &cost), now));
                 self.window.first_transfer.get_or_insert(now);
             }
             TileKind::Core => self.note_traffic(channel.tile, start..done, banks),
@@ -346,6 +363,28 @@ impl Machine<'_> {
         engine.time.busy += cycles;
         engine.busy_until = done;
         done
+    }
+
+    /// What the next `words` of a shim channel's transfer cost.
+    fn price(&mut self, channel: Channel, words: usize) -> Cost {
+        let (array, host) = (&mut *self.array, &*self.host);
+        let Engine { transfer, trail, .. } = &mut array.engines[Unit::channel(channel).index()];
+        let transfer = transfer.as_ref().expect("a descriptor is loaded");
+        let page_at = |address: u64| {
+            let bytes = host.page_bytes(address);
+            address / bytes * bytes..(address / bytes + 1) * bytes
+        };
+        let (mut cost, run, now) = (Cost::default(), transfer.run_bytes(), array.now);
+        transfer.cursor.stretches(words, |words| {
+            let bytes = 4 * words.start - DDR_BIAS..4 * words.end - DDR_BIAS;
+            array.ddr.price(trail, &Access { channel, bytes, run, now }, page_at, &mut cost);
+        });
+        // The shortest bursts halve the speed of writes (measured: hipfire).
+        if transfer.descriptor.bus.burst == 0 && channel.direction == Direction::S2mm {
+            let doubled = 8 * words as u64;
+            (cost.channel, cost.port) = (cost.channel.max(doubled), cost.port.max(doubled));
+        }
+        cost
     }
 }
 

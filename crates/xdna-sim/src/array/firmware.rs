@@ -2,15 +2,13 @@
 
 use std::ops::Range;
 
-use xdna_array::{
-    Channel, DDR_BIAS, FIRMWARE_BIASED_ARGUMENTS, Op, Register, Tile, TileKind, stream,
-};
+use xdna_array::{Channel, DDR_BIAS, FIRMWARE_BIASED_ARGUMENTS, Op, Register, Tile, TileKind};
 
 use super::registers::decode;
 use super::{Machine, Unit};
 use crate::FaultKind;
 use crate::fault::{Step, fault};
-use crate::timing::{POLL_CYCLES, TOKEN_CYCLES, configuration_cycles};
+use crate::timing::{POLL_CYCLES, WAIT_CYCLES, configuration_cycles, firmware_cycles};
 use crate::trace::Activity;
 
 /// What firmware is given to run.
@@ -76,13 +74,18 @@ impl<'a> Firmware<'a> {
         }
     }
 
-    /// The bytes that the next operation takes in the command.
-    fn size(&self, op: &Op) -> u64 {
+    /// What the next operation costs before it takes effect.
+    fn cycles(&self, op: &Op) -> u64 {
         let overhead = |ops: usize| (ops as f64 * self.pdi_overhead) as usize;
-        (match self.command {
-            Command::Stream { .. } => stream::size(op),
-            Command::Pdi { .. } => data_bytes(op) + overhead(self.done + 1) - overhead(self.done),
-        }) as u64
+        match (self.command, op) {
+            // A wait pays for each token as it takes it.
+            (Command::Stream { .. }, Op::WaitToken { .. }) => 0,
+            (Command::Stream { .. }, _) => firmware_cycles(op),
+            (Command::Pdi { .. }, _) => {
+                let bytes = data_bytes(op) + overhead(self.done + 1) - overhead(self.done);
+                configuration_cycles(bytes as u64)
+            }
+        }
     }
 
     /// The channel whose token it needs next, if it is at a wait.
@@ -129,11 +132,7 @@ impl Machine<'_> {
         let next = self.firmware.ops.get(self.firmware.done);
         self.firmware.fetched = next.is_some();
         match next {
-            Some(op) => {
-                let costly = self.options.costly_patches && matches!(op, Op::Patch { .. });
-                let cycles = configuration_cycles(self.firmware.size(op));
-                self.work(Activity::Configure, cycles + if costly { TOKEN_CYCLES } else { 0 });
-            }
+            Some(op) => self.work(Activity::Configure, self.firmware.cycles(op)),
             None if self.firmware.finished_at.is_none() => {
                 self.firmware.finished_at = Some(now);
                 self.check_drained()?;
@@ -158,15 +157,12 @@ impl Machine<'_> {
     fn take_token(&mut self, channel: Channel) {
         let now = self.array.now;
         match self.engine(channel).tokens.front() {
-            Some(&issued) if issued > now => self.array.agenda.wake(Unit::FIRMWARE, issued),
+            Some(&arrival) if arrival > now => self.array.agenda.wake(Unit::FIRMWARE, arrival),
             Some(_) => {
                 self.engine_mut(channel).tokens.pop_front();
                 self.firmware.tokens += 1;
                 self.trace(Unit::FIRMWARE, Activity::TokenWait, self.firmware.busy_until..now);
-                self.work(
-                    Activity::Token,
-                    if self.options.costly_patches { 0 } else { TOKEN_CYCLES },
-                );
+                self.work(Activity::Token, WAIT_CYCLES);
             }
             None => {}
         }

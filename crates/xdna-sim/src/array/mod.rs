@@ -2,6 +2,7 @@
 
 mod agenda;
 mod batch;
+mod ddr;
 mod descriptors;
 mod dma;
 mod explain;
@@ -23,6 +24,7 @@ use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
+pub(crate) use ddr::Load;
 pub(crate) use firmware::Command;
 pub(crate) use machine::Machine;
 pub(crate) use unit::Unit;
@@ -30,7 +32,6 @@ use xdna_array::{Register, Tile, TileKind};
 
 use crate::Options;
 use crate::core::Program;
-use crate::timing::Ddr;
 
 /// The core tiles, in the order of their processors.
 fn core_tiles() -> impl Iterator<Item = Tile> {
@@ -50,7 +51,7 @@ pub(crate) struct Array {
     now: u64,
     agenda: agenda::Agenda,
     batch: batch::Batch,
-    ddr: Ddr,
+    ddr: ddr::Ddr,
     /// By tile.
     memories: Vec<Vec<u8>>,
     tiles: Vec<TileState>,
@@ -82,7 +83,7 @@ impl Array {
             now: 0,
             agenda: agenda::Agenda::new(),
             batch: batch::Batch::default(),
-            ddr: Ddr::default(),
+            ddr: ddr::Ddr::default(),
             memories: Tile::all().map(|tile| vec![0; tile.kind().data_bytes() as usize]).collect(),
             tiles: Vec::new(),
             engines: Vec::new(),
@@ -105,7 +106,7 @@ impl Array {
     /// Resets the array, and fills its memories with garbage.
     pub(crate) fn scramble(&mut self, options: &Options, random: &mut fastrand::Rng) {
         self.memories.iter_mut().for_each(|memory| random.fill(memory));
-        self.ddr = Ddr::default();
+        self.ddr = ddr::Ddr::default();
         self.reset(options, random);
     }
 

@@ -1,5 +1,7 @@
 //! The address generator: a descriptor's pattern, as runs of words.
 
+use std::ops::Range;
+
 use xdna_array::Descriptor;
 
 /// A word as it lies in memory.
@@ -161,6 +163,17 @@ impl Cursor {
             done += count;
         }
         done
+    }
+
+    /// Gives `visit` the addresses of each stretch of consecutive words among the next `words`.
+    pub(super) fn stretches(mut self, words: usize, mut visit: impl FnMut(Range<u64>)) {
+        self.walk((0, usize::MAX), words, |_, Run { start, count, step }| match start {
+            None => {}
+            Some(start) if step == 1 => visit(start..start + count as u64),
+            Some(start) => {
+                (start..).step_by(step).take(count).for_each(|word| visit(word..word + 1));
+            }
+        });
     }
 
     /// Fills `out` from `memory`, which starts at `origin`, until the pattern leaves that memory.

@@ -142,8 +142,8 @@ fn a_broadcast_goes_at_the_pace_of_its_slowest_receiver() {
         assert!(output[8192..].iter().step_by(step as usize).take(8192).eq(&ramp(8192)));
         report.array_cycles
     };
-    // A lone word costs DDR 64 bytes.
-    assert!((15 * cycles(1)..=16 * cycles(1)).contains(&cycles(2)));
+    // A lone word takes its channel as long as 208 bytes of a stream, which is 52 words.
+    assert!((51 * cycles(1)..=52 * cycles(1)).contains(&cycles(2)), "{}", cycles(2) / cycles(1));
 }
 
 /// Has a switch input send packets with this id to an output, through arbiter 0.

@@ -42,12 +42,12 @@ fn linger(design: &mut Design) -> &mut Design {
 }
 
 #[test]
-fn a_fifth_queued_task_is_lost() {
+fn a_channel_holds_five_tasks_and_loses_a_sixth() {
     let mut design = round_trip(MEMORY);
     design.shim(IN, BLOCK);
-    design.ops.extend(vec![Op::push(IN, Task::once(0)).unwrap(); 3]);
+    design.ops.extend(vec![Op::push(IN, Task::once(0)).unwrap(); 4]);
     fails(&design, FaultKind::Undrained, "shim (1,0) MM2S 0");
-    fails(design.op(Op::push(IN, Task::once(0))), FaultKind::TaskLost, "four unfinished tasks");
+    fails(design.op(Op::push(IN, Task::once(0))), FaultKind::TaskLost, "five unfinished tasks");
 }
 
 #[test]

@@ -5,6 +5,7 @@ mod probes;
 mod stages;
 #[cfg(test)]
 mod tests;
+mod timing;
 
 use std::path::PathBuf;
 // The test harness captures only this.
@@ -15,15 +16,17 @@ use anyhow::{Result, ensure};
 use serde_json::{Value, json};
 use xdna_array::artifact::Artifact;
 use xdna_backend::{Backend, Outcome, SimulatorOptions};
-use xdna_driver::Host;
+use xdna_driver::{Device, Host, SimulatedNode};
 
 use crate::device::DeviceArgs;
 use crate::files::Outputs;
+use crate::simulator::Pages;
 use crate::terminal::Account;
 #[cfg(not(test))]
 use crate::terminal::say;
 use probes::{PROBES, Probe};
 use stages::{STAGES, Stage, Subject};
+use timing::{TIMED, TOLERANCE, Timed};
 
 const REPORT_VERSION: u32 = 1;
 
@@ -48,10 +51,17 @@ pub(crate) fn run(args: &Args) -> Result<()> {
         crate::terminal::say_lines(&diagnosis);
         report["host"] = Value::from_iter(diagnosis.findings);
     }
-    let verdict = args
-        .device
-        .open(false)
-        .and_then(|backend| Suite::new(&backend)?.run(&STAGES, &PROBES, &mut report));
+    let verdict = args.device.open(false).and_then(|backend| {
+        let suite = Suite::new(&backend)?;
+        let verdict = suite.run(&STAGES, &PROBES, &mut report);
+        // Times say something wherever the stages pass, whatever the probes found.
+        if report.get("probes").is_some() {
+            let small =
+                args.device.open_with(args.device.simulator.options(false), Pages::Small)?;
+            report["timing"] = suite.time(&small, &TIMED)?.into();
+        }
+        verdict
+    });
     report["passed"] = verdict.is_ok().into();
     report["error"] = verdict.as_ref().err().map(|error| format!("{error:#}")).into();
 
@@ -158,5 +168,31 @@ impl<'a> Suite<'a> {
         }
         records.push(json!({ "name": probe.name, "essential": probe.essential, "agrees": agrees, "device": seen, "simulator": expected }));
         agrees
+    }
+
+    /// Sets each figure beside the simulator's. `small` is the same device, on 4 KiB pages.
+    fn time(&self, small: &Backend, timed: &[Timed]) -> Result<Vec<Value>> {
+        let node = SimulatedNode::new(SimulatorOptions::default());
+        let small_reference = Backend::on(Device::simulated(&node)?.on_small_pages())?;
+        let label = if self.backend.device_name() == "npu" { "measured" } else { "simulated" };
+        let mut records = Vec::new();
+        for probe in timed {
+            let (backend, reference) = match probe.small_pages {
+                true => (small, &small_reference),
+                false => (self.backend, &self.reference),
+            };
+            let (seen, expected) = (probe.measure(backend), probe.measure(reference)?);
+            let agrees = seen.as_ref().is_ok_and(|seen| (seen / expected - 1.0).abs() <= TOLERANCE);
+            let unit = probe.figure.unit();
+            let words = in_words(&seen, |seen| format!("{seen:.2} {unit}, {label}"));
+            let note =
+                if agrees { String::new() } else { format!("; OFF: the model has {expected:.2}") };
+            say!("timing {:<26} {words}{note}", probe.name);
+            records.push(json!({
+                "name": probe.name, "unit": unit, "agrees": agrees, "simulator": expected,
+                "device": seen.as_ref().ok(), "error": seen.as_ref().err().map(|error| format!("{error:#}")),
+            }));
+        }
+        Ok(records)
     }
 }

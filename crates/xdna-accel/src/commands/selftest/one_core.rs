@@ -12,12 +12,35 @@ use super::run_warm;
 pub(super) const BYTES: usize = 512;
 /// Where `frame.s` expects them, in the core's own memory.
 const PLACES: [u32; 2] = [0, 0x4000];
+const CORE: Tile = Tile::core(1, 0);
 
 /// Gives the program's output as words. What it leaves unwritten is zero.
 pub(super) fn run(backend: &Backend, body: &str, input: &[u8]) -> Result<Vec<u32>> {
+    run_artifact(backend, &artifact(body)?, input)
+}
+
+/// The same, while the tile's own DMA writes `words` into bank 0, once the program gives lock 2.
+pub(super) fn run_beside_dma(backend: &Backend, body: &str, words: u32) -> Result<Vec<u32>> {
+    let mut artifact = artifact(body)?;
+    artifact.setup.extend(Op::connect(CORE, Port::Dma(1), Port::Dma(1))?);
+    artifact.setup.extend([
+        Op::descriptor(CORE, 2, &Descriptor::linear(0xC000, words).acquiring(2, 1))?,
+        Op::descriptor(CORE, 3, &Descriptor::linear(BYTES as u64, words))?,
+    ]);
+    let ops = &mut artifact.commands[0].stages[0].ops;
+    let enable = Op::core_control(CORE, CORE_ENABLE)?;
+    let started = ops.iter().position(|op| *op == enable).expect("the core is started") + 1;
+    let ends = [(Channel::mm2s(CORE, 1), 2), (Channel::s2mm(CORE, 1), 3)];
+    for (channel, descriptor) in ends {
+        ops.insert(started, Op::push(channel, Task::once(descriptor))?);
+    }
+    run_artifact(backend, &artifact, &[])
+}
+
+fn run_artifact(backend: &Backend, artifact: &Artifact, input: &[u8]) -> Result<Vec<u32>> {
     let mut input = input.to_vec();
     input.resize(BYTES, 0);
-    let output = run_warm(backend, &artifact(&assemble(body)?)?, &[input])?.outputs.concat();
+    let output = run_warm(backend, artifact, &[input])?.outputs.concat();
     Ok(output.as_chunks().0.iter().map(|&word| u32::from_le_bytes(word)).collect())
 }
 
@@ -35,8 +58,9 @@ fn assemble(body: &str) -> Result<Vec<u8>> {
     Ok(code)
 }
 
-fn artifact(code: &[u8]) -> Result<Artifact> {
-    let (shim, memory, core) = (Tile::shim(1), Tile::memory(1), Tile::core(1, 0));
+pub(super) fn artifact(body: &str) -> Result<Artifact> {
+    let code = &assemble(body)?;
+    let (shim, memory, core) = (Tile::shim(1), Tile::memory(1), CORE);
     let (north, south, dma) = (Port::North(0), Port::South(0), Port::Dma(0));
     let block = |address: u32| Descriptor::linear(address.into(), BYTES as u32 / 4);
     let mut setup = vec![

@@ -34,7 +34,7 @@ const LOOP: &str =
 const LOCKS: &str =
     concat!(include_str!("programs/lock_spacing.s"), include_str!("programs/tally.s"));
 
-pub(super) const PROBES: [Probe; 15] = [
+pub(super) const PROBES: [Probe; 17] = [
     essential("64-lane MAC results", mac_results),
     informative("64-lane MAC rate", |backend| cycles(backend, MAC_RATE, 6000, "MAC")),
     essential("accumulator rule", accumulator_rule),
@@ -54,6 +54,8 @@ pub(super) const PROBES: [Probe; 15] = [
     essential("self-contained streams", self_contained_streams),
     essential("relocation by the host", host_relocation),
     essential("run after idleness", after_idleness),
+    informative("bank conflict", |backend| cycles(backend, &loads(0), 6000, "pair of loads")),
+    informative("DMA through a busy bank", stolen_cycles),
 ];
 
 fn ones() -> Vec<u8> {
@@ -63,6 +65,20 @@ fn ones() -> Vec<u8> {
 fn cycles(backend: &Backend, program: &str, count: u32, unit: &str) -> Result<String> {
     let taken = one_core::run(backend, program, &ones())?[0];
     Ok(format!("{:.2} cycles a {unit}", f64::from(taken) / f64::from(count)))
+}
+
+/// A loop whose bundles each load from bank 0 and from this bank.
+fn loads(bank: u32) -> String {
+    let body = concat!(include_str!("programs/bank_loads.s"), include_str!("programs/tally.s"));
+    format!("movxm p4, #{:#x}\n{body}", 0x70040 + 0x4000 * bank)
+}
+
+fn stolen_cycles(backend: &Backend) -> Result<String> {
+    const WORDS: u32 = 3200;
+    let alone = one_core::run(backend, &loads(2), &[])?[0];
+    let stolen =
+        f64::from(one_core::run_beside_dma(backend, &loads(2), WORDS)?[0]) - f64::from(alone);
+    Ok(format!("{:.1} cycles for 32 bytes", stolen / f64::from(WORDS / 8)))
 }
 
 fn passes(backend: &Backend, program: &str) -> Result<String> {

@@ -8,6 +8,7 @@ use xdna_driver::{Device, Mishap, SimulatedNode};
 use super::Suite;
 use super::probes::PROBES;
 use super::stages::{STAGES, Stage};
+use super::timing::TIMED;
 
 fn simulator() -> Backend {
     Backend::simulator(SimulatorOptions { strict: true, ..SimulatorOptions::default() }).unwrap()
@@ -65,6 +66,8 @@ fn the_probes_see_what_the_simulator_models() {
         "right from PDI, stream, stream, PDI",
         "64 of 64 bytes right",
         "right",
+        "2.00 cycles a pair of loads",
+        "0.7 cycles for 32 bytes",
     ];
     assert_eq!(
         PROBES.map(|probe| super::in_words(&(probe.run)(&backend), String::clone)),
@@ -121,4 +124,68 @@ fn a_device_that_hangs_fails_its_stage_or_its_probe() {
             Suite::new(&backend).unwrap().run(stages, probes, &mut Value::Null).unwrap_err();
         assert!(error.to_string().contains(cause), "{error}");
     }
+}
+
+fn small_pages() -> Backend {
+    let node = SimulatedNode::new(SimulatorOptions { strict: true, ..SimulatorOptions::default() });
+    Backend::on(Device::simulated(&node).unwrap().on_small_pages()).unwrap()
+}
+
+/// Each figure is worked out from the parameters in `docs/timing.md`, not from a run.
+#[test]
+fn each_timing_probe_shows_its_own_parameter() {
+    const CYCLE: f64 = 1.0 / 1.8;
+    let expected = [
+        ("submission", 64_000.0),
+        ("array cycle", CYCLE),
+        ("PDI", 0.35),
+        ("write", 80.0),
+        ("masked write", 110.0),
+        ("block write", 0.667),
+        ("descriptor", 80.0),
+        ("descriptor and patch", 80.0 + 500.0),
+        ("push", 150.0),
+        ("push and wait, overlapped", 150.0 + 300.0),
+        ("round trip, reading", 150.0 + 747.0 * CYCLE + 1350.0 + 300.0),
+        ("round trip, writing", 150.0 + 1350.0 + 300.0),
+        ("stream", 8.0 / CYCLE),
+        ("one-word descriptor", (4.0 + 1.0) * CYCLE),
+        ("word through 9 switches", (4.0 + 1.0 + 9.0 * 4.0) * CYCLE),
+        ("one shim channel", 13.0),
+        ("DDR, reading", 55.0),
+        ("DDR, writing", 55.0),
+        ("DDR, both", 67.0),
+        ("one DRAM channel", 14.8),
+        ("two DRAM channels", 29.6),
+        ("parts of lines", 55.0 * 132.0 / (64.0 + 2.0 * 56.0)),
+        ("short run", 16.0),
+        ("short run, 4 KiB on", 20.0),
+        ("short run, all channels", 64.0 / 55.0),
+        ("short run, shared lines", (64.0 + 15.0 * 432.0) / 16.0 / 55.0),
+        ("cached page", 128.0 / 55.0),
+        ("page, reading", 5.5 + 3.4 / 8.0),
+        ("page, writing", 6.7 + 3.4 / 8.0),
+        ("distant page, reading", 5.5 + 3.4),
+        ("4 rows a page, writing", (6.7 + 3.4 / 8.0 + 3.0 * 4.0) / 4.0),
+        ("page, one channel", 20.0),
+    ];
+    let (backends, mut wrong) = ([simulator(), small_pages()], Vec::new());
+    for (probe, (name, figure)) in TIMED.iter().zip(expected) {
+        let seen = probe.measure(&backends[usize::from(probe.small_pages)]);
+        if probe.name != name || !seen.as_ref().is_ok_and(|seen| (seen / figure - 1.0).abs() < 0.05)
+        {
+            wrong.push(format!("{}: {seen:.2?}, not {figure:.2}", probe.name));
+        }
+    }
+    assert!(wrong.is_empty(), "{wrong:#?}");
+}
+
+#[test]
+fn a_parameter_that_is_off_shows_in_its_own_probe() {
+    // A device that is asked for small pages and uses huge ones translates too quickly.
+    let backend = simulator();
+    let records = Suite::new(&backend).unwrap().time(&backend, &TIMED[26..28]).unwrap();
+    let agrees: Vec<_> =
+        records.iter().map(|record| (&record["name"], &record["agrees"])).collect();
+    assert_eq!(json!(agrees), json!([["cached page", true], ["page, reading", false]]));
 }

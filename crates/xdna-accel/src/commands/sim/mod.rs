@@ -14,7 +14,7 @@ use xdna_sim::FaultKind;
 
 use crate::design::MAX_DESIGN_BYTES;
 use crate::files::{self, Outputs};
-use crate::simulator::{SimulatorArgs, say_cost, trace_file};
+use crate::simulator::{Pages, SimulatorArgs, say_cost, trace_file};
 use crate::terminal::Account;
 
 /// 56 ms of the chip's time. It is lower than the driver's timeout because a core that spins is
@@ -94,6 +94,7 @@ pub(crate) fn run(args: &Args) -> Result<()> {
     design.loaded_pdis = parts.pdis.iter().map(|(&id, pdi)| (id, &pdi[..])).collect();
     design.arguments = Some(buffers.arguments.clone());
     design.keep_going = args.keep_going;
+    design.huge_pages = args.simulator.pages == Pages::Huge;
     let mut options = args.simulator.options(args.trace.is_some());
     options.cycle_limit = args.simulator.cycle_limit.unwrap_or(CYCLE_LIMIT);
     let mut after = buffers.contents.clone();
