@@ -50,7 +50,7 @@ pub(super) const WORKLOADS: [Workload; 8] = [
     exact("fp8-ragged", "Fused FP8, 1000x1100x900", 1150.0, || {
         product([Fp8E4M3; 2], [1000, 1100, 900])
     }),
-    exact("int8", "INT8 with RESCALE, 4096x2048x4096", 9200.0, || {
+    exact("int8", "INT8 with RESCALE, 4096x2048x4096", 8600.0, || {
         product([Int8; 2], [4096, 2048, 4096])
     }),
     Workload {
@@ -65,7 +65,7 @@ pub(super) const WORKLOADS: [Workload; 8] = [
     },
     Workload {
         numerics: Numerics::BlockFloat,
-        ..exact("block-float", "BF16 as block float, 2048x2048x2048", 4100.0, || {
+        ..exact("block-float", "BF16 as block float, 2048x2048x2048", 2250.0, || {
             product([Bf16; 2], [2048; 3])
         })
     },
