@@ -5,6 +5,7 @@
 
 mod core_memory;
 mod error;
+mod ir;
 mod lanes;
 mod library;
 mod link;
@@ -12,6 +13,7 @@ mod lower;
 mod maps;
 mod matmul;
 mod options;
+mod passes;
 mod pattern;
 mod plan;
 mod program;
@@ -19,6 +21,8 @@ mod report;
 mod script;
 mod stage;
 mod work;
+
+use std::fmt::Display;
 
 use xdna_graph::Graph;
 
@@ -31,10 +35,20 @@ pub use xdna_array::artifact::Numerics;
 ///
 /// The cores compute every operator of the graph, so fold its constants first if that is wanted.
 pub fn compile(graph: &Graph, options: &Options) -> Result<Compiled, Error> {
+    compile_showing(graph, options, &mut |_, _| {})
+}
+
+/// [`compile`], which calls `show` with the name of each pass and the IR that it leaves.
+pub fn compile_showing(
+    graph: &Graph,
+    options: &Options,
+    show: &mut dyn FnMut(&str, &dyn Display),
+) -> Result<Compiled, Error> {
     options.check()?;
     let mut work = lower::lower(graph, options.fuse)?;
     let mut programs = program::Programs::new(options.conservative)?;
     let stages = plan::plan(plan::Context { work: &mut work, options, programs: &mut programs })?;
+    show("tile", &stages.len());
     let reports = stages.iter().map(StageReport::of).collect();
     let linked = link::link(&mut work, stages, &mut programs)?;
     Ok(Compiled::new(linked, reports, options.numerics))

@@ -1,0 +1,4 @@
+//! The passes, which [`crate::compile`] lists in order.
+
+#[cfg(test)]
+mod golden;
