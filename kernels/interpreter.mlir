@@ -2,13 +2,12 @@
 //
 // A pipe is named by the address of its state, which is four words: the slot to open next, what
 // toggles that, the bytes in a message, and the position in the open message.
-// The fixed addresses are those of `core_memory.rs`.
 
 // Where the script starts, as the interpreter's (instruction, frame) pair.
 func.func private @script_start() -> (i32, i32) {
   %c0 = arith.constant 0 : index
-  %script = arith.constant 0x7c400 : i32
-  %frames = arith.constant 0x7c340 : i32
+  %script = arith.constant #SCRIPT
+  %frames = arith.constant #FRAMES
   %one = arith.constant 1 : i32
   %nowhere = arith.constant 0 : i32
   %words = "aie.buffer"(%script) : (i32) -> memref<?xi32>
@@ -45,16 +44,15 @@ func.func private @script_fetch(%at: i32) -> (index, i32, i32) {
   return %opcode, %word, %next : index, i32, i32
 }
 
-func.func private @script_arguments(%at: i32) -> memref<?xi32> {
+func.func private @script_arguments(%at: i32) -> i32 {
   %four = arith.constant 4 : i32
   %address = arith.addi %at, %four : i32
-  %args = "aie.buffer"(%address) : (i32) -> memref<?xi32>
-  return %args : memref<?xi32>
+  return %address : i32
 }
 
 func.func private @script_enter(%at: i32, %word: i32, %next: i32, %frame: i32) -> (i32, i32) {
   %c1 = arith.constant 1 : index
-  %script = arith.constant 0x7c400 : i32
+  %script = arith.constant #SCRIPT
   %sixteen = arith.constant 16 : i32
   %frame_bytes = arith.constant 12 : i32
   %words = "aie.buffer"(%at) : (i32) -> memref<?xi32>
@@ -89,7 +87,7 @@ func.func private @script_end(%frame: i32) -> (i32, i32) {
 
 // The lock that counts the slots that the core may take. The next one counts those of the DMA.
 func.func private @lock_of(%pipe: i32) -> i32 {
-  %first_pipe = arith.constant 0x7c3a0 : i32
+  %first_pipe = arith.constant #COLUMN_PIPE
   %first_lock = arith.constant 48 : i32
   %four = arith.constant 4 : i32
   %offset = arith.subi %pipe, %first_pipe : i32
@@ -172,7 +170,7 @@ func.func private @pass_bytes(%pipe: i32, %address: i32, %bytes: i32) attributes
   %c2 = arith.constant 2 : index
   %c3 = arith.constant 3 : index
   %zero = arith.constant 0 : i32
-  %out_pipe = arith.constant 0x7c3e0 : i32
+  %out_pipe = arith.constant #OUT_PIPE
   %done:2 = scf.while (%at = %address, %left = %bytes) : (i32, i32) -> (i32, i32) {
     %more = arith.cmpi ne, %left, %zero : i32
     scf.condition(%more) %at, %left : i32, i32
@@ -209,14 +207,8 @@ func.func private @pass_bytes(%pipe: i32, %address: i32, %bytes: i32) attributes
   return
 }
 
-// Arguments: those of @pass_bytes.
-func.func private @pass(%args: memref<?xi32>) {
-  %c0 = arith.constant 0 : index
-  %c1 = arith.constant 1 : index
-  %c2 = arith.constant 2 : index
-  %pipe = memref.load %args[%c0] : memref<?xi32>
-  %address = memref.load %args[%c1] : memref<?xi32>
-  %bytes = memref.load %args[%c2] : memref<?xi32>
+// @pass_bytes, for scripts.
+func.func private @pass(%pipe: i32, %address: i32, %bytes: i32) {
   func.call @pass_bytes(%pipe, %address, %bytes) : (i32, i32, i32) -> ()
   return
 }

@@ -4,7 +4,7 @@ func.func @main() {
   %start:2 = func.call @script_start() : () -> (i32, i32)
   %end:2 = scf.while (%at = %start#0, %frame = %start#1) : (i32, i32) -> (i32, i32) {
     %opcode, %word, %next = func.call @script_fetch(%at) : (i32) -> (index, i32, i32)
-    %args = func.call @script_arguments(%at) : (i32) -> memref<?xi32>
+    %args = func.call @script_arguments(%at) : (i32) -> i32
     %then:2 = scf.index_switch %opcode -> i32, i32
     case 1 {
       %entered:2 = func.call @script_enter(%at, %word, %next, %frame) : (i32, i32, i32, i32) -> (i32, i32)

@@ -80,24 +80,16 @@ func.func private @multiply_block(%a_address: i32, %b_address: i32, %first_row: 
   return
 }
 
-// One tile. Arguments: the steps; the rows; the formats of A and B, as @open_operand takes them.
-func.func private @product_block(%args: memref<?xi32>) {
-  %c0 = arith.constant 0 : index
-  %c1 = arith.constant 1 : index
-  %c2 = arith.constant 2 : index
-  %c3 = arith.constant 3 : index
+// One tile. The formats of A and B are as @open_operand takes them.
+func.func private @product_block(%steps: i32, %rows: i32, %a_format: i32, %b_format: i32) {
   %zero = arith.constant 0 : i32
   %one = arith.constant 1 : i32
   %depth = arith.constant 64 : i32
   %message_rows = arith.constant 32 : i32
-  %column_pipe = arith.constant 0x7c3a0 : i32
-  %row_pipe = arith.constant 0x7c3c0 : i32
-  %wide_b = arith.constant 0x7a000 : i32
-  %wide_a = arith.constant 0x7f000 : i32
-  %steps = memref.load %args[%c0] : memref<?xi32>
-  %rows = memref.load %args[%c1] : memref<?xi32>
-  %a_format = memref.load %args[%c2] : memref<?xi32>
-  %b_format = memref.load %args[%c3] : memref<?xi32>
+  %column_pipe = arith.constant #COLUMN_PIPE
+  %row_pipe = arith.constant #ROW_PIPE
+  %wide_b = arith.constant #WIDE_B
+  %wide_a = arith.constant #WIDE_A
   func.call @clear_sums(%rows) : (i32) -> ()
   scf.for %step = %zero to %steps step %one : i32 {
     %b = func.call @open_operand(%column_pipe, %b_format, %wide_b, %depth) : (i32, i32, i32, i32) -> i32

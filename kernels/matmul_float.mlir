@@ -6,7 +6,7 @@
 // overlaps with storing the other.
 
 func.func private @block_of_sums(%block: i32) -> i32 {
-  %sums = arith.constant 0x70000 : i32
+  %sums = arith.constant #SUMS
   %one = arith.constant 1 : i32
   %bank_shift = arith.constant 14 : i32
   %block_shift = arith.constant 10 : i32
@@ -49,9 +49,9 @@ func.func private @clear_sums(%rows: i32) attributes {no_inline} {
   %c0 = arith.constant 0 : index
   %c64 = arith.constant 64 : index
   %row_bytes_in_bank = arith.constant 128 : i32
-  %even_address = arith.constant 0x70000 : i32
-  %odd_address = arith.constant 0x74000 : i32
-  %cursor_address = arith.constant 0x7c3f8 : i32
+  %even_address = arith.constant #SUMS
+  %odd_address = arith.constant #ODD_SUMS
+  %cursor_address = arith.constant #SUMS_CURSOR
   %first = arith.constant 0 : i32
   %zeros = arith.constant dense<0> : vector<64xi8>
   %even = "aie.buffer"(%even_address) : (i32) -> memref<?xi8>
@@ -70,7 +70,7 @@ func.func private @clear_sums(%rows: i32) attributes {no_inline} {
 // Returns the number of the next unread part of the sums, and counts %parts more as read.
 func.func private @advance_in_sums(%parts: i32) -> i32 {
   %c0 = arith.constant 0 : index
-  %cursor_address = arith.constant 0x7c3f8 : i32
+  %cursor_address = arith.constant #SUMS_CURSOR
   %cursor = "aie.buffer"(%cursor_address) : (i32) -> memref<?xi32>
   %first = memref.load %cursor[%c0] : memref<?xi32>
   %next = arith.addi %first, %parts : i32
@@ -79,17 +79,13 @@ func.func private @advance_in_sums(%parts: i32) -> i32 {
 }
 
 // Reads the next sums as dense rows.
-// Arguments: the address to copy to, or 0 for the out pipe; the number of rows.
-func.func private @read_float_sums(%args: memref<?xi32>) {
-  %c0 = arith.constant 0 : index
-  %c1 = arith.constant 1 : index
+// A %target of 0 is the out pipe.
+func.func private @read_float_sums(%target: i32, %rows: i32) {
   %zero = arith.constant 0 : i32
   %one = arith.constant 1 : i32
   %two = arith.constant 2 : i32
   %block_bytes = arith.constant 1024 : i32
-  %out_pipe = arith.constant 0x7c3e0 : i32
-  %target = memref.load %args[%c0] : memref<?xi32>
-  %rows = memref.load %args[%c1] : memref<?xi32>
+  %out_pipe = arith.constant #OUT_PIPE
   %blocks = arith.shrui %rows, %two : i32
   %first = func.call @advance_in_sums(%blocks) : (i32) -> i32
   %sending = arith.cmpi eq, %target, %zero : i32
@@ -285,24 +281,15 @@ func.func private @close_operand(%pipe: i32, %format: i32) {
   return
 }
 
-// One tile. Arguments: the steps; the rows; the first lane of the last step that counts, and the
-// lane after the last.
-func.func private @float_product(%args: memref<?xi32>, %a_format: i32, %b_format: i32, %message_rows: i32) {
-  %c0 = arith.constant 0 : index
-  %c1 = arith.constant 1 : index
-  %c2 = arith.constant 2 : index
-  %c3 = arith.constant 3 : index
+// One tile. In the last step, only the lanes from %begin to before %end count.
+func.func private @float_product(%steps: i32, %rows: i32, %begin: i32, %end: i32, %a_format: i32, %b_format: i32, %message_rows: i32) {
   %zero = arith.constant 0 : i32
   %one = arith.constant 1 : i32
   %depth = arith.constant 64 : i32
-  %column_pipe = arith.constant 0x7c3a0 : i32
-  %row_pipe = arith.constant 0x7c3c0 : i32
-  %wide_b = arith.constant 0x7a000 : i32
-  %wide_a = arith.constant 0x7f000 : i32
-  %steps = memref.load %args[%c0] : memref<?xi32>
-  %rows = memref.load %args[%c1] : memref<?xi32>
-  %begin = memref.load %args[%c2] : memref<?xi32>
-  %end = memref.load %args[%c3] : memref<?xi32>
+  %column_pipe = arith.constant #COLUMN_PIPE
+  %row_pipe = arith.constant #ROW_PIPE
+  %wide_b = arith.constant #WIDE_B
+  %wide_a = arith.constant #WIDE_A
   %lanes = arith.subi %end, %begin : i32
   %whole = arith.cmpi eq, %lanes, %depth : i32
   %last = arith.subi %steps, %one : i32

@@ -70,18 +70,12 @@ func.func private @multiply_int8(%a_address: i32, %b_address: i32, %first_row: i
   return
 }
 
-// One tile. Arguments: the steps; the rows; the rows of A in a message.
-func.func private @product_int8(%args: memref<?xi32>) {
-  %c0 = arith.constant 0 : index
-  %c1 = arith.constant 1 : index
-  %c2 = arith.constant 2 : index
+// One tile. A message holds %message_rows of A.
+func.func private @product_int8(%steps: i32, %rows: i32, %message_rows: i32) {
   %zero = arith.constant 0 : i32
   %one = arith.constant 1 : i32
-  %column_pipe = arith.constant 0x7c3a0 : i32
-  %row_pipe = arith.constant 0x7c3c0 : i32
-  %steps = memref.load %args[%c0] : memref<?xi32>
-  %rows = memref.load %args[%c1] : memref<?xi32>
-  %message_rows = memref.load %args[%c2] : memref<?xi32>
+  %column_pipe = arith.constant #COLUMN_PIPE
+  %row_pipe = arith.constant #ROW_PIPE
   func.call @clear_sums(%rows) : (i32) -> ()
   scf.for %step = %zero to %steps step %one : i32 {
     %b = func.call @open_message(%column_pipe) : (i32) -> i32
@@ -104,11 +98,9 @@ func.func private @product_int8(%args: memref<?xi32>) {
 }
 
 // Reads the next sums of a product in squares as dense rows.
-// Arguments: the address to copy to, or 0 for whole messages of the out pipe; the number of rows, a
-// multiple of 8.
-func.func private @read_square_sums(%args: memref<?xi32>) {
+// A %target of 0 is whole messages of the out pipe. %rows is a multiple of 8.
+func.func private @read_square_sums(%target: i32, %rows: i32) {
   %c0 = arith.constant 0 : index
-  %c1 = arith.constant 1 : index
   %c8 = arith.constant 8 : index
   %c16 = arith.constant 16 : index
   %c64 = arith.constant 64 : index
@@ -122,12 +114,10 @@ func.func private @read_square_sums(%args: memref<?xi32>) {
   %half_block_scale = arith.constant 64 : i32
   %square_row_bytes = arith.constant 32 : i32
   %row_bytes = arith.constant 256 : i32
-  %sums = arith.constant 0x70000 : i32
-  %out_pipe = arith.constant 0x7c3e0 : i32
+  %sums = arith.constant #SUMS
+  %out_pipe = arith.constant #OUT_PIPE
   %first_halves = arith.constant 10 : i32
   %second_halves = arith.constant 11 : i32
-  %target = memref.load %args[%c0] : memref<?xi32>
-  %rows = memref.load %args[%c1] : memref<?xi32>
   %first_row = func.call @advance_in_sums(%rows) : (i32) -> i32
   // A piece is the 4 rows of a message, or else the 8 of a square.
   %sending = arith.cmpi eq, %target, %zero : i32

@@ -58,51 +58,32 @@ func.func private @shifted_vector(%source: memref<?xi8>, %at: index, %phase: i32
   return %bytes : vector<64xi8>
 }
 
-// to, from, bytes of a row; then for the inner and the outer loop its count, and its steps of `to` and `from`.
-func.func private @move_rows(%args: memref<?xi32>) {
+// Copies %planes of %rows of %bytes.
+func.func private @move_rows(%to: i32, %from: i32, %bytes: i32, %rows: index, %to_step: i32, %from_step: i32,
+    %planes: index, %plane_to_step: i32, %plane_from_step: i32) {
   %c0 = arith.constant 0 : index
   %c1 = arith.constant 1 : index
-  %c2 = arith.constant 2 : index
-  %c3 = arith.constant 3 : index
-  %c4 = arith.constant 4 : index
-  %c5 = arith.constant 5 : index
-  %c6 = arith.constant 6 : index
-  %c7 = arith.constant 7 : index
-  %c8 = arith.constant 8 : index
-  %to = memref.load %args[%c0] : memref<?xi32>
-  %from = memref.load %args[%c1] : memref<?xi32>
-  %planes = func.call @index_argument(%args, %c6) : (memref<?xi32>, index) -> index
   %after:2 = scf.for %plane = %c0 to %planes step %c1 iter_args(%plane_to = %to, %plane_from = %from) -> (i32, i32) {
-    %rows = func.call @index_argument(%args, %c3) : (memref<?xi32>, index) -> index
     %ends:2 = scf.for %row = %c0 to %rows step %c1 iter_args(%row_to = %plane_to, %row_from = %plane_from) -> (i32, i32) {
-      %bytes = memref.load %args[%c2] : memref<?xi32>
-      %to_step = memref.load %args[%c4] : memref<?xi32>
-      %from_step = memref.load %args[%c5] : memref<?xi32>
       %next_to = arith.addi %row_to, %to_step : i32
       %next_from = arith.addi %row_from, %from_step : i32
       func.call @move_bytes(%row_to, %row_from, %bytes) : (i32, i32, i32) -> ()
       scf.yield %next_to, %next_from : i32, i32
     } {min_trips = 1}
-    %to_step = memref.load %args[%c7] : memref<?xi32>
-    %from_step = memref.load %args[%c8] : memref<?xi32>
-    %next_to = arith.addi %plane_to, %to_step : i32
-    %next_from = arith.addi %plane_from, %from_step : i32
+    %next_to = arith.addi %plane_to, %plane_to_step : i32
+    %next_from = arith.addi %plane_from, %plane_from_step : i32
     scf.yield %next_to, %next_from : i32, i32
   } {min_trips = 1}
   return
 }
 
-// to, bytes: takes one byte or more from the column pipe, wherever in a message that stands.
-func.func private @take(%args: memref<?xi32>) {
-  %c0 = arith.constant 0 : index
-  %c1 = arith.constant 1 : index
+// Takes one byte or more from the column pipe, wherever in a message that stands.
+func.func private @take(%to: i32, %bytes: i32) {
   %c2 = arith.constant 2 : index
   %c3 = arith.constant 3 : index
   %zero = arith.constant 0 : i32
   %within = arith.constant 63 : i32
-  %pipe = arith.constant 0x7c3a0 : i32
-  %to = memref.load %args[%c0] : memref<?xi32>
-  %bytes = memref.load %args[%c1] : memref<?xi32>
+  %pipe = arith.constant #COLUMN_PIPE
   %done:2 = scf.while (%at = %to, %left = %bytes) : (i32, i32) -> (i32, i32) {
     %state = "aie.buffer"(%pipe) : (i32) -> memref<?xi32>
     %size = memref.load %state[%c2] : memref<?xi32>

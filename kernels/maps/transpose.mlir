@@ -1,20 +1,13 @@
 // Transposes a matrix with 2^n rows of any length. Interleaving the halves of an array takes element i to 2i, modulo
 // the last index, so n passes take row r and column c to r + c * 2^n.
 
-// from, spare, bytes of half the matrix, shuffle mode, passes: each pass goes from one array to the other.
-func.func private @transpose(%args: memref<?xi32>) {
+// %half is the bytes of half the matrix, and %low_mode a shuffle's. Each pass goes from one array to the other.
+func.func private @transpose(%matrix: i32, %spare: i32, %half: i32, %low_mode: i32, %passes: index) {
   %c0 = arith.constant 0 : index
   %c1 = arith.constant 1 : index
   %c2 = arith.constant 2 : index
-  %c3 = arith.constant 3 : index
-  %c4 = arith.constant 4 : index
   %c64 = arith.constant 64 : index
   %one = arith.constant 1 : i32
-  %matrix = memref.load %args[%c0] : memref<?xi32>
-  %spare = memref.load %args[%c1] : memref<?xi32>
-  %half = memref.load %args[%c2] : memref<?xi32>
-  %low_mode = memref.load %args[%c3] : memref<?xi32>
-  %passes = func.call @index_argument(%args, %c4) : (memref<?xi32>, index) -> index
   %high_mode = arith.addi %low_mode, %one : i32
   %end = arith.index_cast %half : i32 to index
   %last:2 = scf.for %pass = %c0 to %passes step %c1 iter_args(%from = %matrix, %to = %spare) -> (i32, i32) {

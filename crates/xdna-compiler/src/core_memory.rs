@@ -1,4 +1,4 @@
-//! The map of a core's data memory. `kernels/interpreter.mlir` holds the same fixed addresses.
+//! The map of a core's data memory.
 //!
 //! | Bank | Holds |
 //! |---|---|
@@ -29,6 +29,22 @@ const OUT_RING: u32 = SCRIPT + SCRIPT_BYTES as u32;
 pub(crate) const OUT_MESSAGE: usize = 1 << 10;
 const ROW_RING: u32 = OUT_RING + 2 * OUT_MESSAGE as u32;
 const END: u32 = STACK + BANK;
+
+/// What kernels name, as in `arith.constant #SCRIPT`.
+pub(crate) const ADDRESSES: &[(&str, u32)] = &[
+    ("SCRIPT", SCRIPT),
+    ("FRAMES", FRAMES),
+    ("COLUMN_PIPE", Pipe::Column.address()),
+    ("ROW_PIPE", Pipe::Row.address()),
+    ("OUT_PIPE", Pipe::Out.address()),
+    // A product's even and odd blocks of sums, and how many of them have been read.
+    ("SUMS", FREE),
+    ("ODD_SUMS", FREE + BANK),
+    ("SUMS_CURSOR", Pipe::Out.address() + 0x18),
+    // A product's widened FP8 operands, in what their rings leave of each bank.
+    ("WIDE_B", STACK - (8 << 10)),
+    ("WIDE_A", END - (4 << 10)),
+];
 
 /// One of a core's three streams of messages. Each passes through a ring of two slots.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

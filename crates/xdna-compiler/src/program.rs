@@ -8,16 +8,15 @@ use xdna_codegen::Codegen;
 
 use crate::core_memory::{STACK, STACK_BYTES};
 use crate::error::{Error, Result};
-use crate::library;
+use crate::routines::{Routine, library};
 use crate::script::FIRST_ROUTINE;
 
-/// Routines by name.
-pub(crate) type Routines = BTreeSet<&'static str>;
+pub(crate) type Routines = BTreeSet<Routine>;
 
 /// A compiled core program.
 pub(crate) struct Program {
     /// In the order of their opcodes.
-    pub routines: Vec<&'static str>,
+    pub routines: Vec<Routine>,
     pub code: xdna_codegen::Program,
 }
 
@@ -44,7 +43,7 @@ impl Programs {
         }
         let program = match self.codegen.compile(&source(routines), &self.options) {
             Ok(code) => {
-                Some(Rc::new(Program { routines: routines.iter().copied().collect(), code }))
+                Some(Rc::new(Program { routines: routines.iter().cloned().collect(), code }))
             }
             Err(xdna_codegen::Error::TooLarge { .. }) => None,
             Err(error) => return Err(internal(error)),
@@ -57,8 +56,9 @@ impl Programs {
     pub fn fit(&mut self, routines: &Routines) -> Result<bool> {
         /// Room for what differs when they are compiled together.
         const MARGIN: usize = 512;
-        let mut size = |routines: &[&'static str]| -> Result<usize> {
-            let program = self.compile(&routines.iter().copied().chain(["pass"]).collect())?;
+        let mut size = |routines: &[&Routine]| -> Result<usize> {
+            let program =
+                self.compile(&routines.iter().copied().cloned().chain(["pass".into()]).collect())?;
             Ok(program.map_or(usize::MAX >> 16, |program| program.code.text.len()))
         };
         let interpreter = size(&[])?;
@@ -78,16 +78,16 @@ fn internal(error: xdna_codegen::Error) -> Error {
 fn source(routines: &Routines) -> String {
     let mut cases = String::new();
     for (opcode, routine) in (FIRST_ROUTINE..).zip(routines) {
-        cases += &CASE.replace("OPCODE", &opcode.to_string()).replace("ROUTINE", routine);
+        cases += &CASE.replace("OPCODE", &opcode.to_string()).replace("ROUTINE", &routine.entry());
     }
-    let main = MAIN.replace(CASE_MARK, &cases);
-    library::source(library::symbols(&main)) + &main
+    let entries: String = routines.iter().map(Routine::source).collect();
+    library::module(&(entries + &MAIN.replace(CASE_MARK, &cases)))
 }
 
 const MAIN: &str = include_str!("../../../kernels/main.mlir");
 const CASE_MARK: &str = "    // The compiler adds a case here for each routine.\n";
 const CASE: &str = "    case OPCODE {
-      func.call @ROUTINE(%args) : (memref<?xi32>) -> ()
+      func.call @ROUTINE(%args) : (i32) -> ()
       scf.yield %next, %frame : i32, i32
     }
 ";

@@ -6,14 +6,23 @@
 use std::collections::{BTreeSet, HashMap};
 
 use crate::core_memory::{Pipe, SCRIPT_BYTES};
+use crate::routines::Routine;
 
-/// One call of a routine of the kernel library.
+/// One call of a routine.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Call {
-    /// The routine's symbol in `kernels/`.
-    pub routine: &'static str,
-    /// What the routine finds in `%args`.
+    pub routine: Routine,
+    /// One word for each parameter.
     pub args: Vec<u32>,
+}
+
+impl Call {
+    /// A planner that breaks the routine's signature is at fault, so that panics.
+    pub fn new(routine: impl Into<Routine>, args: impl Into<Vec<u32>>) -> Self {
+        let (routine, args) = (routine.into(), args.into());
+        routine.check(&args).unwrap_or_else(|fault| panic!("{fault}"));
+        Self { routine, args }
+    }
 }
 
 /// One step of a script.
@@ -25,8 +34,8 @@ pub(crate) enum Step {
 }
 
 impl Step {
-    pub fn call(routine: &'static str, args: impl Into<Vec<u32>>) -> Self {
-        Self::Call(Call { routine, args: args.into() })
+    pub fn call(routine: impl Into<Routine>, args: impl Into<Vec<u32>>) -> Self {
+        Self::Call(Call::new(routine, args))
     }
 
     /// Moves a multiple of 64 bytes between a pipe and an aligned address.
@@ -41,10 +50,10 @@ impl Step {
 }
 
 /// Adds the routines that `steps` call to `found`.
-pub(crate) fn routines(steps: &[Step], found: &mut BTreeSet<&'static str>) {
+pub(crate) fn routines(steps: &[Step], found: &mut BTreeSet<Routine>) {
     for step in steps {
         match step {
-            Step::Call(call) => drop(found.insert(call.routine)),
+            Step::Call(call) => drop(found.insert(call.routine.clone())),
             Step::Repeat(0, _) => {}
             Step::Repeat(_, body) => routines(body, found),
         }
@@ -78,7 +87,7 @@ pub(crate) struct Encoder {
 
 impl Encoder {
     /// Appends a stage. `routines` are the program's, in order of name.
-    pub fn stage(&mut self, steps: &[Step], routines: &[&'static str]) {
+    pub fn stage(&mut self, steps: &[Step], routines: &[Routine]) {
         let call = self.enter(1, steps, routines, 2);
         self.entry.extend(call.into_iter().flatten());
     }
@@ -98,7 +107,7 @@ impl Encoder {
         &mut self,
         runs: u32,
         body: &[Step],
-        routines: &[&str],
+        routines: &[Routine],
         depth: usize,
     ) -> Option<[u32; 2]> {
         assert!(depth <= MAX_DEPTH, "the planners nest at most {MAX_DEPTH} bodies");

@@ -5,4 +5,3 @@ mod differential;
 mod generator;
 mod harness;
 mod interface;
-mod kernels;

@@ -99,9 +99,8 @@ impl Expression {
             Arg::Words(array) => (live.bytes(array, rows) / 4) as u32,
             Arg::PerRow(each) => each * rows as u32,
         };
-        let call = |Instruction { routine, args }: &Instruction| Call {
-            routine,
-            args: args.iter().map(word).collect(),
+        let call = |Instruction { routine, args }: &Instruction| {
+            Call::new(*routine, Vec::from_iter(args.iter().map(word)))
         };
         let calls = live.instructions.iter().map(call).collect();
         let cycles = live.instructions.iter().map(|each| cost::cycles(&live, each, rows)).sum();

@@ -79,7 +79,7 @@ fn assign(stages: &[Stage], programs: &mut Programs) -> Result<Vec<Rc<Program>>>
         found
     };
     let needs: Vec<Routines> = stages.iter().map(needs).collect();
-    if let Some(program) = programs.compile(&needs.iter().flatten().copied().collect())? {
+    if let Some(program) = programs.compile(&needs.iter().flatten().cloned().collect())? {
         return Ok(vec![program; stages.len()]);
     }
     let mut assigned = Vec::new();
@@ -88,7 +88,7 @@ fn assign(stages: &[Stage], programs: &mut Programs) -> Result<Vec<Rc<Program>>>
         while let Some(more) = needs.get(end)
             && (more.is_subset(&routines) || programs.fit(&(&routines | more))?)
         {
-            routines.extend(more);
+            routines.extend(more.iter().cloned());
             end += 1;
         }
         let program = programs.compile(&routines)?.ok_or_else(|| {

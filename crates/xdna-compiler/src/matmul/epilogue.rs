@@ -64,7 +64,7 @@ impl Epilogue {
             else {
                 continue;
             };
-            let mut routines = Routines::from([problem.routine()]);
+            let mut routines = Routines::from([problem.routine().into()]);
             script::routines(&steps, &mut routines);
             if script::size(&steps) + PRODUCT_SCRIPT_BYTES <= STAGE_BYTES
                 && (routines.len() < FEW_ROUTINES || context.programs.compile(&routines)?.is_some())

@@ -11,10 +11,11 @@ use xdna_sim::core::{Bench, FloatModel, Program, Stop};
 use crate::core_memory::{FREE, SCRIPT, STACK};
 use crate::lanes::{Emitted, Expression, Kind, Value};
 use crate::program::Programs;
+use crate::routines::Routine;
 use crate::script::{Call, Encoder, Step};
 
 /// A routine, and whether it is scheduled conservatively.
-type Build = (&'static str, bool);
+type Build = (Routine, bool);
 
 /// Each routine as a program of its own.
 static PROGRAMS: LazyLock<Mutex<HashMap<Build, Arc<Program>>>> = LazyLock::new(Mutex::default);
@@ -22,14 +23,14 @@ static PROGRAMS: LazyLock<Mutex<HashMap<Build, Arc<Program>>>> = LazyLock::new(M
 /// The first KiB is left for arrays that a test places.
 pub const MEMORY: &[Range<u32>] = slice::from_ref(&(FREE + 1024..STACK));
 
-fn program(routine: &'static str, conservative: bool) -> Arc<Program> {
+fn program(routine: &Routine, conservative: bool) -> Arc<Program> {
     let compile = || {
-        let compiled = Programs::new(conservative).unwrap().compile(&[routine].into());
+        let compiled = Programs::new(conservative).unwrap().compile(&[routine.clone()].into());
         let compiled = compiled.unwrap_or_else(|error| panic!("@{routine}: {error}"));
         Program::new(&compiled.unwrap().code.text)
     };
     let mut programs = PROGRAMS.lock().unwrap_or_else(|poisoned| poisoned.into_inner());
-    programs.entry((routine, conservative)).or_insert_with(compile).clone()
+    programs.entry((routine.clone(), conservative)).or_insert_with(compile).clone()
 }
 
 /// One core, whose memory and registers last from call to call.
@@ -40,7 +41,10 @@ pub struct Core {
 
 impl Core {
     pub fn new(conservative: bool, model: FloatModel) -> Self {
-        Self { bench: Bench::with(program("fill_words", conservative), 7, model), conservative }
+        Self {
+            bench: Bench::with(program(&"fill_words".into(), conservative), 7, model),
+            conservative,
+        }
     }
 
     pub fn run(&mut self, calls: &[Call]) {
@@ -57,9 +61,9 @@ impl Core {
         let mut cycles = 0;
         for call in calls {
             let mut script = Encoder::default();
-            script.stage(&vec![Step::Call(call.clone()); times], &[call.routine]);
+            script.stage(&vec![Step::Call(call.clone()); times], slice::from_ref(&call.routine));
             self.bench.set_memory(SCRIPT, &script.finish());
-            self.bench.core.start(program(call.routine, self.conservative), 0);
+            self.bench.core.start(program(&call.routine, self.conservative), 0);
             let start = self.bench.core.clock();
             let stop =
                 self.bench.run(10_000_000).unwrap_or_else(|fault| panic!("{call:x?}: {fault}"));

@@ -3,9 +3,11 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::LazyLock;
 
+use crate::core_memory::ADDRESSES;
+
 macro_rules! kernels {
     ($($path:literal),* $(,)?) => {
-        &[$(include_str!(concat!("../../../kernels/", $path))),*]
+        &[$(include_str!(concat!("../../../../kernels/", $path))),*]
     };
 }
 
@@ -46,17 +48,22 @@ static FUNCTIONS: LazyLock<BTreeMap<&str, &str>> = LazyLock::new(|| {
     functions
 });
 
+/// Each function's name and text.
+pub(super) fn functions() -> impl Iterator<Item = (&'static str, &'static str)> {
+    FUNCTIONS.iter().map(|(&name, &text)| (name, text))
+}
+
 /// The symbols that some MLIR names.
-pub(crate) fn symbols(text: &str) -> impl Iterator<Item = &str> {
+fn symbols(text: &str) -> impl Iterator<Item = &str> {
     let code = text.lines().map(|line| line.split("//").next().unwrap_or(line));
     code.flat_map(|line| line.split('@').skip(1))
         .filter_map(|after| after.split(|c: char| !c.is_ascii_alphanumeric() && c != '_').next())
 }
 
-/// The text of `roots` and of every library function that they reach, in order of name.
-pub(crate) fn source<'a>(roots: impl IntoIterator<Item = &'a str>) -> String {
+/// A whole module: the memory map, every library function that `text` reaches, and `text`.
+pub(crate) fn module(text: &str) -> String {
     let mut needed = BTreeSet::new();
-    let mut pending: Vec<&str> = roots.into_iter().collect();
+    let mut pending: Vec<&str> = symbols(text).collect();
     while let Some(name) = pending.pop() {
         if let Some((name, text)) = FUNCTIONS.get_key_value(name)
             && needed.insert(*name)
@@ -64,5 +71,26 @@ pub(crate) fn source<'a>(roots: impl IntoIterator<Item = &'a str>) -> String {
             pending.extend(symbols(text));
         }
     }
-    needed.into_iter().map(|name| FUNCTIONS[name]).collect()
+    let addresses = ADDRESSES.iter().map(|(name, value)| format!("#{name} = {value:#x} : i32\n"));
+    let functions: String = needed.into_iter().map(|name| FUNCTIONS[name]).collect();
+    addresses.collect::<String>() + &functions + text
+}
+
+#[cfg(test)]
+mod tests {
+    use xdna_array::OWN_CORE_MEMORY;
+
+    use super::*;
+    use crate::core_memory::BANK;
+
+    #[test]
+    fn no_kernel_spells_an_address() {
+        let memory = OWN_CORE_MEMORY..OWN_CORE_MEMORY + 4 * BANK;
+        for (name, text) in functions() {
+            let numbers = text.split_whitespace().filter_map(|word| word.strip_prefix("0x"));
+            for number in numbers.filter_map(|digits| u32::from_str_radix(digits, 16).ok()) {
+                assert!(!memory.contains(&number), "@{name} holds {number:#x}");
+            }
+        }
+    }
 }

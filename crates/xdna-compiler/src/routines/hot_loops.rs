@@ -1,16 +1,22 @@
 //! The hot loops of `kernels/`: exact results in every mode, and budgets of simulated cycles.
 
-use xdna_codegen::Options;
+use xdna_array::OWN_CORE_MEMORY as MEMORY;
+use xdna_codegen::{Codegen, Options};
+use xdna_sim::core::{Bench, Stop};
 
-use crate::harness::{MEMORY, compile, every_mode, optimised, run};
+use super::library;
 
-const LIBRARY: [&str; 5] = [
-    include_str!("../../../../kernels/matmul_block.mlir"),
-    include_str!("../../../../kernels/interpreter.mlir"),
-    include_str!("../../../../kernels/matmul_float.mlir"),
-    include_str!("../../../../kernels/matmul_int8.mlir"),
-    include_str!("../../../../kernels/widen.mlir"),
-];
+fn optimised() -> Options {
+    Options { stack_address: 0x7_f800, stack_bytes: 2048, ..Options::default() }
+}
+
+fn every_mode() -> [Options; 3] {
+    [
+        optimised(),
+        Options { conservative: true, ..optimised() },
+        Options { force_spills: true, ..optimised() },
+    ]
+}
 
 /// Offsets in the core's memory. The sums start at 0.
 const B: usize = 0x8000;
@@ -40,14 +46,18 @@ fn call(
         address(ARGUMENTS),
         [0, 1, 2, 3].map(load).concat()
     );
-    let program =
-        compile(&(main + &LIBRARY.concat()), options).unwrap_or_else(|error| panic!("{error}"));
+    let program = Codegen::new()
+        .unwrap()
+        .compile(&library::module(&main), options)
+        .unwrap_or_else(|error| panic!("{error}"));
     let mut memory = vec![0; 0xf800];
     let arguments = arguments.map(u32::to_le_bytes);
     for (at, bytes) in contents.iter().chain(&[(ARGUMENTS, arguments.as_flattened())]) {
         memory[*at..][..bytes.len()].copy_from_slice(bytes);
     }
-    let bench = run(&program, &memory).unwrap();
+    let mut bench = Bench::new(&program.text);
+    bench.set_memory(MEMORY, &memory);
+    assert_eq!(bench.run(10_000_000).unwrap(), Stop::Done);
     (bench.memory(MEMORY, memory.len()).to_vec(), bench.core.counters().cycles())
 }
 
