@@ -1,7 +1,11 @@
 //! Constant folding that keeps weights in their narrow storage.
 
+use std::collections::{HashMap, HashSet};
+
+use bytes::Bytes;
+
 use crate::error::Result;
-use crate::{Builder, DType, Graph, Node, Op, TensorId, Value, eval};
+use crate::{Builder, DType, Graph, Node, Op, TensorId, Value, any, eval};
 
 /// Elements that folding may compute or read: this many for each constant element, and a floor.
 /// A small file can state a great deal of work, and whatever is past the budget is left to the
@@ -11,6 +15,8 @@ const WORK_FLOOR: usize = 1 << 22;
 /// A result may have this many more elements than its operands. A broadcast is cheaper to run than
 /// to store.
 const GROWTH_ELEMENTS: usize = 1 << 12;
+/// Folding may make this many bytes before the file is worth freeing.
+const SPARE_BYTES: usize = 16 << 20;
 
 impl Graph {
     /// The graph with operators of constants replaced by their results.
@@ -20,6 +26,28 @@ impl Graph {
     pub fn folded(&self) -> Self {
         // Each node was checked when this graph was built, so building it again cannot fail.
         fold(self).unwrap_or_else(|_| self.clone())
+    }
+
+    /// [`Graph::folded`], in less memory.
+    ///
+    /// Constants share the bytes of their file, so one bias would keep a whole file alive beside
+    /// the transposed copies of its weights. If folding made much, what it left is copied out.
+    pub fn into_folded(self) -> Self {
+        let place = |value: &Value| (value.bytes().as_ptr(), value.bytes().len());
+        let stored = self.tensors().iter().filter_map(|tensor| tensor.constant.as_ref());
+        let stored: HashSet<_> = stored.map(place).collect();
+        let mut folded = self.folded();
+        let (left, made): (Vec<_>, Vec<_>) =
+            folded.constants_mut().partition(|value| stored.contains(&place(value)));
+        if made.iter().map(|value| value.bytes().len()).sum::<usize>() > SPARE_BYTES {
+            let mut copies = HashMap::new();
+            for value in left {
+                let copy = copies.entry(place(value));
+                let copy = copy.or_insert_with(|| Bytes::copy_from_slice(value.bytes()));
+                *value = Value::from_checked(value.dtype(), value.shape(), copy.clone());
+            }
+        }
+        folded
     }
 }
 
@@ -104,7 +132,9 @@ impl Folder<'_> {
             Op::Transpose { .. } | Op::Reshape { .. } | Op::Slice { .. } | Op::Identity => {
                 eval::apply(&node.op, &stored)?
             }
-            _ => {
+            any!(Product | Pool | Reduction | Unary | Binary)
+            | Op::Concat { .. }
+            | Op::Pad { .. } => {
                 let widen = |(operand, &id): (&&Narrow, _)| operand.widened(self.graph[id].dtype);
                 let widened: Vec<Value> = operands.iter().zip(&node.inputs).map(widen).collect();
                 eval::apply(&node.op, &widened.iter().collect::<Vec<_>>())?
@@ -113,7 +143,7 @@ impl Folder<'_> {
     }
 
     fn keep(&mut self, node: &Node) -> Result<TensorId> {
-        let is_product = matches!(node.op, Op::MatMul { .. } | Op::Conv2d(_));
+        let is_product = matches!(node.op, any!(Product));
         let operand = |(position, &id)| self.operand(id, is_product && position < 2);
         let inputs = node.inputs.iter().enumerate().map(operand).collect::<Result<Vec<_>>>()?;
         self.builder.named(&self.graph[node.output].name, node.op.clone(), &inputs)

@@ -4,6 +4,9 @@
 //! This crate knows nothing of the chip. It may depend on the protocol's crates, but on no other
 //! crate of the workspace, and it never links MLIR.
 
+// A new operator must not fall into an arm that was written for others.
+#![deny(clippy::wildcard_enum_match_arm)]
+
 mod admit;
 mod error;
 pub mod eval;
@@ -18,5 +21,6 @@ pub use bytes::Bytes;
 pub use error::{Error, ErrorKind, Quoted};
 pub use eval::{Audit, Judgement, Rules, Verdict};
 pub use ir::{
-    Builder, Conv2d, DType, Graph, NanMode, Node, Op, Rescale, Tensor, TensorId, Value, Window,
+    Builder, Class, Conv2d, DType, Graph, NanMode, Node, Op, Rescale, Tensor, TensorId, Value,
+    Window,
 };

@@ -66,15 +66,20 @@ pub fn read_converting(file: impl Into<Bytes>, dtype: DType) -> Result<Value> {
 
 /// The file for a value. BF16 and FP8 are stored as Arm's TOSA tools store them.
 pub fn write(value: &Value) -> Vec<u8> {
-    let extents: Vec<String> = value.shape().iter().map(usize::to_string).collect();
+    [&header(value.dtype(), value.shape()), &value.bytes()[..]].concat()
+}
+
+/// What comes before the elements in the file for such an array.
+pub fn header(dtype: DType, shape: &[usize]) -> Vec<u8> {
+    let extents: Vec<String> = shape.iter().map(usize::to_string).collect();
     let comma = if extents.len() == 1 { "," } else { "" };
-    let (descriptor, shape) = (descriptor_of(value.dtype()), extents.join(", "));
+    let (descriptor, shape) = (descriptor_of(dtype), extents.join(", "));
     let header =
         format!("{{'descr': '{descriptor}', 'fortran_order': False, 'shape': ({shape}{comma}), }}");
     // The data starts on a 64-byte boundary, after 10 fixed bytes and a line of text.
     let length = (10 + header.len() + 1).next_multiple_of(64) - 10;
     let header = format!("{header:0$}\n", length - 1);
-    [MAGIC, &[1, 0], &(length as u16).to_le_bytes(), header.as_bytes(), value.bytes()].concat()
+    [MAGIC, &[1, 0], &(length as u16).to_le_bytes(), header.as_bytes()].concat()
 }
 
 fn descriptor_of(dtype: DType) -> &'static str {

@@ -108,7 +108,7 @@ fn check_types(operator: &Operator, graph: &Graph, node: &Node) -> Result<()> {
             DType::Fp8E4M3 | DType::Fp8E5M2 => &[DType::Fp16],
             DType::Fp16 => &[DType::Fp32, DType::Fp16],
             DType::Bf16 | DType::Fp32 => &[DType::Fp32],
-            _ => &[DType::Int32],
+            DType::Bool | DType::Int8 | DType::Int16 | DType::Int32 => &[DType::Int32],
         };
         require!(
             allowed.contains(&accumulator),

@@ -4,7 +4,7 @@ use super::dot_products::Limit;
 use super::interval::Interval;
 use super::rules::{Rules, permitted_error};
 use super::{Step, elementwise, movement, sums, windows};
-use crate::{DType, Graph, Node, Op, Value};
+use crate::{DType, Graph, Node, Op, Value, any};
 
 /// What the host knows of a tensor on a correct device.
 pub(super) struct Known {
@@ -84,7 +84,7 @@ fn bound(graph: &Graph, node: &Node, operands: &[&Known]) -> Known {
         return Known { signed_zeros, ..Known::exact(step.result()) };
     }
     let intervals = match *step.op {
-        _ if step.op.is_movement() => {
+        any!(Movement) => {
             let bits = if let Op::Pad { bits, .. } = *step.op { bits } else { 0 };
             let operands: Vec<_> =
                 operands.iter().map(|o| o.each(|index| o.interval(index))).collect();
@@ -93,12 +93,30 @@ fn bound(graph: &Graph, node: &Node, operands: &[&Known]) -> Known {
         }
         // Integers wrap, so the ends of an interval say nothing of what lies between.
         _ if !from.is_float() && !step.dtype.is_float() => vec![Interval::ANY; step.elements()],
-        _ if sums::is_sum(step.op) => return dot_product(step, operands),
+        any!(Product) | Op::AvgPool2d { .. } | Op::ReduceSum { .. } => {
+            return dot_product(step, operands);
+        }
         Op::MaxPool2d { nan, .. } | Op::ReduceMax { nan, .. } => {
             let elements = operands[0].each(|index| operands[0].operand(index));
             windows::fold(step, &elements, |a, b| arithmetic(&Op::Maximum(nan), from, a, b))
         }
-        _ => {
+        // An operator belongs here only if it is monotonic, as `arithmetic` needs.
+        Op::Add
+        | Op::Sub
+        | Op::Mul { .. }
+        | Op::Maximum(_)
+        | Op::Minimum(_)
+        | Op::Abs
+        | Op::Negate { .. }
+        | Op::Clamp { .. }
+        | Op::Cast { .. }
+        | Op::Rescale(_)
+        | Op::Exp
+        | Op::Reciprocal
+        | Op::Rsqrt
+        | Op::Erf
+        | Op::Tanh
+        | Op::Sigmoid => {
             let (first, last) = (operands[0], operands[operands.len() - 1]);
             let has_pole = matches!(step.op, Op::Reciprocal | Op::Rsqrt);
             let element = |(index, other)| match first.operand(index) {

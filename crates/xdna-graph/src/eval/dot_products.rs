@@ -24,7 +24,8 @@ impl Limit {
             Op::Conv2d(conv) => conv.accumulator,
             Op::AvgPool2d { accumulator, .. } => accumulator,
             Op::ReduceSum { .. } if step.dtype == DType::Bf16 => DType::Fp32,
-            _ => step.dtype,
+            Op::MatMul { .. } | Op::ReduceSum { .. } => step.dtype,
+            sums::not_a_sum!() => unreachable!("{} is no sum", step.op.name()),
         };
         Self::new(step, accumulator, step.dtype)
     }
@@ -112,7 +113,7 @@ fn check_as(step: Step, result: &Value, rules: Rules, block_float: bool) -> Find
     // round once.
     let limit = match rules {
         Rules::Tosa => Limit::tosa(step),
-        _ => Limit::new(step, DType::Fp32, DType::Fp32),
+        Rules::Backend | Rules::BlockFloat => Limit::new(step, DType::Fp32, DType::Fp32),
     };
     let over = |element: &dyn Fn(f64, DType) -> f64, blocks: Option<sums::Blocks>| {
         let each = |operand: &&Value| {
@@ -135,7 +136,7 @@ fn check_as(step: Step, result: &Value, rules: Rules, block_float: bool) -> Find
     } else {
         let magnitude = |value: f64, dtype: DType| match rules {
             Rules::Tosa => value.abs().max(dtype.min_normal()),
-            _ => value.abs(),
+            Rules::Backend | Rules::BlockFloat => value.abs(),
         };
         (over(&|value, _| value, None), over(&magnitude, None))
     };

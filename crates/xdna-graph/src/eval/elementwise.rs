@@ -1,7 +1,7 @@
 //! Operators whose every result depends on one element of each operand.
 
 use super::{Step, movement};
-use crate::{DType, NanMode, Op, Value};
+use crate::{DType, NanMode, Op, Value, any};
 
 /// For each element of the result, the index that it reads in the first and the last operand.
 pub(super) fn operand_indices(step: Step) -> impl Iterator<Item = (usize, usize)> {
@@ -37,7 +37,7 @@ pub(super) fn maximum(a: f64, b: f64, nan: NanMode) -> f64 {
     match nan {
         NanMode::Propagate if a.is_nan() || b.is_nan() => f64::NAN,
         _ if a >= b || b.is_nan() => a,
-        _ => b,
+        NanMode::Propagate | NanMode::Ignore => b,
     }
 }
 
@@ -64,7 +64,10 @@ pub(super) fn real(op: &Op, a: f64, b: f64) -> f64 {
         Op::Erf => libm::erf(a),
         Op::Tanh => libm::tanh(a),
         Op::Sigmoid => 1.0 / (1.0 + libm::exp(-a)),
-        _ => a,
+        Op::Cast { .. } => a,
+        Op::Rescale(_) | any!(Product | Pool | Reduction | Movement) => {
+            unreachable!("{} is no function of real numbers", op.name())
+        }
     }
 }
 
@@ -92,6 +95,20 @@ fn integer(step: Step, a: i64, b: i64, index: usize) -> i64 {
             saturate(scaled + i64::from(rescale.output_zp), step.dtype)
         }
         Op::Cast { to: DType::Bool } => (a != 0).into(),
-        _ => real(step.op, a as f64, b as f64) as i64,
+        // FP64 holds these exactly.
+        Op::Add
+        | Op::Sub
+        | Op::Maximum(_)
+        | Op::Minimum(_)
+        | Op::Abs
+        | Op::Clamp { .. }
+        | Op::Cast { .. } => real(step.op, a as f64, b as f64) as i64,
+        // Admission refuses these in integers, but a graph may be evaluated without it.
+        Op::Exp | Op::Reciprocal | Op::Rsqrt | Op::Erf | Op::Tanh | Op::Sigmoid => {
+            real(step.op, a as f64, b as f64) as i64
+        }
+        any!(Product | Pool | Reduction | Movement) => {
+            unreachable!("{} is not elementwise", step.op.name())
+        }
     }
 }

@@ -23,7 +23,7 @@ pub(crate) use sums::terms;
 pub use verify::Verdict;
 
 use crate::error::{Result, require};
-use crate::{Builder, DType, Graph, Node, Op, Value};
+use crate::{Builder, DType, Graph, Node, Op, Value, any};
 
 /// Applies one operator to values.
 pub fn apply(op: &Op, operands: &[&Value]) -> Result<Value> {
@@ -55,14 +55,16 @@ impl<'a> Step<'a> {
 
     fn result(self) -> Value {
         match *self.op {
-            _ if self.op.is_movement() => movement::result(self),
-            _ if sums::is_sum(self.op) => sums::rounded(self, &sums::precise(self)),
+            any!(Movement) => movement::result(self),
+            any!(Product) | Op::AvgPool2d { .. } | Op::ReduceSum { .. } => {
+                sums::rounded(self, &sums::precise(self))
+            }
             Op::MaxPool2d { nan, .. } | Op::ReduceMax { nan, .. } => {
                 let larger = |a, b| elementwise::maximum(a, b, nan);
                 let maxima = windows::fold(self, &self.operands[0].to_f64(), larger);
                 Value::from_fn(self.dtype, self.shape, |index| maxima[index])
             }
-            _ => elementwise::result(self),
+            any!(Unary | Binary) => elementwise::result(self),
         }
     }
 }

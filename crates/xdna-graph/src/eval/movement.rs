@@ -1,7 +1,7 @@
 //! Operators that only move elements, and the index arithmetic that broadcasting shares.
 
 use super::Step;
-use crate::{Op, Value};
+use crate::{Op, Value, any};
 
 /// The distance between neighbours along each axis of a row-major array.
 pub(super) fn strides(shape: &[usize]) -> Vec<usize> {
@@ -67,7 +67,10 @@ pub(super) fn rearrange<T: Copy>(step: Step, operands: &[&[T]], border: T) -> Ve
             }
             padded
         }
-        _ => input.to_vec(),
+        Op::Reshape { .. } | Op::Identity => input.to_vec(),
+        any!(Product | Pool | Reduction | Unary | Binary) => {
+            unreachable!("{} is no movement", step.op.name())
+        }
     }
 }
 

@@ -4,7 +4,7 @@ use std::collections::{BTreeSet, HashMap};
 use std::ops::Range;
 
 use crate::error::Result;
-use crate::{Builder, Graph, Node, Op, TensorId};
+use crate::{Builder, Class, Graph, Node, Op, TensorId};
 
 /// A piece ends once its nodes have this many operands and results, well within a program's slots.
 const PIECE_TENSORS: usize = 512;
@@ -46,13 +46,12 @@ impl Piece {
     fn new(graph: &Graph, nodes: Range<usize>) -> Self {
         let own = &graph.nodes()[nodes.clone()];
         let made: BTreeSet<_> = own.iter().map(|node| node.output).collect();
-        let keeps_values = |node: &&Node| match node.op {
-            Op::Cast { to } => graph[node.inputs[0]].dtype.widens_to(to),
-            _ => matches!(node.op, Op::Reshape { .. } | Op::Transpose { .. }),
+        let keeps_values = |node: &&Node| {
+            matches!(node.op, Op::Cast { to } if graph[node.inputs[0]].dtype.widens_to(to))
+                || matches!(node.op, Op::Reshape { .. } | Op::Transpose { .. })
         };
         let source = |id: TensorId| graph.producer(id).filter(keeps_values);
-        let products =
-            own.iter().filter(|node| matches!(node.op, Op::MatMul { .. } | Op::Conv2d(_)));
+        let products = own.iter().filter(|node| node.op.class() == Class::Product);
         let earlier: Vec<&Node> = products
             .flat_map(|node| &node.inputs[..2])
             .flat_map(|&id| {

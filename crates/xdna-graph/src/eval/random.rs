@@ -13,7 +13,7 @@ impl Value {
                 DType::Bool => (bits & 1) as f64,
                 DType::Int8 => f64::from(bits as i8),
                 DType::Int16 | DType::Int32 => f64::from(bits as i16),
-                _ => {
+                DType::Fp8E4M3 | DType::Fp8E5M2 | DType::Bf16 | DType::Fp16 | DType::Fp32 => {
                     // Three uniform draws from -1 to 1 add up to a variance of 1. They have 21 bits
                     // each, so the last is scaled to fill the rest of an FP32's significand.
                     let draw =

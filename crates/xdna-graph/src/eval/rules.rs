@@ -6,7 +6,7 @@
 use super::interval::Interval;
 use super::{Step, dot_products, elementwise, movement, sums};
 use crate::ir::{exponent_of, power_of_two};
-use crate::{DType, Op, Value};
+use crate::{DType, Op, Value, any};
 
 /// What each operator is held to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -69,16 +69,33 @@ pub(super) fn is_approximate(op: &Op, dtype: DType) -> bool {
     dtype.is_float() && (sums::is_sum(op) || is_function(op))
 }
 
+/// Whether an operator is elementwise, and need not be correctly rounded.
 fn is_function(op: &Op) -> bool {
-    matches!(op, Op::Exp | Op::Reciprocal | Op::Rsqrt | Op::Erf | Op::Tanh | Op::Sigmoid)
+    match op {
+        Op::Exp | Op::Reciprocal | Op::Rsqrt | Op::Erf | Op::Tanh | Op::Sigmoid => true,
+        Op::Add
+        | Op::Sub
+        | Op::Mul { .. }
+        | Op::Maximum(_)
+        | Op::Minimum(_)
+        | Op::Abs
+        | Op::Negate { .. }
+        | Op::Clamp { .. }
+        | Op::Cast { .. }
+        | Op::Rescale(_) => false,
+        any!(Product | Pool | Reduction | Movement) => false,
+    }
 }
 
 /// Holds `result` to the step's rule.
 pub(super) fn check(step: Step, result: &Value, rules: Rules) -> Finding {
     let from = step.operands[0].dtype();
     match step.op {
-        _ if step.op.is_movement() || !from.is_float() => Finding::of_copy(result, &step.result()),
-        _ if sums::is_sum(step.op) => dot_products::check(step, result, rules),
+        _ if !from.is_float() => Finding::of_copy(result, &step.result()),
+        any!(Movement) => Finding::of_copy(result, &step.result()),
+        any!(Product) | Op::AvgPool2d { .. } | Op::ReduceSum { .. } => {
+            dot_products::check(step, result, rules)
+        }
         Op::MaxPool2d { .. } | Op::ReduceMax { .. } => {
             let expected = step.result();
             Finding::of(result, |index| {
@@ -88,7 +105,7 @@ pub(super) fn check(step: Step, result: &Value, rules: Rules) -> Finding {
                 (!is_right).then_some(Interval::point(wanted))
             })
         }
-        _ => check_elementwise(step, result, rules),
+        any!(Unary | Binary) => check_elementwise(step, result, rules),
     }
 }
 
@@ -161,7 +178,18 @@ pub(super) fn permitted_error(op: &Op, dtype: DType, x: f64, exact: f64, rules: 
         Op::Erf => 5.0 * ulp,
         Op::Exp => exponential * magnitude * epsilon,
         Op::Sigmoid => 2.0 * (1.0 + x.abs()) * magnitude * epsilon,
-        _ => (4.0 * exponential * magnitude).max(0.5) * epsilon,
+        Op::Tanh => (4.0 * exponential * magnitude).max(0.5) * epsilon,
+        Op::Add
+        | Op::Sub
+        | Op::Mul { .. }
+        | Op::Maximum(_)
+        | Op::Minimum(_)
+        | Op::Abs
+        | Op::Negate { .. }
+        | Op::Clamp { .. }
+        | Op::Cast { .. }
+        | Op::Rescale(_) => 0.0,
+        any!(Product | Pool | Reduction | Movement) => 0.0,
     };
     // TOSA's bounds grow with the operand, and in BF16 they soon pass a tenth of the result.
     let own = match (op, dtype) {

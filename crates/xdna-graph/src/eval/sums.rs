@@ -2,10 +2,21 @@
 
 use super::elementwise::{rounding_shift, saturate};
 use super::{Step, windows};
-use crate::{Conv2d, Op, Value};
+use crate::{Conv2d, Op, Value, any};
+
+/// The pattern of the operators that this module never sees.
+macro_rules! not_a_sum {
+    () => {
+        Op::MaxPool2d { .. } | Op::ReduceMax { .. } | $crate::any!(Unary | Binary | Movement)
+    };
+}
+pub(super) use not_a_sum;
 
 pub(super) fn is_sum(op: &Op) -> bool {
-    matches!(op, Op::MatMul { .. } | Op::Conv2d(_) | Op::AvgPool2d { .. } | Op::ReduceSum { .. })
+    match op {
+        any!(Product) | Op::AvgPool2d { .. } | Op::ReduceSum { .. } => true,
+        not_a_sum!() => false,
+    }
 }
 
 /// The number of terms in each sum, padding included.
@@ -17,7 +28,7 @@ pub(crate) fn terms(op: &Op, operands: &[&Value]) -> usize {
             window.kernel.iter().product()
         }
         Op::ReduceSum { axis } | Op::ReduceMax { axis, .. } => operands[0].shape()[*axis],
-        _ => 1,
+        any!(Unary | Binary | Movement) => 1,
     }
 }
 
@@ -27,7 +38,7 @@ pub(super) fn precise(step: Step) -> Vec<f64> {
         Op::MatMul { a_zp, b_zp, .. } => [a_zp, b_zp, 0],
         Op::Conv2d(conv) => [conv.input_zp, conv.weight_zp, 0],
         Op::AvgPool2d { input_zp, .. } => [input_zp, 0, 0],
-        _ => [0; 3],
+        Op::ReduceSum { .. } | not_a_sum!() => [0; 3],
     };
     let centred = |(operand, zero_point): (&&Value, i32)| {
         (0..operand.elements()).map(|index| operand.get(index) - f64::from(zero_point)).collect()
@@ -85,7 +96,10 @@ pub(super) fn over_blocks(
             let sums = windows::fold(step, &operands[0], |a, b| a + b).into_iter().enumerate();
             sums.map(|(index, sum)| sum / windows::count(step, window, index) as f64).collect()
         }
-        _ => windows::fold(step, &operands[0], |a, b| a + b),
+        Op::AvgPool2d { .. } | Op::ReduceSum { .. } => {
+            windows::fold(step, &operands[0], |a, b| a + b)
+        }
+        not_a_sum!() => unreachable!("{} is no sum", step.op.name()),
     }
 }
 
@@ -101,7 +115,8 @@ pub(super) fn rounded(step: Step, sums: &[f64]) -> Value {
             let mean = rounding_shift(i64::from(sums[index] as i32) * multiplier, 30 + bits);
             saturate(mean + i64::from(*output_zp), step.dtype) as u32
         }
-        _ => sums[index] as i64 as u32,
+        any!(Product) | Op::ReduceSum { .. } => sums[index] as i64 as u32,
+        not_a_sum!() => unreachable!("{} is no sum", step.op.name()),
     })
 }
 

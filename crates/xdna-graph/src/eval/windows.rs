@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::Step;
-use crate::{Op, Window};
+use crate::{Op, Window, any};
 
 /// The image rows (`axis` 0) or columns (1) under a window at an output position.
 fn covered(window: &Window, axis: usize, position: usize, extent: usize) -> Range<usize> {
@@ -45,7 +45,9 @@ pub(super) fn fold<T: Copy>(step: Step, input: &[T], combine: impl Fn(T, T) -> T
                 fold_runs(inner, &mut (start..start + span).step_by(inner));
             }
         }
-        _ => {}
+        any!(Product | Unary | Binary | Movement) => {
+            unreachable!("{} is no pool or reduction", step.op.name())
+        }
     }
     results
 }

@@ -110,7 +110,25 @@ impl Exporter {
                     self.scalar("output_zp", to, rescale.output_zp),
                 ]
             }
-            _ => Vec::new(),
+            Op::MaxPool2d { .. }
+            | Op::ReduceSum { .. }
+            | Op::ReduceMax { .. }
+            | Op::Add
+            | Op::Sub
+            | Op::Maximum(_)
+            | Op::Minimum(_)
+            | Op::Abs
+            | Op::Clamp { .. }
+            | Op::Exp
+            | Op::Reciprocal
+            | Op::Rsqrt
+            | Op::Erf
+            | Op::Tanh
+            | Op::Sigmoid
+            | Op::Cast { .. }
+            | Op::Transpose { .. }
+            | Op::Concat { .. }
+            | Op::Identity => Vec::new(),
         }
     }
 }
@@ -158,6 +176,22 @@ fn attributes(op: &Op, dtype: DType) -> Vec<(&'static str, Attribute)> {
             word("rounding_mode", "SINGLE_ROUND"),
             flag("per_channel", rescale.shifts.len() > 1),
         ],
-        _ => Vec::new(),
+        Op::MatMul { .. }
+        | Op::Add
+        | Op::Sub
+        | Op::Mul { .. }
+        | Op::Abs
+        | Op::Negate { .. }
+        | Op::Exp
+        | Op::Reciprocal
+        | Op::Rsqrt
+        | Op::Erf
+        | Op::Tanh
+        | Op::Sigmoid
+        | Op::Cast { .. }
+        | Op::Reshape { .. }
+        | Op::Slice { .. }
+        | Op::Pad { .. }
+        | Op::Identity => Vec::new(),
     }
 }

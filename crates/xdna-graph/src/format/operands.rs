@@ -27,7 +27,9 @@ impl Resolver<'_> {
             "AVG_POOL2D" | "NEGATE" | "SLICE" | "PAD" => (1, 2),
             "RESHAPE" => (1, 1),
             "CONCAT" => (given.max(1), 0),
-            _ => (1, 0),
+            "ABS" | "CAST" | "CLAMP" | "ERF" | "EXP" | "IDENTITY" | "MAX_POOL2D" | "RECIPROCAL"
+            | "REDUCE_MAX" | "REDUCE_SUM" | "RSQRT" | "SIGMOID" | "TANH" | "TRANSPOSE" => (1, 0),
+            other => return Err(crate::admit::unknown_operator(other)),
         };
         require!(
             given == data + parameters,

@@ -1,5 +1,7 @@
 //! Element types, and the numbers that their bits stand for.
 
+#![expect(clippy::wildcard_enum_match_arm, reason = "these follow from the layout of any type")]
+
 use std::fmt;
 
 /// The type of a tensor's elements. All are stored little-endian.

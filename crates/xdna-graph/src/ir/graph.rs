@@ -100,6 +100,11 @@ impl Graph {
         &self.tensors
     }
 
+    /// The constants, whose types and shapes must stay as they are.
+    pub(crate) fn constants_mut(&mut self) -> impl Iterator<Item = &mut Value> {
+        self.tensors.iter_mut().filter_map(|tensor| tensor.constant.as_mut())
+    }
+
     /// The identifier of every tensor, in order.
     pub fn tensor_ids(&self) -> impl Iterator<Item = TensorId> + use<> {
         (0..self.tensors.len()).map(TensorId)

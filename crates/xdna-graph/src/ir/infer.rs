@@ -2,6 +2,7 @@
 
 use super::graph::checked_byte_len;
 use super::{Conv2d, DType, Op, Rescale, Tensor, Window};
+use crate::any;
 use crate::error::{Result, refusal, require};
 use crate::limits::{MAX_CONCAT_OPERANDS, MAX_WINDOW};
 
@@ -11,8 +12,10 @@ pub(super) fn infer(op: &Op, operands: &[&Tensor]) -> Result<(DType, Vec<usize>)
         Op::Conv2d(_) => 3,
         Op::MatMul { .. } => 2,
         Op::Concat { .. } => operands.len().max(1),
-        _ if op.is_binary() => 2,
-        _ => 1,
+        any!(Binary) => 2,
+        any!(Pool | Reduction | Unary) => 1,
+        Op::Transpose { .. } | Op::Reshape { .. } | Op::Slice { .. } | Op::Pad { .. } => 1,
+        Op::Identity => 1,
     };
     require!(operands.len() == arity, Invalid, "takes {arity} operands, not {}", operands.len());
     let dtype = result_type(op, operands)?;
@@ -62,7 +65,10 @@ fn result_type(op: &Op, operands: &[&Tensor]) -> Result<DType> {
             check_rescale(rescale, first)?;
             return Ok(rescale.to);
         }
-        _ => {}
+        Op::MaxPool2d { .. } | Op::ReduceSum { .. } | Op::ReduceMax { .. } => {}
+        Op::Add | Op::Sub | Op::Maximum(_) | Op::Minimum(_) | Op::Abs => {}
+        Op::Exp | Op::Reciprocal | Op::Rsqrt | Op::Erf | Op::Tanh | Op::Sigmoid => {}
+        any!(Movement) => {}
     }
     Ok(dtype)
 }
@@ -77,6 +83,13 @@ fn zero_point(name: &str, value: i32, dtype: DType) -> Result<()> {
 }
 
 fn check_rescale(rescale: &Rescale, input: &Tensor) -> Result<()> {
+    require!(
+        !input.dtype.is_float() && !rescale.to.is_float(),
+        Unsupported,
+        "{} -> {} is not supported (operand {input}); it scales integers, so use a MUL for floats",
+        input.dtype,
+        rescale.to
+    );
     zero_point("input_zp", rescale.input_zp, input.dtype)?;
     zero_point("output_zp", rescale.output_zp, rescale.to)?;
     let (multipliers, shifts) = (rescale.multipliers.len(), rescale.shifts.len());
@@ -144,8 +157,8 @@ fn result_shape(op: &Op, operands: &[&Tensor]) -> Result<Vec<usize>> {
             };
             Ok(first.shape.iter().zip(padding).map(padded).collect())
         }
-        _ if op.is_binary() => broadcast(first, operands[1]),
-        _ => Ok(first.shape.clone()),
+        any!(Binary) => broadcast(first, operands[1]),
+        any!(Unary) | Op::Identity => Ok(first.shape.clone()),
     }
 }
 

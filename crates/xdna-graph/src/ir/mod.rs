@@ -1,6 +1,7 @@
 //! The graph: tensors, operators and host values.
 
 mod builder;
+mod class;
 mod dtype;
 mod graph;
 mod infer;
@@ -8,6 +9,7 @@ mod op;
 mod value;
 
 pub use builder::Builder;
+pub use class::Class;
 pub use dtype::DType;
 pub(crate) use dtype::{exponent_of, power_of_two};
 pub(crate) use graph::checked_byte_len;

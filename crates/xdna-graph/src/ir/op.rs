@@ -1,6 +1,7 @@
 //! Operators, with every compile-time operand resolved into a field.
 
-use super::DType;
+use super::{Class, DType};
+use crate::any;
 
 /// What a comparison does with NaN. Integers ignore it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
@@ -77,6 +78,9 @@ pub struct Rescale {
 ///
 /// The two operands of an elementwise operator have the same rank, and a dimension of 1 in
 /// either is broadcast.
+///
+/// It is exhaustive on purpose: match it with no wildcard, so that a new operator is a compile
+/// error wherever it needs a decision. [`any!`] names a whole [`Class`] in a pattern.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Op {
     /// `[N, H, C] x [N, C, W] -> [N, H, W]`.
@@ -241,24 +245,25 @@ impl Op {
         }
     }
 
+    /// The kind of work that the operator does.
+    pub const fn class(&self) -> Class {
+        match self {
+            any!(Product) => Class::Product,
+            any!(Pool) => Class::Pool,
+            any!(Reduction) => Class::Reduction,
+            any!(Unary) => Class::Unary,
+            any!(Binary) => Class::Binary,
+            any!(Movement) => Class::Movement,
+        }
+    }
+
     /// Whether this is an elementwise operator of two operands.
     pub const fn is_binary(&self) -> bool {
-        matches!(
-            self,
-            Self::Add | Self::Sub | Self::Mul { .. } | Self::Maximum(_) | Self::Minimum(_)
-        )
+        matches!(self.class(), Class::Binary)
     }
 
     /// Whether the operator only moves elements, and computes nothing.
     pub const fn is_movement(&self) -> bool {
-        matches!(
-            self,
-            Self::Transpose { .. }
-                | Self::Reshape { .. }
-                | Self::Slice { .. }
-                | Self::Concat { .. }
-                | Self::Pad { .. }
-                | Self::Identity
-        )
+        matches!(self.class(), Class::Movement)
     }
 }

@@ -1,6 +1,6 @@
 //! Constant folding.
 
-use xdna_graph::{Builder, DType, Graph, Op, Value};
+use xdna_graph::{Builder, Bytes, DType, Graph, Op, Value};
 
 fn names(graph: &Graph) -> Vec<&str> {
     graph.nodes().iter().map(|node| node.op.name()).collect()
@@ -57,4 +57,22 @@ fn a_small_graph_cannot_make_folding_costly() {
     let square = graph.constant("square", Value::random(DType::Bf16, &[1, 512, 512], 2));
     let product = graph.matmul(square, square, DType::Fp32).unwrap();
     assert_eq!(names(&graph.finish(&[outer, product]).unwrap().folded()), ["ADD", "MATMUL"]);
+}
+
+#[test]
+fn folding_much_lets_go_of_the_file() {
+    for (rows, is_freed) in [(2, false), (2100, true)] {
+        let mut graph = Builder::new();
+        let weights = graph.constant("w", Value::from_bits(DType::Fp32, &[rows, 2048], |_| 1));
+        let weights = graph.transpose(weights, &[1, 0]).unwrap();
+        let bias = graph.constant("bias", Value::random(DType::Fp32, &[1, rows], 2));
+        let x = graph.input("x", DType::Fp32, &[2048, rows]).unwrap();
+        let outputs = [weights, bias].map(|each| graph.op(Op::Add, &[x, each]).unwrap());
+        let file = Bytes::from(graph.finish(&outputs).unwrap().to_tosa());
+        let graph = Graph::from_tosa(file.clone()).unwrap();
+        let folded = graph.clone().into_folded();
+        assert!(folded == graph.folded());
+        drop(graph);
+        assert_eq!(file.is_unique(), is_freed);
+    }
 }

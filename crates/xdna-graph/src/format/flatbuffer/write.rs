@@ -20,7 +20,13 @@ enum Field {
 }
 
 pub(in crate::format) fn write(source: &Source) -> Vec<u8> {
-    let mut writer = Writer { builder: FlatBufferBuilder::new(), names: Vec::new() };
+    // A builder that has to grow doubles, which a file of weights cannot afford.
+    const RECORD_BYTES: usize = 512;
+    let bytes = |each: &Declaration| each.data.len() + each.name.len() + RECORD_BYTES;
+    let capacity = source.declarations.iter().map(bytes).sum::<usize>();
+    let capacity = capacity.min(flatbuffers::FLATBUFFERS_MAX_BUFFER_SIZE);
+    let mut writer =
+        Writer { builder: FlatBufferBuilder::with_capacity(capacity), names: Vec::new() };
     let (mut tensors, mut shapes) = (Vec::new(), Vec::new());
     for declaration in &source.declarations {
         let list = if declaration.element == Element::Shape { &mut shapes } else { &mut tensors };
@@ -49,7 +55,9 @@ pub(in crate::format) fn write(source: &Source) -> Vec<u8> {
     let root = writer
         .table(&[(field::GRAPH_VERSION, Field::Offset(version)), (field::GRAPH_REGIONS, regions)]);
     writer.builder.finish(root, Some(IDENTIFIER));
-    writer.builder.finished_data().to_vec()
+    let (mut file, start) = writer.builder.collapse();
+    file.drain(..start);
+    file
 }
 
 struct Writer {
