@@ -3,6 +3,8 @@
 use std::io;
 use std::ops::Range;
 
+use xdna_array::artifact::{Executable, Setup};
+
 use crate::Simulated;
 
 /// An open `amdxdna` device node.
@@ -15,6 +17,9 @@ pub(crate) trait Node: Send + Sync {
 
     /// `clock_gettime(CLOCK_MONOTONIC)`, in nanoseconds.
     fn now(&self) -> i64;
+
+    /// Tells a simulator whose commands come next, so that its figures can name their stages.
+    fn announce(&self, _: &Executable, _: Setup) {}
 
     /// What a simulator saw since the last call. Silicon tells nothing.
     fn take_observations(&self) -> Observations {

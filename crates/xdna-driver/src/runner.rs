@@ -15,6 +15,7 @@ use crate::client::Client;
 use crate::context::Context;
 use crate::device::Loaded;
 use crate::heap::{Block, Heap};
+use crate::node::Node;
 use crate::uapi::MAX_UNITS;
 use crate::{Error, Job, Run};
 
@@ -65,9 +66,11 @@ impl Runner {
         let relist =
             |session: &Session| session.streamed_setup_bytes >= CONTEXT_COST_IN_SETUP_BYTES;
         job.claims.iter().for_each(Claim::give_to_device);
-        let setup =
-            self.in_session(program, others, relist, |session, heap| session.submit(heap, job))?;
-        Ok(Run { setup, simulated: self.client.node.take_observations().figures })
+        let node = self.client.node.clone();
+        let setup = self.in_session(program, others, relist, |session, heap| {
+            session.submit(&*node, heap, job)
+        })?;
+        Ok(Run { setup, simulated: node.take_observations().figures })
     }
 
     pub fn warm_up(&mut self, program: &Arc<Loaded>, others: &[Weak<Loaded>]) -> Result<(), Error> {
@@ -173,10 +176,11 @@ impl Session {
         self.listed.iter().position(|listed| is(listed, program)).map_or(0, |position| position + 1)
     }
 
-    fn submit(&mut self, heap: &mut Heap, job: &Job) -> Result<Setup, Error> {
+    fn submit(&mut self, node: &dyn Node, heap: &mut Heap, job: &Job) -> Result<Setup, Error> {
         let (program, executable) = (&job.program, &job.program.executable);
         let unit = self.unit(program);
         let setup = if unit == 0 { Setup::Stream } else { Setup::Pdi };
+        node.announce(executable, setup);
         let addresses: Vec<u64> = job.claims.iter().map(Claim::address).collect();
         let objects: Vec<u32> = job.claims.iter().map(Claim::handle).collect();
         let (arguments, by_host) = if executable.firmware_relocates() {

@@ -13,6 +13,7 @@ mod host;
 mod options;
 mod report;
 mod simulator;
+mod stages;
 pub mod timing;
 mod trace;
 
@@ -21,3 +22,4 @@ pub use host::{Buffers, HostMemory};
 pub use options::{Mode, Options, Progress};
 pub use report::{ChannelTime, CoreTime, Report};
 pub use simulator::Simulator;
+pub use stages::{Stage, StageTime};

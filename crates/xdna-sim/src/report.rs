@@ -6,6 +6,7 @@ use std::io;
 use serde_json::{Value, json};
 use xdna_array::{Channel, Direction, Tile, TileKind};
 
+use crate::StageTime;
 use crate::array::Load;
 use crate::timing::CLOCK_HZ;
 use crate::trace::Timeline;
@@ -89,6 +90,8 @@ pub struct Report {
     pub core_times: BTreeMap<Tile, CoreTime>,
     /// Each channel that moved data.
     pub channel_times: BTreeMap<Channel, ChannelTime>,
+    /// Each stage that the caller named, in order.
+    pub stages: Vec<StageTime>,
     /// What the chip may do differently, each said once.
     pub warnings: Vec<String>,
     pub(crate) ddr_load: Load,
@@ -98,7 +101,12 @@ pub struct Report {
 impl Report {
     /// Adds a command that ran after these.
     pub fn append(&mut self, next: Self) {
-        self.timeline.append(next.timeline, self.cycles + self.submission_cycles);
+        let delay = self.cycles + self.submission_cycles;
+        self.timeline.append(next.timeline, delay);
+        for stage in next.stages {
+            let cycles = stage.cycles.start + delay..stage.cycles.end + delay;
+            self.stages.push(StageTime { cycles, ..stage });
+        }
         self.cycles += next.cycles;
         self.submission_cycles += next.submission_cycles;
         self.array_cycles += next.array_cycles;
@@ -145,6 +153,12 @@ impl Report {
     /// The busiest part of each kind, with the share of `array_cycles` that it was busy, the
     /// busiest first. The first is what binds.
     pub fn loads(&self) -> Vec<(String, f64)> {
+        let share = |busy: u64| (busy as f64 / self.array_cycles.max(1) as f64).min(1.0);
+        self.busy_cycles().into_iter().map(|(name, busy)| (name, share(busy))).collect()
+    }
+
+    /// The same in cycles. It is never empty.
+    pub(crate) fn busy_cycles(&self) -> Vec<(String, u64)> {
         let mut loads = vec![
             ("DDR".to_owned(), self.ddr_load.port_cycles()),
             ("address translation".into(), self.ddr_load.translation_cycles()),
@@ -160,8 +174,7 @@ impl Report {
             loads.extend(channel.map(|(channel, time)| (channel.to_string(), time.busy)));
         }
         loads.sort_by_key(|&(_, busy)| std::cmp::Reverse(busy));
-        let share = |busy: u64| (busy as f64 / self.array_cycles.max(1) as f64).min(1.0);
-        loads.into_iter().map(|(name, busy)| (name, share(busy))).collect()
+        loads
     }
 
     /// The sum of the working cores' times.
@@ -199,6 +212,6 @@ impl Report {
     /// Writes the timeline as JSON that Perfetto opens. It is empty unless
     /// [`Options::trace`](crate::Options::trace) was set.
     pub fn write_trace(&self, out: impl io::Write) -> io::Result<()> {
-        self.timeline.write(out)
+        self.timeline.write(&self.stages, out)
     }
 }

@@ -6,7 +6,7 @@ use std::sync::atomic::AtomicBool;
 use xdna_array::{FormatError, pdi, stream};
 
 use crate::array::{Array, Command, Machine};
-use crate::{Fault, FaultKind, HostMemory, Mode, Options, Report};
+use crate::{Fault, FaultKind, HostMemory, Mode, Options, Report, Stage};
 
 /// One simulated NPU. Its state lasts from command to command.
 pub struct Simulator {
@@ -64,7 +64,7 @@ impl Simulator {
     pub fn load_pdi(&mut self, pdi: &[u8], host: &mut dyn HostMemory) -> Result<Report, Fault> {
         let ops = pdi::parse(pdi).map_err(malformed)?;
         self.array.pdis.forget_loads();
-        self.execute(Command::Pdi { ops: &ops, bytes: pdi.len() }, host)
+        self.execute(Command::Pdi { ops: &ops, bytes: pdi.len() }, &[], host)
     }
 
     /// Runs a transaction stream to its end. `arguments` are the host addresses of the buffers
@@ -75,17 +75,29 @@ impl Simulator {
         arguments: &[u64],
         host: &mut dyn HostMemory,
     ) -> Result<Report, Fault> {
+        self.run_in_stages(stream, &[], arguments, host)
+    }
+
+    /// The same, with a line in [`Report::stages`] for each of these parts of the stream.
+    pub fn run_in_stages(
+        &mut self,
+        stream: &[u8],
+        stages: &[Stage],
+        arguments: &[u64],
+        host: &mut dyn HostMemory,
+    ) -> Result<Report, Fault> {
         let ops = stream::parse(stream).map_err(malformed)?;
-        self.execute(Command::Stream { ops: &ops, arguments }, host)
+        self.execute(Command::Stream { ops: &ops, arguments }, stages, host)
     }
 
     fn execute(
         &mut self,
         command: Command<'_>,
+        stages: &[Stage],
         host: &mut dyn HostMemory,
     ) -> Result<Report, Fault> {
         let machine = Machine::new(&mut self.array, command, host, &self.options, &mut self.random);
-        machine.run().map_err(|fault| {
+        machine.in_stages(stages).run().map_err(|fault| {
             self.scramble();
             *fault
         })

@@ -4,6 +4,9 @@ use std::collections::BTreeSet;
 use std::io::{self, Write};
 use std::ops::Range;
 
+use serde_json::Value;
+
+use crate::StageTime;
 use crate::array::Unit;
 use crate::timing::MICROSECOND;
 
@@ -59,8 +62,9 @@ impl Timeline {
         }
     }
 
-    /// Writes a process for each column, with a thread for each core and channel that was active.
-    pub(crate) fn write(&self, out: impl Write) -> io::Result<()> {
+    /// Writes a process for each column, with a thread for each core and channel that was active,
+    /// and firmware's has a thread for the stages.
+    pub(crate) fn write(&self, stages: &[StageTime], out: impl Write) -> io::Result<()> {
         let mut out = io::BufWriter::new(out);
         // Kernels do not nest in a core's other spans, so they get a track of their own.
         let track = |span: &Span| (span.unit, span.activity == Activity::Kernel);
@@ -83,8 +87,14 @@ impl Timeline {
                 separator = ",\n";
             }
         }
-        // Whole nanoseconds, so that spans which touch do not overlap by a rounding.
-        let nanoseconds = |cycles: u64| cycles * 1000 / MICROSECOND;
+        if !self.spans.is_empty() && !stages.is_empty() {
+            let ids = r#""pid":1,"tid":99"#;
+            write!(out, r#"{separator}{{"ph":"M",{ids},"name":"thread_name","#)?;
+            write!(out, r#""args":{{"name":"layers"}}}}"#)?;
+            for stage in stages {
+                write_span(&mut out, ids, &stage.name, &stage.cycles)?;
+            }
+        }
         for span in &self.spans {
             let name = match span.activity {
                 Activity::Run => "run".to_owned(),
@@ -96,13 +106,19 @@ impl Timeline {
                 Activity::TokenWait => "wait for token".into(),
                 Activity::Token => "take token".into(),
             };
-            let (start, end) = (nanoseconds(span.cycles.start), nanoseconds(span.cycles.end));
-            let (ts, dur) = (start as f64 / 1e3, (end - start) as f64 / 1e3);
-            let (ids, cycles) = (ids(track(span)), span.cycles.end - span.cycles.start);
-            write!(out, r#"{separator}{{"ph":"X",{ids},"name":"{name}","ts":{ts},"dur":{dur},"#)?;
-            write!(out, r#""args":{{"cycles":{cycles}}}}}"#)?;
+            write_span(&mut out, &ids(track(span)), &name, &span.cycles)?;
         }
         writeln!(out, "\n]}}")?;
         out.flush()
     }
+}
+
+/// Writes an event that follows another.
+fn write_span(out: &mut impl Write, ids: &str, name: &str, cycles: &Range<u64>) -> io::Result<()> {
+    // Whole nanoseconds, so that spans which touch do not overlap by a rounding.
+    let [start, end] = [cycles.start, cycles.end].map(|cycles| cycles * 1000 / MICROSECOND);
+    let (ts, dur, name) = (start as f64 / 1e3, (end - start) as f64 / 1e3, Value::from(name));
+    write!(out, ",\n{{\"ph\":\"X\",{ids},")?;
+    write!(out, r#""name":{name},"ts":{ts},"dur":{dur},"#)?;
+    write!(out, r#""args":{{"cycles":{}}}}}"#, cycles.end - cycles.start)
 }

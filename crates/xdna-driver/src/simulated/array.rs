@@ -4,7 +4,7 @@ use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, MutexGuard};
 
 use serde_json::{Value, json};
-use xdna_sim::{Fault, FaultKind, HostMemory, Mode, Report, Simulator};
+use xdna_sim::{Fault, FaultKind, HostMemory, Mode, Report, Simulator, Stage};
 
 use super::kernel::{Dispatch, Extent};
 use crate::packet::State;
@@ -87,7 +87,11 @@ impl Array {
         }
     }
 
-    pub fn run(&mut self, dispatch: Dispatch) -> Result<Simulated, (State, String)> {
+    pub fn run(
+        &mut self,
+        dispatch: Dispatch,
+        stages: &[Stage],
+    ) -> Result<Simulated, (State, String)> {
         let Dispatch { context, unit, pdi, stream, arguments, memory } = dispatch;
         let lent = self.interloper.as_mut().is_some_and(fastrand::Rng::bool);
         if lent || self.loaded.is_some_and(|loaded| loaded.context != context) {
@@ -110,7 +114,8 @@ impl Array {
             unit,
             seconds: report.seconds(),
         }));
-        let run = self.simulator.run(&stream, &arguments, &mut host).map_err(ending)?;
+        let run =
+            self.simulator.run_in_stages(&stream, stages, &arguments, &mut host).map_err(ending)?;
         let warm_seconds = run.seconds();
         report.append(run);
         Ok(Simulated {

@@ -2,10 +2,13 @@
 //!
 //! A command runs only when its caller has to wait for it, so results are never there early.
 
+use std::collections::VecDeque;
 use std::io;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
 
+use xdna_array::artifact::{Executable, Setup};
+use xdna_sim::Stage;
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use super::Machine;
@@ -34,6 +37,8 @@ pub(super) struct Connection {
     pub kernel: Arc<Mutex<Kernel>>,
     next_address: AtomicU64,
     observations: Mutex<Observations>,
+    /// The stages of each command that was announced, and has yet to run.
+    announced: Mutex<VecDeque<Vec<Stage>>>,
 }
 
 /// The caller's memory that an ioctl's argument points to.
@@ -70,6 +75,7 @@ impl Connection {
             kernel: Arc::default(),
             next_address: FIRST_ADDRESS.into(),
             observations: Mutex::default(),
+            announced: Mutex::default(),
         }
     }
 
@@ -89,9 +95,10 @@ impl Connection {
     fn run_next(&self, context: u32) -> io::Result<()> {
         self.machine.wait_until_responsive()?;
         let Some((packet, dispatch)) = lock(&self.kernel).dequeue(context) else { return Ok(()) };
+        let stages = lock(&self.announced).pop_front().unwrap_or_default();
         let ran = dispatch
             .map_err(|reason| (State::New, reason.to_owned()))
-            .and_then(|dispatch| self.machine.execute(dispatch));
+            .and_then(|dispatch| self.machine.execute(dispatch, &stages));
         let mut observations = lock(&self.observations);
         let state = match ran {
             Ok(figures) => {
@@ -209,7 +216,19 @@ impl Node for Connection {
         NOW
     }
 
+    fn announce(&self, executable: &Executable, setup: Setup) {
+        let artifact = executable.artifact();
+        let head = (setup == Setup::Stream).then_some(("set-up", artifact.setup.len()));
+        let commands = artifact.commands.iter().map(|command| {
+            let own = command.stages.iter().map(|stage| (&stage.name[..], stage.ops.len()));
+            let stages = head.into_iter().chain(own);
+            stages.map(|(name, operations)| Stage { name: name.into(), operations }).collect()
+        });
+        *lock(&self.announced) = commands.collect();
+    }
+
     fn take_observations(&self) -> Observations {
+        lock(&self.announced).clear();
         std::mem::take(&mut lock(&self.observations))
     }
 

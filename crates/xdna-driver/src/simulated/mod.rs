@@ -231,7 +231,11 @@ impl Machine {
     }
 
     /// Runs a command, or gives the state that its packet gets instead, and why.
-    fn execute(&self, dispatch: Dispatch) -> Result<Simulated, (State, String)> {
+    fn execute(
+        &self,
+        dispatch: Dispatch,
+        stages: &[xdna_sim::Stage],
+    ) -> Result<Simulated, (State, String)> {
         let mut array = lock(&self.array);
         let mut conditions = lock(&self.conditions);
         conditions.census.commands += 1;
@@ -254,8 +258,10 @@ impl Machine {
                 Err((State::Aborted, "the simulator was interrupted".into()))
             }
             Some(State::Aborted) => Err((State::Aborted, "the abort was injected".into())),
-            Some(state) => array.run(dispatch).and(Err((state, "the hang was injected".into()))),
-            None => array.run(dispatch),
+            Some(state) => {
+                array.run(dispatch, stages).and(Err((state, "the hang was injected".into())))
+            }
+            None => array.run(dispatch, stages),
         };
         let outcome =
             outcome.and_then(|figures| match Duration::from_secs_f64(figures.report.seconds()) {

@@ -61,6 +61,11 @@ impl Load {
         self.ticks.iter_mut().zip(other.ticks).for_each(|(sum, ticks)| *sum += ticks);
     }
 
+    /// What has been added since it was `earlier`.
+    pub(crate) fn since(&self, earlier: &Self) -> Self {
+        Self { ticks: std::array::from_fn(|at| self.ticks[at] - earlier.ticks[at]) }
+    }
+
     /// The least time in which DDR serves it.
     pub(crate) fn port_cycles(&self) -> u64 {
         self.ticks[..3].iter().fold(0, |most, &ticks| ticks.max(most)) / TICKS

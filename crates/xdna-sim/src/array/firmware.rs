@@ -34,6 +34,8 @@ pub(super) struct Firmware<'a> {
     pdi_overhead: f64,
     /// When it was working rather than waiting.
     pub(super) working: Vec<Range<u64>>,
+    /// The sum of those times.
+    pub(super) worked: u64,
     /// When it completed the last operation.
     pub(super) finished_at: Option<u64>,
 }
@@ -62,6 +64,7 @@ impl<'a> Firmware<'a> {
             tokens,
             pdi_overhead,
             working,
+            worked: 0,
             finished_at,
         }
     }
@@ -129,6 +132,7 @@ impl Machine<'_> {
             }
             (self.firmware.done, self.firmware.tokens) = (position + 1, 0);
         }
+        self.end_stages();
         let next = self.firmware.ops.get(self.firmware.done);
         self.firmware.fetched = next.is_some();
         match next {
@@ -149,6 +153,7 @@ impl Machine<'_> {
             Some(last) if last.end == start => last.end = end,
             _ => self.firmware.working.push(start..end),
         }
+        self.firmware.worked += end - start;
         self.firmware.busy_until = end;
         self.array.agenda.wake(Unit::FIRMWARE, end);
         self.trace(Unit::FIRMWARE, activity, start..end);

@@ -8,6 +8,7 @@ use xdna_array::{Channel, Tile};
 
 use super::firmware::{Command, Firmware};
 use super::pace::Pace;
+use super::stages::Stages;
 use super::unit::Role;
 use super::{Array, Unit, core_tiles};
 use crate::fault::{Step, fault};
@@ -38,6 +39,7 @@ pub(crate) struct Machine<'a> {
     pub(super) pace: Pace,
     pub(super) window: Window,
     pub(super) report: Report,
+    pub(super) stages: Stages<'a>,
     /// The cycle at which the command began.
     start: u64,
     /// When progress is next due, and whether any has been shown.
@@ -61,6 +63,7 @@ impl<'a> Machine<'a> {
             pace: Pace::new(options.mode, random),
             window: Window::default(),
             report: Report::default(),
+            stages: Stages::default(),
             progress: (Instant::now() + Duration::from_secs(1), false),
         }
     }
@@ -80,7 +83,7 @@ impl<'a> Machine<'a> {
         }
     }
 
-    fn elapsed(&self) -> u64 {
+    pub(super) fn elapsed(&self) -> u64 {
         self.array.now.saturating_sub(self.start)
     }
 

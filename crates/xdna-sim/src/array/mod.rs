@@ -17,6 +17,7 @@ mod processor;
 mod registers;
 mod requests;
 mod route;
+mod stages;
 mod stream;
 mod unit;
 

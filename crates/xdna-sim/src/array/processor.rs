@@ -92,17 +92,22 @@ impl Processor {
         self.control == CORE_ENABLE && !self.is_done()
     }
 
-    /// Where its cycles went since the last call, if it did work.
-    pub(super) fn take_time(&mut self) -> Option<CoreTime> {
-        let now = *self.core.counters();
-        let before = std::mem::replace(&mut self.baseline, now);
-        let time = CoreTime {
+    /// Where its cycles went since they were last taken.
+    pub(super) fn time(&self) -> CoreTime {
+        let (now, before) = (self.core.counters(), &self.baseline);
+        CoreTime {
             mac: now.mac_cycles - before.mac_cycles,
             other_issue: now.other_issue() - before.other_issue(),
             lock: now.lock_stalls.saturating_sub(before.lock_stalls),
             bank: now.bank_stalls - before.bank_stalls,
             stream: now.stream_stalls.saturating_sub(before.stream_stalls),
-        };
+        }
+    }
+
+    /// Takes those cycles, if it did work.
+    pub(super) fn take_time(&mut self) -> Option<CoreTime> {
+        let time = self.time();
+        self.baseline = *self.core.counters();
         (std::mem::take(&mut self.worked) || time.mac > 0).then_some(time)
     }
 
