@@ -18,7 +18,7 @@ pub const XDNP_FORMAT: ArtifactFormat = ArtifactFormat::new(0x5844_4E50).unwrap(
 pub const BLOCK_FLOAT_TARGET: TargetIdentity =
     TargetIdentity([u32::from_le_bytes(*b"XBLK"), 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0]);
 
-pub(crate) const MAX_ARTIFACT_BYTES: u64 = 2 << 30;
+pub(crate) const MAX_ARTIFACT_BYTES: u64 = xdna_array::artifact::MAX_FILE_BYTES;
 
 /// A verified program, with its constants and scratch in device memory.
 #[derive(Debug)]
@@ -83,7 +83,7 @@ fn contiguous(payload: &dyn ByteSource) -> Result<Cow<'_, [u8]>, Error> {
     demand!(
         length <= MAX_ARTIFACT_BYTES,
         ResourceLimit,
-        "the artifact has {length} bytes, and the limit is 2 GiB"
+        "the artifact has {length} bytes, and the limit is {MAX_ARTIFACT_BYTES}"
     );
     if let Some(bytes) = payload.as_contiguous() {
         return Ok(bytes.into());
@@ -118,5 +118,5 @@ fn compile_graph(identity: TargetIdentity, tosa: Vec<u8>) -> Result<Artifact, Er
     let target = xdna_graph::Target::from_identity(identity).ok_or_else(unknown)?;
     let graph = xdna_graph::Graph::from_tosa(tosa)?;
     target.admit(&graph)?;
-    Ok(xdna_compiler::compile(&graph.folded(), &xdna_compiler::Options::default())?.artifact)
+    Ok(xdna_compiler::compile(&graph.into_folded(), &xdna_compiler::Options::default())?.artifact)
 }

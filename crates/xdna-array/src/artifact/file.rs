@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use super::{
-    Artifact, Command, Element, MAX_COMMANDS, MAX_NAME_BYTES, MAX_RANK, MAX_SLOTS, Numerics, Role,
-    Slot, Stage,
+    Artifact, Command, Element, MAX_COMMANDS, MAX_FILE_BYTES, MAX_NAME_BYTES, MAX_RANK, MAX_SLOTS,
+    Numerics, Role, Slot, Stage,
 };
 use crate::bytes::{Reader, join};
 use crate::{FormatError, Op, stream};
@@ -22,8 +22,14 @@ impl Artifact {
         bytes.starts_with(MAGIC)
     }
 
-    /// Serialises the artifact. Equal artifacts give equal bytes. It fails only on a stage past 4 GiB.
+    /// Serialises the artifact. Equal artifacts give equal bytes. It fails only past
+    /// [`MAX_FILE_BYTES`].
     pub fn to_bytes(&self) -> Result<Vec<u8>, FormatError> {
+        Ok([&self.head()?[..], &self.constants].concat())
+    }
+
+    /// The file up to its constants, which are the rest of it. A writer need not copy them.
+    pub fn head(&self) -> Result<Vec<u8>, FormatError> {
         let mut out = Writer(MAGIC.to_vec());
         out.words([VERSION, 0, 0, 0, TARGET, self.numerics as u32]);
         out.words([self.slots.len() as u32, self.commands.len() as u32]);
@@ -44,11 +50,16 @@ impl Artifact {
             }
         }
         let mut bytes = out.0;
-        bytes.extend(&self.constants);
-        let total = bytes.len() as u64;
+        let total = (bytes.len() + self.constants.len()) as u64;
+        if total > MAX_FILE_BYTES {
+            let problem = format!("{total} bytes; the limit is {MAX_FILE_BYTES}: split the model");
+            return Err(Reader::new("artifact", &bytes).at(TOTAL).error(problem));
+        }
         bytes[TOTAL..TOTAL + 8].copy_from_slice(&total.to_le_bytes());
-        let checksum = crc32fast::hash(&bytes[TOTAL..]);
-        bytes[CHECKSUM..TOTAL].copy_from_slice(&checksum.to_le_bytes());
+        let mut checksum = crc32fast::Hasher::new();
+        checksum.update(&bytes[TOTAL..]);
+        checksum.update(&self.constants);
+        bytes[CHECKSUM..TOTAL].copy_from_slice(&checksum.finalize().to_le_bytes());
         Ok(bytes)
     }
 

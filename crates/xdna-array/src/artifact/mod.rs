@@ -34,6 +34,8 @@ pub const MAX_SETUP_BYTES: usize = 8 << 20;
 pub const MAX_COMMAND_BYTES: usize = 16 << 20;
 /// The size of all commands together, as streams.
 pub const MAX_CODE_BYTES: usize = 256 << 20;
+/// The size of the largest file: the constants, the code, and room for names.
+pub const MAX_FILE_BYTES: u64 = MAX_BUFFER_BYTES + (512 << 20);
 /// The most that the loader adds to all commands together, to put back what they change of the set-up.
 pub const MAX_RESTORE_BYTES: usize = 32 << 20;
 /// The longest estimate of a command: half the shortest job timeout (documented: `tdr_timeout_ms`

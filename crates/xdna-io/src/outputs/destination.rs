@@ -1,7 +1,7 @@
 //! Where a write to a path would land, found without making anything.
 
 use std::fs::{self, File, Metadata, Permissions};
-use std::io::{self, ErrorKind, Write};
+use std::io::{self, ErrorKind};
 use std::os::fd::AsFd;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::FileTypeExt;
@@ -62,13 +62,13 @@ pub(super) enum Stream {
 }
 
 impl Stream {
-    pub(super) fn write(&self, contents: &[u8]) -> io::Result<()> {
+    pub(super) fn write(&self, parts: &[Vec<u8>]) -> io::Result<()> {
         match self {
             // Opened again by name, these would lose their position, and a socket would not open.
-            Self::Stdout => write_standard(io::stdout(), contents),
-            Self::Stderr => write_standard(io::stderr(), contents),
+            Self::Stdout => parts.iter().try_for_each(|part| write_standard(io::stdout(), part)),
+            Self::Stderr => parts.iter().try_for_each(|part| write_standard(io::stderr(), part)),
             Self::Other { name, append } => {
-                File::options().write(true).append(*append).open(name)?.write_all(contents)
+                super::write_parts(File::options().write(true).append(*append).open(name)?, parts)
             }
         }
     }

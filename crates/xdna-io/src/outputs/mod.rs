@@ -6,6 +6,7 @@ mod transaction;
 
 use std::collections::HashSet;
 use std::fmt::Display;
+use std::io;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
@@ -19,7 +20,8 @@ use crate::FileId;
 #[derive(Default)]
 #[must_use = "nothing is written until `commit`"]
 pub struct Outputs {
-    files: Vec<(PathBuf, Vec<u8>)>,
+    /// Each file, as the parts that follow each other in it.
+    files: Vec<(PathBuf, Vec<Vec<u8>>)>,
     spared: Vec<FileId>,
 }
 
@@ -32,7 +34,12 @@ impl Outputs {
 
     /// Adds a file. Missing folders on its path will be made.
     pub fn add(&mut self, path: impl Into<PathBuf>, contents: impl Into<Vec<u8>>) {
-        self.files.push((path.into(), contents.into()));
+        self.add_parts(path, vec![contents.into()]);
+    }
+
+    /// Adds a file of these parts in order, which saves joining large ones in memory.
+    pub fn add_parts(&mut self, path: impl Into<PathBuf>, parts: Vec<Vec<u8>>) {
+        self.files.push((path.into(), parts));
     }
 
     /// Adds a JSON value, in its indented form.
@@ -104,6 +111,10 @@ impl Outputs {
         }
         Ok(destinations)
     }
+}
+
+fn write_parts(mut out: impl io::Write, parts: &[Vec<u8>]) -> io::Result<()> {
+    parts.iter().try_for_each(|part| out.write_all(part))
 }
 
 fn failure(path: &Path) -> String {

@@ -1,7 +1,7 @@
 //! Changes to the file system that are undone unless all of them succeed.
 
 use std::fs::{self, File, Permissions};
-use std::io::{self, Write};
+use std::io;
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
@@ -11,6 +11,7 @@ use rustix::io::Errno;
 use tempfile::TempPath;
 
 use super::signals::HeldSignals;
+use super::write_parts;
 
 /// A new file's permissions, before the umask.
 const NEW_FILE: u32 = 0o666;
@@ -90,7 +91,7 @@ impl Drop for Transaction {
 /// Writes `contents` in the folder of `name`, with the permissions of the file that it replaces.
 pub(super) fn stage(
     name: &Path,
-    contents: &[u8],
+    contents: &[Vec<u8>],
     replaces: Option<&Permissions>,
 ) -> io::Result<Staged> {
     let folder = name.parent().ok_or(io::ErrorKind::InvalidFilename)?;
@@ -100,7 +101,7 @@ pub(super) fn stage(
     let temporary = write_then_name(&names, folder, contents, mode).or_else(|_| {
         // Not every file system has files without names.
         let (mut file, temporary) = names.tempfile_in(folder)?.into_parts();
-        file.write_all(contents).map(|()| temporary)
+        write_parts(&mut file, contents).map(|()| temporary)
     })?;
     if replaces.is_some() {
         // This undoes the umask. A file system without permissions may refuse.
@@ -113,12 +114,12 @@ pub(super) fn stage(
 fn write_then_name(
     names: &tempfile::Builder,
     folder: &Path,
-    contents: &[u8],
+    contents: &[Vec<u8>],
     mode: u32,
 ) -> io::Result<TempPath> {
     let flags = OFlags::TMPFILE | OFlags::WRONLY | OFlags::CLOEXEC;
     let mut file = File::from(rustix::fs::open(folder, flags, Mode::from_raw_mode(mode))?);
-    file.write_all(contents)?;
+    write_parts(&mut file, contents)?;
     let source = format!("/proc/self/fd/{}", file.as_raw_fd());
     let link = |name: &Path| Ok(linkat(CWD, &source, CWD, name, AtFlags::SYMLINK_FOLLOW)?);
     Ok(names.make_in(folder, link)?.into_temp_path())
@@ -137,9 +138,9 @@ mod tests {
         let permissions = old.metadata().unwrap().permissions();
         let mut transaction = Transaction::begin();
         transaction.make_folders(std::slice::from_ref(&made)).unwrap();
-        let last = stage(&blocked, b"new", None).unwrap();
-        transaction.install(stage(&old, b"new", Some(&permissions)).unwrap()).unwrap();
-        transaction.install(stage(&new, b"new", None).unwrap()).unwrap();
+        let last = stage(&blocked, &[b"new".into()], None).unwrap();
+        transaction.install(stage(&old, &[b"new".into()], Some(&permissions)).unwrap()).unwrap();
+        transaction.install(stage(&new, &[b"new".into()], None).unwrap()).unwrap();
         assert_eq!(fs::read(&old).unwrap(), b"new");
         fs::create_dir(&blocked).unwrap();
         transaction.install(last).unwrap_err();
