@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
-use xdna_array::artifact::{Artifact, Numerics};
+use xdna_array::artifact::{self, Artifact, Numerics};
 use xdna_compiler::{Compiled, Options};
 use xdna_graph::Graph;
 use xdna_graph::limits::MAX_FILE_BYTES;
@@ -84,7 +84,17 @@ pub(crate) fn is_compiled(file: &[u8]) -> bool {
     Artifact::recognise(file) || Artifact::recognise_xdnp(file)
 }
 
-/// An admitted graph, and where it came from.
+/// Reads a graph or a compiled program, each up to its own limit of size.
+pub(crate) fn read_program(path: &Path) -> Result<Vec<u8>> {
+    let limit = |head: &[u8]| match is_compiled(head) {
+        true => artifact::MAX_FILE_BYTES as usize,
+        false => MAX_FILE_BYTES,
+    };
+    files::read_by_format(path, limit)
+}
+
+/// An admitted graph, and where it came from. Clones share its constants.
+#[derive(Clone)]
 pub(crate) struct GraphFile<'a> {
     pub(crate) path: &'a Path,
     pub(crate) graph: Graph,
@@ -116,7 +126,9 @@ impl<'a> GraphFile<'a> {
     }
 
     /// Compiles the graph. Also gives the seconds taken from its bytes to the artifact.
-    pub(crate) fn compile(&self, args: &CompileArgs) -> Result<(Compiled, f64)> {
+    ///
+    /// It takes the graph, so that the file is freed as soon as nothing needs it.
+    pub(crate) fn compile(self, args: &CompileArgs) -> Result<(Compiled, f64)> {
         let start = Instant::now();
         let plan = self.plan(args)?;
         let settings =
@@ -125,10 +137,12 @@ impl<'a> GraphFile<'a> {
             Some(plan) => format!("{}, with the plan {}", self.path.display(), plan.display()),
             None => self.path.display().to_string(),
         };
-        let compiled = xdna_compiler::compile(&settings.prepare(&self.graph), &settings.options)
-            .with_context(name)?;
+        let graph = if settings.fold { self.graph.into_folded() } else { self.graph };
+        let compiled = xdna_compiler::compile(&graph, &settings.options).with_context(name)?;
+        drop(graph);
         if let Some((path, plan)) = plan {
-            plan.note_other_code(path, &compiled.artifact.to_bytes()?, "run `tune` again");
+            let parts = [&compiled.artifact.head()?[..], &compiled.artifact.constants];
+            plan.note_other_code(path, &parts, "run `tune` again");
         }
         Ok((compiled, self.parse_seconds + start.elapsed().as_secs_f64()))
     }

@@ -20,20 +20,24 @@ pub(crate) struct Args {
 pub(crate) fn run(args: &Args) -> Result<()> {
     let file = GraphFile::read(&args.graph)?;
     let (graph, name) = (&file.graph, args.graph.display());
+    let operators = counted(graph.nodes().len(), "operator");
+    let mut slots = Vec::new();
+    for (role, ids) in [("input", graph.inputs()), ("output", graph.outputs())] {
+        for (index, &id) in ids.iter().enumerate() {
+            slots.push(format!("{role} {index}: {}, {} bytes", graph[id], graph[id].byte_len()));
+        }
+    }
+    let targets = Target::ALL.into_iter().filter(|target| target.admit(graph).is_ok());
+    let targets: Vec<_> = targets.map(|target| target.to_string()).collect();
     let (compiled, _) = file.compile(&args.compile)?;
     let numerics = compiled.artifact.numerics;
     let executable = Executable::new(compiled.artifact).with_context(|| name.to_string())?;
 
     say!(
-        "{name} runs: {} in {}, with {numerics} numerics",
-        counted(graph.nodes().len(), "operator"),
+        "{name} runs: {operators} in {}, with {numerics} numerics",
         counted(compiled.stages.len(), "stage"),
     );
-    for (role, ids) in [("input", graph.inputs()), ("output", graph.outputs())] {
-        for (index, &id) in ids.iter().enumerate() {
-            say!("{role} {index}: {}, {} bytes", graph[id], graph[id].byte_len());
-        }
-    }
+    slots.iter().for_each(|line| say!("{line}"));
     for (index, stage) in compiled.stages.iter().enumerate() {
         say!(
             "stage {index}: {}; {}, reads {}, writes {}",
@@ -43,8 +47,7 @@ pub(crate) fn run(args: &Args) -> Result<()> {
             size(stage.write_bytes),
         );
     }
-    let targets = Target::ALL.into_iter().filter(|target| target.admit(graph).is_ok());
-    say!("targets: {}", targets.map(|target| target.to_string()).collect::<Vec<_>>().join(", "));
+    say!("targets: {}", targets.join(", "));
     say!("resident_bytes: {}", executable.resident_bytes());
     say!("DDR working set: {}", size(executable.working_set_bytes()));
     Ok(())

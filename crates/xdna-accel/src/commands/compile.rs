@@ -6,7 +6,8 @@ use anyhow::{Context, Result, ensure};
 use serde_json::json;
 use xdna_array::artifact::{Executable, Setup};
 use xdna_compiler::{CoreProgram, StageReport};
-use xdna_graph::{DType, Value, npy};
+use xdna_graph::limits::MAX_TENSOR_BYTES;
+use xdna_graph::{DType, npy};
 
 use crate::files::Outputs;
 use crate::program::{CompileArgs, GraphFile};
@@ -40,18 +41,26 @@ pub(crate) fn run(args: &Args) -> Result<()> {
         let weights;
         (compiled.artifact, weights) = compiled.artifact.lift_constants();
         ensure!(!weights.is_empty(), "{}: it has no weights to lift out", args.graph.display());
-        outputs.add(path, npy::write(&Value::new(DType::Int8, &[weights.len()], weights)?));
+        ensure!(
+            weights.len() <= MAX_TENSOR_BYTES,
+            "{}: its weights take {} bytes, past the limit of {MAX_TENSOR_BYTES} for an input; \
+             leave out --weights",
+            args.graph.display(),
+            weights.len()
+        );
+        outputs.add_parts(path, vec![npy::header(DType::Int8, &[weights.len()]), weights]);
     }
-    let file = compiled.artifact.to_bytes()?;
+    let head = compiled.artifact.head()?;
+    let file_bytes = head.len() + compiled.artifact.constants.len();
     let summary = format!(
         "wrote {}: {}, {}, {} numerics, compiled in {seconds:.2} s",
         args.output.display(),
-        size(file.len() as u64),
+        size(file_bytes as u64),
         counted(compiled.stages.len(), "stage"),
         compiled.artifact.numerics,
     );
     // What the loader would refuse is not written.
-    let executable =
+    let mut executable =
         Executable::new(compiled.artifact).with_context(|| args.graph.display().to_string())?;
 
     if let Some(folder) = &args.emit {
@@ -59,7 +68,7 @@ pub(crate) fn run(args: &Args) -> Result<()> {
     }
     if let Some(path) = &args.report {
         let report = json!({
-            "artifact_bytes": file.len(),
+            "artifact_bytes": file_bytes,
             "compile_seconds": seconds,
             "cores": compiled.stages.iter().map(|stage| stage.cores).max(),
             "ddr_working_set_bytes": executable.working_set_bytes(),
@@ -70,7 +79,7 @@ pub(crate) fn run(args: &Args) -> Result<()> {
         });
         outputs.add_json(path, &report);
     }
-    outputs.add(&args.output, file);
+    outputs.add_parts(&args.output, vec![head, executable.take_constants()]);
     outputs.commit()?;
     log::info!("{summary}");
     Ok(())

@@ -7,11 +7,10 @@ use anyhow::{Context, Result, bail};
 use xdna_array::artifact::{Artifact, Buffer, Executable, Role};
 use xdna_array::control_elf::{self, ControlElf};
 use xdna_array::{Op, Register, elf, pdi, stream, xclbin};
-use xdna_graph::limits::MAX_FILE_BYTES;
 use xdna_isa::Rules;
 
 use crate::design::{NPU1, Programs, pdi_in, stream_in};
-use crate::files;
+use crate::program::read_program;
 use crate::terminal::{counted, say, size};
 
 #[derive(clap::Args)]
@@ -24,7 +23,7 @@ pub(crate) struct Args {
 }
 
 pub(crate) fn run(args: &Args) -> Result<()> {
-    let file = files::read(&args.file, MAX_FILE_BYTES)?;
+    let file = read_program(&args.file)?;
     let mut listing = Listing { full: !args.summary, ..Listing::default() };
     listing.file(&file).with_context(|| args.file.display().to_string())
 }

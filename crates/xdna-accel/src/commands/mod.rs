@@ -52,6 +52,10 @@ pub(crate) enum Command {
 
 impl Command {
     pub(crate) fn run(self) -> Result<()> {
+        // A daemon answers a guest who asks for too much, and lives on.
+        if !matches!(self, Self::Serve(_) | Self::CompileForGuest) {
+            crate::memory::guard();
+        }
         match self {
             Self::Check(args) => check::run(&args),
             Self::Compile(args) => compile::run(&args),

@@ -55,8 +55,11 @@ pub(crate) fn run(args: &Args) -> Result<()> {
     let file = GraphFile::read(&args.graph)?;
     let base = file.settings(&args.compile)?;
     let graph = base.prepare(&file.graph);
-    let default =
-        Plan::new(&file.graph, base.clone(), &file.compile(&args.compile)?.0.artifact.to_bytes()?);
+    let default = Plan::new(
+        &file.graph,
+        base.clone(),
+        &file.clone().compile(&args.compile)?.0.artifact.to_bytes()?,
+    );
     let (device, label) =
         if args.device.simulates() { ("sim", "simulated") } else { ("npu", "measured") };
     // The default plan stands for the graph, the options and the compiler.

@@ -9,6 +9,7 @@ use xdna_graph::{Builder, Bytes, Graph, Node, Op, TensorId, Value};
 use xdna_sim::Mode;
 
 use crate::device::DeviceArgs;
+use crate::simulator::Pages;
 use crate::verification::rules;
 
 /// One artifact, and the graph's tensors that it binds.
@@ -92,9 +93,21 @@ impl<'a> Job<'a> {
         reps: u16,
         checked: &mut Option<Vec<Value>>,
     ) -> Result<Vec<Timing>> {
+        self.time_on(device, device.simulator.pages, inputs, reps, checked)
+    }
+
+    /// The same, on other pages than the user's.
+    pub(crate) fn time_on(
+        &self,
+        device: &DeviceArgs,
+        pages: Pages,
+        inputs: &[Value],
+        reps: u16,
+        checked: &mut Option<Vec<Value>>,
+    ) -> Result<Vec<Timing>> {
         let mut timings = Vec::new();
         for rep in 0..reps {
-            let (outputs, timing) = self.run(&open(device, rep)?, inputs)?;
+            let (outputs, timing) = self.run(&open(device, pages, rep)?, inputs)?;
             if checked.as_ref() != Some(&outputs) {
                 let run = |piece: &Graph, inputs: &[Value]| {
                     anyhow::Ok(self.of_piece(piece)?.run(&device.open(false)?, inputs)?.0)
@@ -147,16 +160,14 @@ impl<'a> Job<'a> {
     }
 }
 
-fn open(device: &DeviceArgs, rep: u16) -> Result<Backend> {
-    if rep == 0 || !device.simulates() {
-        return device.open(false);
-    }
+fn open(device: &DeviceArgs, pages: Pages, rep: u16) -> Result<Backend> {
     let mut options = device.simulator.options(false);
     options.mode = match options.mode {
+        mode if rep == 0 => mode,
         Mode::Hostile(seed) => Mode::Hostile(seed.wrapping_add(rep.into())),
         _ => Mode::Jitter(rep.into()),
     };
-    device.open_with(options, device.simulator.pages)
+    device.open_with(options, pages)
 }
 
 fn alone(graph: &Graph, node: &Node, options: &Options) -> Result<Program> {

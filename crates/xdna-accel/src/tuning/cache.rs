@@ -54,7 +54,7 @@ impl Cache {
             let name = file.display();
             ensure!(plan.varies(default), "{name}: it is for another graph or other options");
             let artifact = compile(&plan.settings.options).with_context(|| name.to_string())?;
-            plan.note_other_code(&file, &artifact, "run `xdna-accel cache clear`");
+            plan.note_other_code(&file, &[&artifact], "run `xdna-accel cache clear`");
             Ok(plan)
         };
         Plan::read(&file)

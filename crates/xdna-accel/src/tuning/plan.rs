@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use xdna_compiler::{Numerics, Options};
 use xdna_graph::Graph;
 
-use super::digest;
+use super::{digest, digest_of_parts};
 use crate::files;
 use crate::program::Settings;
 
@@ -46,8 +46,8 @@ impl Plan {
     }
 
     /// A plan outlives the compiler that it was tuned with: only its speed is then in doubt.
-    pub(crate) fn note_other_code(&self, file: &Path, artifact: &[u8], remedy: &str) {
-        if !self.gave(artifact) {
+    pub(crate) fn note_other_code(&self, file: &Path, artifact: &[&[u8]], remedy: &str) {
+        if self.artifact != digest_of_parts(artifact) {
             log::warn!(
                 "{}: the plan's settings apply, but the code differs from what was tuned, since \
                  the plan or the compiler has changed; to time it afresh, {remedy}",

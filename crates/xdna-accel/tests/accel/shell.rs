@@ -2,7 +2,7 @@
 
 use std::fs;
 use std::path::{Path, PathBuf};
-use std::process::Command;
+use std::process::{Command, Output};
 
 use tempfile::TempDir;
 
@@ -60,14 +60,24 @@ impl Shell {
         names
     }
 
+    fn output(&self, arguments: &str) -> Output {
+        let script = format!("{} && exec \"$0\" {arguments}", self.prelude);
+        let mut command = Command::new("sh");
+        command.args(["-c", &script, env!("CARGO_BIN_EXE_xdna-accel")]).current_dir(&self.folder);
+        command.output().unwrap()
+    }
+
+    /// Runs `xdna-accel ARGUMENTS`. Returns its status, unless a signal ended it, and its messages.
+    pub fn run(&self, arguments: &str) -> (Option<i32>, String) {
+        let output = self.output(arguments);
+        (output.status.code(), String::from_utf8_lossy(&output.stderr).into())
+    }
+
     /// Runs `xdna-accel ARGUMENTS`, which must exit with `status` and say all of `words`: on
     /// standard error, if it fails. Returns all that it printed.
     #[track_caller]
     pub fn expect(&self, status: i32, arguments: &str, words: &[&str]) -> String {
-        let script = format!("{} && exec \"$0\" {arguments}", self.prelude);
-        let mut command = Command::new("sh");
-        command.args(["-c", &script, env!("CARGO_BIN_EXE_xdna-accel")]).current_dir(&self.folder);
-        let output = command.output().unwrap();
+        let output = self.output(arguments);
         assert!(status == 0 || output.stdout.is_empty(), "a failure printed results");
         let said = String::from_utf8([output.stdout, output.stderr].concat()).unwrap();
         assert_eq!(output.status.code(), Some(status), "{arguments}:\n{said}");

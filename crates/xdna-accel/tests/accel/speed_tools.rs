@@ -29,15 +29,17 @@ fn bench_sets_fused_beside_unfused() {
     let shell = Shell::new();
     shell.write("g.mlir", product(256, 256, 256));
     let words = ["simulated", "result checked", "of the limit", "faster", "for the MACs"];
-    shell.expect(0, "bench g.mlir --device sim --reps 2 --report r.json", &words);
+    shell.expect(0, "bench g.mlir --device sim --reps 2 --small-pages --report r.json", &words);
     let result = &shell.json("r.json")["results"][0];
     let (fused, unfused) = (&result["fused"], &result["unfused"]);
     assert_eq!((&fused["submissions"], &fused["ddr_bytes"]), (&1.into(), &(384 << 10).into()));
     assert_eq!((&unfused["submissions"], &unfused["ddr_bytes"]), (&3.into(), &(896 << 10).into()));
     assert_eq!(result["floor_cycles"]["macs"], 8192.0);
+    // No buffer here is large enough for a huge page.
+    assert_eq!(&result["fused_on_small_pages"], fused);
     assert_eq!(result["fusing"]["verdict"], "faster");
     assert!(fused["seconds"]["least"].as_f64() < fused["seconds"]["most"].as_f64());
-    shell.expect(2, "bench --only nothing", &["fp8-1024"]);
+    shell.expect(2, "bench --only nothing", &["fp8-1024", "bert-base"]);
     shell.expect(2, "bench --reps 0", &["--reps"]);
 }
 

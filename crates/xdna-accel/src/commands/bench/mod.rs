@@ -8,15 +8,16 @@ use std::time::Instant;
 use anyhow::{Context, Result};
 use clap::builder::PossibleValuesParser;
 use serde_json::{Value as Json, json};
-use workloads::{Measure, WORKLOADS, Workload};
+use workloads::{MODELS, Measure, WORKLOADS, Workload};
 use xdna_compiler::Options;
 use xdna_graph::Graph;
-use xdna_sim::timing::CLOCK_HZ;
+use xdna_sim::timing::{CLOCK_HZ, SUBMISSION_CYCLES};
 
 use crate::device::DeviceArgs;
 use crate::files::Outputs;
 use crate::memory::ensure_memory;
 use crate::program::{CompileArgs, GraphFile};
+use crate::simulator::Pages;
 use crate::speed::{Comparison, Floor, Job, RepeatArgs, Spread, Timing};
 use crate::terminal::{counted, say, size};
 
@@ -24,13 +25,16 @@ use crate::terminal::{counted, say, size};
 pub(crate) struct Args {
     /// A TOSA flatbuffer, or TOSA-dialect MLIR text [default: the standard workloads]
     graph: Option<PathBuf>,
-    /// Run only these of the standard workloads
+    /// Run only these of the standard workloads, or these whole models with seeded weights
     #[arg(long, value_name = "NAME", value_delimiter = ',', conflicts_with_all = ["graph", "plan"],
-          value_parser = PossibleValuesParser::new(WORKLOADS.map(|workload| workload.name)))]
+          value_parser = PossibleValuesParser::new(WORKLOADS.iter().chain(&MODELS).map(|workload| workload.name)))]
     only: Vec<String>,
     /// Leave out the run in which each operator is a program of its own
     #[arg(long)]
     fused_only: bool,
+    /// Also time the fused program with every buffer on 4 KiB pages
+    #[arg(long)]
+    small_pages: bool,
     /// Write every figure as JSON
     #[arg(long, value_name = "FILE")]
     report: Option<PathBuf>,
@@ -64,7 +68,7 @@ pub(crate) fn run(args: &Args) -> Result<()> {
     let mut results = Vec::new();
     if let Some(path) = &args.graph {
         let file = GraphFile::read(path)?;
-        let (compiled, compile_seconds) = file.compile(&args.compile)?;
+        let (compiled, compile_seconds) = file.clone().compile(&args.compile)?;
         let settings = file.settings(&args.compile)?;
         let (graph, artifact) = (&settings.prepare(&file.graph), compiled.artifact.to_bytes()?);
         let title = path.display().to_string();
@@ -78,13 +82,14 @@ pub(crate) fn run(args: &Args) -> Result<()> {
         };
         results.push(bench(args, subject, label)?);
     }
-    let chosen = |workload: &&Workload| {
-        args.only.is_empty() || args.only.iter().any(|name| name == workload.name)
-    };
-    for workload in WORKLOADS.iter().filter(chosen).filter(|_| args.graph.is_none()) {
-        let (graph, mut options) = (&(workload.graph)()?, args.compile.settings().options);
-        options.numerics = workload.numerics;
+    let is_named = |workload: &&Workload| args.only.iter().any(|name| name == workload.name);
+    let standard = WORKLOADS.iter().filter(|workload| args.only.is_empty() || is_named(workload));
+    let chosen = standard.chain(MODELS.iter().filter(is_named));
+    for workload in chosen.filter(|_| args.graph.is_none()) {
+        let (given, settings) = ((workload.graph)()?, args.compile.settings());
         let start = Instant::now();
+        let (graph, mut options) = (&settings.prepare(&given), settings.options);
+        options.numerics = workload.numerics;
         let compiled = xdna_compiler::compile(graph, &options)?;
         let (title, compile_seconds) = (workload.title.to_owned(), start.elapsed().as_secs_f64());
         let artifact = compiled.artifact.to_bytes()?;
@@ -106,12 +111,15 @@ fn bench(args: &Args, subject: Subject, label: &str) -> Result<Json> {
     ensure_memory(graph.verification_bytes(), "checking its result")
         .with_context(|| title.clone())?;
     let (inputs, mut checked) = (graph.random_inputs(0), None);
-    let mut time = |job: Job| {
-        job.time(&args.device, &inputs, args.repeat.reps, &mut checked).context(title.clone())
+    let mut time = |job: &Job, pages| {
+        let timings = job.time_on(&args.device, pages, &inputs, args.repeat.reps, &mut checked);
+        timings.context(title.clone())
     };
-    let fused = time(Job::whole(graph, artifact, &options))?;
+    let (whole, pages) = (Job::whole(graph, artifact, &options), args.device.simulator.pages);
+    let fused = time(&whole, pages)?;
+    let on_small_pages = args.small_pages.then(|| time(&whole, Pages::Small)).transpose()?;
     let unfused = match !args.fused_only && graph.nodes().len() > 1 {
-        true => Some(time(Job::by_operator(graph, &options)?)?),
+        true => Some(time(&Job::by_operator(graph, &options)?, pages)?),
         false => None,
     };
 
@@ -127,8 +135,16 @@ fn bench(args: &Args, subject: Subject, label: &str) -> Result<Json> {
         "compile_seconds": compile_seconds,
         "macs": floor.macs,
         "floor_cycles": { "macs": floor.mac_cycles, "ddr": floor.ddr_cycles },
+        "floor_seconds": {
+            "macs": floor.mac_cycles / CLOCK_HZ as f64,
+            "ddr": floor.ddr_cycles / CLOCK_HZ as f64,
+            "submission": SUBMISSION_CYCLES as f64 / CLOCK_HZ as f64,
+        },
         "fused": line("fused", &fused, &floor, label),
     });
+    if let Some(timings) = &on_small_pages {
+        json["fused_on_small_pages"] = line("on 4 KiB", timings, &floor, label);
+    }
     if let Some(unfused) = &unfused {
         json["unfused"] = line("unfused", unfused, &floor, label);
         let comparison =
@@ -147,7 +163,9 @@ fn bench(args: &Args, subject: Subject, label: &str) -> Result<Json> {
     }
     if let Some(workload) = workload {
         json["name"] = workload.name.into();
-        json["rate"] = rate(workload, graph, &floor, &fused);
+    }
+    if let Some(target) = workload.and_then(|workload| workload.target) {
+        json["rate"] = rate(target, graph, &floor, &fused);
     }
     Ok(json)
 }
@@ -188,18 +206,20 @@ fn line(name: &str, timings: &[Timing], floor: &Floor, label: &str) -> Json {
     json
 }
 
-fn rate(workload: &Workload, graph: &Graph, floor: &Floor, timings: &[Timing]) -> Json {
+fn rate(
+    (target, measure): (f64, Measure),
+    graph: &Graph,
+    floor: &Floor,
+    timings: &[Timing],
+) -> Json {
     let boundary = graph.inputs().iter().chain(graph.outputs());
-    let amount = match workload.measure {
+    let amount = match measure {
         Measure::Macs | Measure::WeightBytes => floor.macs as f64,
         Measure::TensorBytes => boundary.map(|&id| graph[id].byte_len() as f64).sum(),
     };
-    let (rate, limit, unit) =
-        (amount / cycles(timings), amount / floor.cycles(), workload.measure.unit());
-    let mut json =
-        json!({ "unit": unit, "value": rate, "target": workload.target, "limit": limit });
-    let mut words =
-        format!("{rate:.1} {unit}; the target is {}, and the limit {limit:.1}", workload.target);
+    let (rate, limit, unit) = (amount / cycles(timings), amount / floor.cycles(), measure.unit());
+    let mut json = json!({ "unit": unit, "value": rate, "target": target, "limit": limit });
+    let mut words = format!("{rate:.1} {unit}; the target is {target}, and the limit {limit:.1}");
     if let Some(extra) = floor.extra_at_32_lanes(timings[0].cores) {
         let slower = amount / (cycles(timings) + extra);
         words += &format!("; {slower:.1} if the chip multiplies only 32 lanes a cycle");

@@ -4,15 +4,15 @@ use anyhow::Result;
 use xdna_backend::Numerics;
 use xdna_graph::DType::{self, Bf16, Fp8E4M3, Fp32, Int8, Int32};
 use xdna_graph::{Builder, Graph, Op, Rescale, Value};
+use xdna_models::{Encoder, ResNet};
 
 pub(super) struct Workload {
     pub(super) name: &'static str,
     pub(super) title: &'static str,
     pub(super) graph: fn() -> Result<Graph>,
     pub(super) numerics: Numerics,
-    pub(super) measure: Measure,
-    /// The rate that the project holds itself to.
-    pub(super) target: f64,
+    /// The rate that the project holds itself to. A whole model has none.
+    pub(super) target: Option<(f64, Measure)>,
 }
 
 /// What a workload's rate counts in each cycle.
@@ -40,8 +40,26 @@ const fn exact(
     target: f64,
     graph: fn() -> Result<Graph>,
 ) -> Workload {
-    Workload { name, title, graph, numerics: Numerics::Exact, measure: Measure::Macs, target }
+    Workload {
+        name,
+        title,
+        graph,
+        numerics: Numerics::Exact,
+        target: Some((target, Measure::Macs)),
+    }
 }
+
+const fn plain(name: &'static str, title: &'static str, graph: fn() -> Result<Graph>) -> Workload {
+    Workload { name, title, graph, numerics: Numerics::Exact, target: None }
+}
+
+/// Whole models. They take minutes to check, so they run only when named.
+pub(super) const MODELS: [Workload; 4] = [
+    plain("minilm", "MiniLM encoder, seeded weights", || Ok(Encoder::MINILM.graph()?)),
+    plain("bert-base", "BERT-base encoder, seeded weights", || Ok(Encoder::BERT_BASE.graph()?)),
+    plain("resnet-18", "ResNet-18 INT8, seeded weights", || Ok(ResNet::RESNET_18.graph()?)),
+    plain("resnet-50", "ResNet-50 INT8, seeded weights", || Ok(ResNet::RESNET_50.graph()?)),
+];
 
 pub(super) const WORKLOADS: [Workload; 8] = [
     exact("fp8-1024", "Fused FP8, 1024x1024x1024", 1400.0, || product([Fp8E4M3; 2], [1024; 3])),
@@ -54,14 +72,14 @@ pub(super) const WORKLOADS: [Workload; 8] = [
         product([Int8; 2], [4096, 2048, 4096])
     }),
     Workload {
-        measure: Measure::WeightBytes,
-        ..exact("one-row", "BF16 x FP8 weights, 1x4096x4096", 25.0, || {
+        target: Some((25.0, Measure::WeightBytes)),
+        ..plain("one-row", "BF16 x FP8 weights, 1x4096x4096", || {
             product([Bf16, Fp8E4M3], [1, 4096, 4096])
         })
     },
     Workload {
-        measure: Measure::TensorBytes,
-        ..exact("cast", "FP8 to BF16 CAST, 16 Mi elements", 30.0, cast)
+        target: Some((30.0, Measure::TensorBytes)),
+        ..plain("cast", "FP8 to BF16 CAST, 16 Mi elements", cast)
     },
     Workload {
         numerics: Numerics::BlockFloat,

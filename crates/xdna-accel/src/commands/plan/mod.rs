@@ -43,7 +43,7 @@ pub(crate) fn run(args: &Args) -> Result<()> {
     let settings = file.settings(&args.compile)?;
     if args.compile.plan.is_some() {
         // For the note, if the plan's code has changed.
-        file.compile(&args.compile)?;
+        file.clone().compile(&args.compile)?;
     }
     let graph = settings.prepare(&file.graph);
     let weights = weights::find(&graph);

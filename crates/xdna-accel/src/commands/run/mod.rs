@@ -1,20 +1,21 @@
 //! `run`: a graph or an artifact, on the NPU or the simulator.
 
 mod inputs;
+mod profile;
 
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use inputs::Port;
+use profile::{Planned, Products, Profile};
 use xdna_backend::{Backend, Model, Numerics, Report, Role};
-use xdna_graph::limits::MAX_FILE_BYTES;
 use xdna_graph::{Value, npy};
 
 use crate::device::DeviceArgs;
-use crate::files::{self, Outputs};
+use crate::files::Outputs;
 use crate::memory::ensure_memory;
-use crate::program::{CompileArgs, GraphFile, is_compiled};
+use crate::program::{CompileArgs, GraphFile, is_compiled, read_program};
 use crate::terminal::counted;
 use crate::{simulator, verification};
 
@@ -47,6 +48,9 @@ pub(crate) struct Args {
     /// Write the simulator's timeline, for Perfetto
     #[arg(long, value_name = "FILE")]
     trace: Option<PathBuf>,
+    /// Print each layer's simulated time, its share of the floor, and what binds it
+    #[arg(long)]
+    profile: bool,
     #[command(flatten)]
     device: DeviceArgs,
     #[command(flatten)]
@@ -55,10 +59,14 @@ pub(crate) struct Args {
 
 pub(crate) fn run(args: &Args) -> Result<()> {
     let name = args.program.display();
-    let file = files::read(&args.program, MAX_FILE_BYTES)?;
+    let file = read_program(&args.program)?;
     ensure!(
         args.trace.is_none() || args.device.simulates(),
         "only the simulator keeps a trace; add --device sim"
+    );
+    ensure!(
+        !args.profile || args.device.simulates(),
+        "--profile needs the simulator, since an NPU does not say when a layer ends; add --device sim"
     );
     let backend = args.device.open(args.trace.is_some())?;
     if is_compiled(&file) {
@@ -80,12 +88,22 @@ pub(crate) fn run(args: &Args) -> Result<()> {
     }
     // Before compiling, so that a wrong file is refused at once.
     let inputs = input_values(args, &inputs, &outputs)?;
+    let (products, to_verify) = (Products::of(graph), args.verify.then(|| file.clone()));
     let (compiled, seconds) = file.compile(&args.compile)?;
     let stages = counted(compiled.stages.len(), "stage");
     log::info!("compiled {name} to {stages} in {seconds:.2} s");
     let artifact = compiled.artifact.to_bytes()?;
-    drop(compiled);
-    execute(args, &load(args, &backend, artifact)?, &inputs, Some((&file, seconds)))
+    drop(compiled.artifact);
+    let planned = Planned { stages: compiled.stages, products };
+    let source = Source { to_verify, seconds, planned };
+    execute(args, &load(args, &backend, artifact)?, &inputs, Some(&source))
+}
+
+/// What is known of a program that was compiled in this run.
+struct Source<'a> {
+    to_verify: Option<GraphFile<'a>>,
+    seconds: f64,
+    planned: Planned,
 }
 
 fn load<'a>(args: &Args, backend: &'a Backend, artifact: Vec<u8>) -> Result<Model<'a>> {
@@ -110,18 +128,12 @@ fn input_values(args: &Args, inputs: &[Port], outputs: &[Port]) -> Result<Vec<Va
     Ok(Value::random_each(tensors, args.seed))
 }
 
-/// Runs the model, checks it if asked, and writes the files. `source` is the graph and its compile
-/// time, unless an artifact was given.
-fn execute(
-    args: &Args,
-    model: &Model,
-    inputs: &[Value],
-    source: Option<(&GraphFile, f64)>,
-) -> Result<()> {
+/// Runs the model, checks it if asked, and writes the files.
+fn execute(args: &Args, model: &Model, inputs: &[Value], source: Option<&Source>) -> Result<()> {
     let bytes: Vec<_> = inputs.iter().map(Value::bytes).collect();
     let outcome = model.run(&bytes).with_context(|| args.program.display().to_string())?;
     let mut report = outcome.report;
-    report.compile_seconds = source.map(|(_, seconds)| seconds);
+    report.compile_seconds = source.map(|source| source.seconds);
     say_cost(&report);
 
     let ports = ports(model, Role::Output);
@@ -132,11 +144,16 @@ fn execute(
         values.push(value);
     }
     let mut json = report.to_json();
-    if let Some((file, _)) = source.filter(|_| args.verify) {
+    if let Some(file) = source.and_then(|source| source.to_verify.as_ref()) {
         let settings = file.settings(&args.compile)?;
         verification::verify(&file.graph, &settings, &args.device, inputs, &values)
             .with_context(|| args.program.display().to_string())?
             .add_to(&mut json);
+    }
+    let planned = source.map(|source| &source.planned);
+    let profile = Profile::of(&report, planned);
+    if let Some(profile) = &profile {
+        json["layers"] = profile.to_json();
     }
 
     let mut outputs = Outputs::sparing(
@@ -150,7 +167,9 @@ fn execute(
     if let (Some(path), Some(simulated)) = (&args.trace, &report.simulated) {
         outputs.add(path, simulator::trace_file(&simulated.report)?);
     }
-    outputs.commit()
+    outputs.commit()?;
+    profile.filter(|_| args.profile).inspect(Profile::say);
+    Ok(())
 }
 
 fn add_arrays(outputs: &mut Outputs, folder: Option<&Path>, stem: &str, values: &[Value]) {
