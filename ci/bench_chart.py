@@ -1,7 +1,7 @@
 """Draws the report of `xdna-accel bench` as a chart, and fails if a workload misses its target.
 
-Usage: bench_chart.py REPORT.json PEER.txt CHART.svg. PEER.txt is what the vendor test of AMD's
-true-BF16 kernel printed, or empty.
+Usage: bench_chart.py REPORT.json MODELS.json PEER.txt CHART.svg. MODELS.json is what
+bench_models.py wrote. PEER.txt is what the vendor test of AMD's true-BF16 kernel printed, or empty.
 """
 
 import json
@@ -10,8 +10,9 @@ import sys
 from dataclasses import dataclass
 from html import escape
 from pathlib import Path
+from typing import Any
 
-WIDTH, LEFT, BAR, ROW, TOP = 900, 270, 380, 28, 58
+WIDTH, LEFT, BAR, ROW, TOP = 1040, 270, 380, 28, 58
 BF16_LIMIT = 2048
 MAX_COMPILE_SECONDS = 0.1
 
@@ -37,6 +38,22 @@ def peer_bars(printed: str) -> list[Bar]:
     return [
         Bar(title, rate / BF16_LIMIT, f"{number(rate)} MACs a cycle", "#8a8f98") for rate in best
     ]
+
+
+def model_bar(result: dict[str, Any]) -> Bar:
+    """A model's share is its floor over its warm time."""
+    floor = max(result["floor_seconds"]["macs"], result["floor_seconds"]["ddr"])
+    seconds, on_small_pages = (
+        result[run]["seconds"]["median"] for run in ("fused", "fused_on_small_pages")
+    )
+    label = f"{1e3 * seconds:.2f} ms; floor {1e3 * floor:.2f}"
+    bar = Bar(result["title"], floor / seconds, label, "#2e7d5b")
+    if "extra_seconds_at_32_lanes" in result:
+        slower = seconds + result["extra_seconds_at_32_lanes"]
+        bar.share_at_32_lanes = floor / slower
+        bar.label += f"; 32 lanes {1e3 * slower:.2f}"
+    bar.label += f"; 4 KiB pages {1e3 * on_small_pages:.2f}"
+    return bar
 
 
 def draw(bars: list[Bar]) -> str:
@@ -66,7 +83,7 @@ def draw(bars: list[Bar]) -> str:
 
 
 def main() -> None:
-    report, peer, chart = map(Path, sys.argv[1:])
+    report, models, peer, chart = map(Path, sys.argv[1:])
     bars, missed = [], []
     for result in json.loads(report.read_text())["results"]:
         rate = result["rate"]
@@ -82,7 +99,14 @@ def main() -> None:
             missed.append(f"{bar.title}: {bar.label}, and the target is {number(rate['target'])}")
         if result["compile_seconds"] > MAX_COMPILE_SECONDS:
             missed.append(f"{bar.title}: compiled in {result['compile_seconds']:.2f} s")
-    chart.write_text(draw(bars + peer_bars(peer.read_text())))
+    bars += peer_bars(peer.read_text())
+    for result in json.loads(models.read_text())["results"]:
+        bar, target = model_bar(result), result["target_seconds"]
+        bars.append(bar)
+        print(f"{bar.title}: {bar.label}, simulated")
+        if result["fused"]["seconds"]["median"] > target:
+            missed.append(f"{bar.title}: the target is {1e3 * target:.1f} ms")
+    chart.write_text(draw(bars))
     if missed:
         sys.exit("\n".join(missed))
 

@@ -1,0 +1,48 @@
+"""Times whole models on the simulator, and writes one report of them for the chart.
+
+Usage: bench_models.py XDNA_ACCEL REPORT.json [GRAPHS]. GRAPHS is the folder of exported models. A
+model that is not there runs as the same network with seeded weights.
+"""
+
+import json
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+from typing import Any
+
+# The name that `bench --only` knows, the title of the export and its file, and the target in ms.
+MODELS = [
+    ("minilm", "MiniLM encoder, exported", "executorch/minilm_encoder_bf16.tosa", 1.2),
+    ("bert-base", None, None, 6.5),
+    ("resnet-18", "ResNet-18 INT8, exported", "executorch/resnet18_int8.tosa", 0.8),
+    ("resnet-50", None, None, 1.6),
+]
+
+
+def bench(program: str, *arguments: str | Path) -> dict[str, Any] | None:
+    """One checked, simulated run of a graph, or None if it is refused or its result is wrong."""
+    with tempfile.TemporaryDirectory() as folder:
+        report = Path(folder, "report.json")
+        flags = ["--device", "sim", "--reps", "1", "--fused-only", "--report", str(report)]
+        if subprocess.run([program, "bench", *arguments, *flags], check=False).returncode:
+            return None
+        result: dict[str, Any] = json.loads(report.read_text())["results"][0]
+        return result
+
+
+def main() -> None:
+    program, report, graphs = sys.argv[1], Path(sys.argv[2]), sys.argv[3:]
+    results = []
+    for name, title, file, milliseconds in MODELS:
+        exports = [Path(folder, file) for folder in graphs if file and Path(folder, file).exists()]
+        result = bench(program, exports[0] if exports else f"--only={name}", "--small-pages")
+        if result is None:
+            sys.exit(f"{name} could not be timed")
+        title = title if exports else result["title"]
+        results.append({**result, "title": title, "target_seconds": milliseconds / 1e3})
+    report.write_text(json.dumps({"results": results}, indent=2))
+
+
+if __name__ == "__main__":
+    main()
