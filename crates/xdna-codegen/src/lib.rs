@@ -18,6 +18,7 @@
 //! ```
 
 mod allocate;
+mod check;
 mod error;
 mod import;
 mod ir;

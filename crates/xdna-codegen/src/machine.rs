@@ -213,11 +213,13 @@ pub(crate) struct Inst {
     pub operands: Vec<Operand>,
     /// How many loops hold it.
     pub depth: u8,
+    /// Its place in the code before allocation, for the checker.
+    pub origin: Option<u32>,
 }
 
 impl Inst {
     pub fn new(kind: Kind, operands: &[Operand]) -> Inst {
-        Inst { kind, operands: operands.to_vec(), depth: 0 }
+        Inst { kind, operands: operands.to_vec(), depth: 0, origin: None }
     }
 
     /// An instruction of any form that takes these operands. If there is none, scheduling reports it.
@@ -242,6 +244,7 @@ impl Inst {
             kind: Kind::Machine(Machine { opcode, forms, modes: Vec::new(), location: None }),
             operands,
             depth: 0,
+            origin: None,
         }
     }
 

@@ -3,6 +3,7 @@
 use xdna_isa::{Op, Reg};
 
 use crate::allocate::{Allocation, Policy, STACK_ALIGNMENT, STACK_REACH, allocate};
+use crate::check::{self, Footprint};
 use crate::ir::{self, Field, Function};
 use crate::link::Routine;
 use crate::machine::{Code, Inst, Operand};
@@ -51,6 +52,7 @@ fn allocate_all(
 ) -> Result<Vec<(Code, Allocation)>, Error> {
     let available = stack_top(options).saturating_sub(options.stack_address).min(STACK_REACH);
     let mut done: Vec<(Code, Allocation)> = Vec::new();
+    let mut footprints = Vec::new();
     for function in functions {
         let clobbers: Vec<u128> = done.iter().map(|(_, allocation)| allocation.clobbers).collect();
         let mut code = select::select(function, &clobbers, options.conservative);
@@ -60,6 +62,7 @@ fn allocate_all(
                 stack_below = done[callee].1.stack_bytes.max(stack_below);
             }
         });
+        let original = check::remember(&mut code);
         let allocation = allocate(
             &mut code,
             Policy { force_spills: options.force_spills, spare_stack, stack_below },
@@ -67,6 +70,11 @@ fn allocate_all(
         if allocation.stack_bytes > available {
             return Err(Error::Stack { needed: allocation.stack_bytes, available });
         }
+        let own = Footprint { units: allocation.clobbers, stack_bytes: allocation.stack_bytes };
+        check::allocation(&original, &code, own, &footprints).map_err(|problem| {
+            Error::Internal(format!("the registers of @{} are wrong: {problem}", function.name))
+        })?;
+        footprints.push(own);
         done.push((code, allocation));
     }
     Ok(done)

@@ -3,6 +3,7 @@
 //! A register is taken only from the cycle in which a write lands to the last read, so a load can issue while its register
 //! still holds another value. Nothing is renamed between trips: no value lives longer than one interval.
 
+mod check;
 mod problem;
 mod search;
 
@@ -26,6 +27,11 @@ pub(super) struct Pipeline {
 }
 
 impl Pipeline {
+    /// The fewest trips that it can run: those that take one pass through the kernel.
+    pub fn least_trips(&self) -> i32 {
+        self.stages
+    }
+
     /// The tasks of those `stages` in one pass through the kernel that starts at cycle `start`.
     fn pass(
         &self,
@@ -118,13 +124,14 @@ pub(super) fn pipeline(
                 let trip = problem.rename(counted.body, &body, &solution)?;
                 let stages = trip.iter().map(|(time, _)| time / interval + 1).max().unwrap_or(1);
                 let epilogue = epilogue(counted, &trip, interval, stages);
-                return Ok(pays(interval, stages).then_some(Pipeline {
-                    interval,
-                    stages,
-                    trip,
-                    branch,
-                    epilogue,
-                }));
+                let pipeline = Pipeline { interval, stages, trip, branch, epilogue };
+                check::check(&pipeline, counted, &body, writable).map_err(|problem| {
+                    Error::Internal(format!(
+                        "the loop at line {} is pipelined wrongly: {problem}",
+                        hints.line
+                    ))
+                })?;
+                return Ok(pays(interval, stages).then_some(pipeline));
             }
             // The further from a solution, the longer the stride.
             Err(conflicts) => interval += 1 + (interval / 16).max(conflicts.min(interval) / 10),
