@@ -52,7 +52,6 @@ fn allocate_all(
 ) -> Result<Vec<(Code, Allocation)>, Error> {
     let available = stack_top(options).saturating_sub(options.stack_address).min(STACK_REACH);
     let mut done: Vec<(Code, Allocation)> = Vec::new();
-    let mut footprints = Vec::new();
     for function in functions {
         let clobbers: Vec<u128> = done.iter().map(|(_, allocation)| allocation.clobbers).collect();
         let mut code = select::select(function, &clobbers, options.conservative);
@@ -70,11 +69,14 @@ fn allocate_all(
         if allocation.stack_bytes > available {
             return Err(Error::Stack { needed: allocation.stack_bytes, available });
         }
-        let own = Footprint { units: allocation.clobbers, stack_bytes: allocation.stack_bytes };
-        check::allocation(&original, &code, own, &footprints).map_err(|problem| {
-            Error::Internal(format!("the registers of @{} are wrong: {problem}", function.name))
-        })?;
-        footprints.push(own);
+        let footprint =
+            |each: &Allocation| Footprint { units: each.clobbers, stack_bytes: each.stack_bytes };
+        let callees: Vec<_> = done.iter().map(|(_, callee)| footprint(callee)).collect();
+        check::allocation(&original, &code, footprint(&allocation), &callees).map_err(
+            |problem| {
+                Error::Internal(format!("the registers of @{} are wrong: {problem}", function.name))
+            },
+        )?;
         done.push((code, allocation));
     }
     Ok(done)
