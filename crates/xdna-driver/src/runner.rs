@@ -47,8 +47,8 @@ struct Session {
 struct Stored {
     program: Weak<Loaded>,
     command: usize,
-    /// The addresses in it, if the host relocated it.
-    addresses: Option<Vec<u64>>,
+    /// The addresses that the host put in it.
+    addresses: Vec<u64>,
     block: Block,
 }
 
@@ -183,11 +183,11 @@ impl Session {
         node.announce(executable, setup);
         let addresses: Vec<u64> = job.claims.iter().map(Claim::address).collect();
         let objects: Vec<u32> = job.claims.iter().map(Claim::handle).collect();
-        let (arguments, by_host) = if executable.firmware_relocates() {
-            (addresses, None)
-        } else {
-            (Vec::new(), Some(addresses))
-        };
+        // The constants and the scratch never move, so the stream always holds their addresses.
+        let slots = executable.artifact().slots.len();
+        let (arguments, by_host) =
+            addresses.split_at(if executable.firmware_relocates() { slots } else { 0 });
+        let address_of = |at: usize| (at >= arguments.len()).then(|| addresses[at]);
         self.streams.retain(|stored| {
             stored.program.strong_count() > 0
                 && !(is(&stored.program, program) && stored.addresses != by_host)
@@ -199,16 +199,16 @@ impl Session {
                 .position(|stored| is(&stored.program, program) && stored.command == command);
             if stored.is_none() {
                 let block =
-                    self.store(heap, &executable.stream(command, setup, by_host.as_deref()))?;
+                    self.store(heap, &executable.stream_with(command, setup, address_of))?;
                 self.streams.push(Stored {
                     program: Arc::downgrade(program),
                     command,
-                    addresses: by_host.clone(),
+                    addresses: by_host.to_vec(),
                     block,
                 });
             }
             let block = &self.streams[stored.unwrap_or(self.streams.len() - 1)].block;
-            self.context.submit(unit, block, &arguments, &objects)?;
+            self.context.submit(unit, block, arguments, &objects)?;
             if setup == Setup::Stream {
                 self.streamed_setup_bytes +=
                     executable.artifact().setup.iter().map(stream::size).sum::<usize>();

@@ -1,9 +1,11 @@
 //! A verified artifact, and the bytes that firmware gets from it.
 
+use std::collections::HashMap;
+
 use super::loader::{Additions, starts_work};
 use super::{Artifact, Buffer, MAX_RESTORE_BYTES, Role, Stage};
 use crate::verify::{self, Rule, Violation};
-use crate::{DDR_BIAS, FIRMWARE_BIASED_ARGUMENTS, Op, pdi, stream};
+use crate::{DDR_BIAS, FIRMWARE_BIASED_ARGUMENTS, Op, Register, Tile, pdi, stream};
 
 /// An artifact with the loader's additions, which the verifier has passed.
 #[derive(Clone, Debug)]
@@ -92,7 +94,8 @@ impl Executable {
         &self.arguments
     }
 
-    /// Whether firmware can relocate the streams, which then never change. It can for five arguments.
+    /// Whether firmware can relocate the slots, so that the streams never change. It can among five
+    /// arguments.
     pub fn firmware_relocates(&self) -> bool {
         self.arguments.len() <= FIRMWARE_BIASED_ARGUMENTS as usize
     }
@@ -115,26 +118,60 @@ impl Executable {
     ///
     /// If there is no such command, or `addresses` is shorter than [`Self::arguments`].
     pub fn stream(&self, command: usize, setup: Setup, addresses: Option<&[u64]>) -> Vec<u8> {
+        self.stream_with(command, setup, |argument| addresses.map(|all| all[argument]))
+    }
+
+    /// One command as a stream, which holds the address of each argument that `address_of` knows by
+    /// its position. Those cost firmware nothing, and it relocates the others.
+    ///
+    /// # Panics
+    ///
+    /// If there is no such command.
+    pub fn stream_with(
+        &self,
+        command: usize,
+        setup: Setup,
+        address_of: impl Fn(usize) -> Option<u64>,
+    ) -> Vec<u8> {
         let head = if setup == Setup::Stream { &self.artifact.setup[..] } else { &[] };
-        let ops = head.iter().chain(self.artifact.commands[command].ops()).map(|op| {
-            let &Op::Patch { address, argument, offset } = op else { return op.clone() };
+        let mut ops = head.to_vec();
+        // For the address word of each shim descriptor: the last write of it, and its place there.
+        let mut written: HashMap<u32, (usize, usize)> = HashMap::new();
+        for op in self.artifact.commands[command].ops() {
+            let &Op::Patch { address, argument, offset } = op else {
+                written.extend(shim_addresses(op).map(|(word, at)| (word, (ops.len(), at))));
+                ops.push(op.clone());
+                continue;
+            };
             let position =
                 self.arguments.binary_search_by_key(&argument, |known| known.buffer.argument());
             let position = position.expect("a verified relocation names an argument");
-            match addresses {
-                // The rest of these two words is zero in a verified descriptor.
-                Some(addresses) => {
-                    let target = addresses[position] + offset + DDR_BIAS;
-                    Op::BlockWrite { address, words: vec![target as u32, (target >> 32) as u32] }
+            if let Some(buffer) = address_of(position) {
+                // The verifier has seen that nothing ran the descriptor since it was written, and
+                // that the rest of these two words is zero.
+                let (target, (write, at)) = (buffer + offset + DDR_BIAS, written[&address]);
+                if let Op::BlockWrite { words, .. } = &mut ops[write] {
+                    words[at..at + 2].copy_from_slice(&[target as u32, (target >> 32) as u32]);
                 }
-                None if position < FIRMWARE_BIASED_ARGUMENTS as usize => {
-                    Op::Patch { address, argument: position as u32, offset }
-                }
-                None => Op::Patch { address, argument: position as u32, offset: offset + DDR_BIAS },
+            } else {
+                let argument = position as u32;
+                let bias = if argument < FIRMWARE_BIASED_ARGUMENTS { 0 } else { DDR_BIAS };
+                ops.push(Op::Patch { address, argument, offset: offset + bias });
             }
-        });
-        stream::write(&ops.collect::<Vec<_>>()).expect("a verified command is short")
+        }
+        stream::write(&ops).expect("a verified command is short")
     }
+}
+
+/// The address words of the shim descriptors that an operation writes, each with its place in it.
+fn shim_addresses(op: &Op) -> impl Iterator<Item = (u32, usize)> {
+    let in_shim = |address| Tile::locate(address).is_some_and(|(tile, _)| tile.row() == 0);
+    let (first, count) = match op {
+        Op::BlockWrite { address, words } if in_shim(*address) => (*address, words.len()),
+        _ => (0, 0),
+    };
+    let words = (0..count).map(move |at| (first + 4 * at as u32, at));
+    words.filter(|&(word, _)| matches!(Register::decode(word), Some((_, Register::Descriptor(_, 1)))))
 }
 
 fn arguments(artifact: &Artifact) -> Vec<Argument> {

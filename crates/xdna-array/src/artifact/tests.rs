@@ -96,7 +96,16 @@ fn the_host_relocates_with_the_bias_and_firmware_without() {
         panic!("{}", by_firmware[8])
     };
     let target: u64 = 0x7F12_F000_0040 + DDR_BIAS;
-    assert_eq!(by_host[8], Op::BlockWrite { address, words: vec![target as u32, 0x7F13] });
+    let holds_target = |op: &Op| {
+        matches!(op, Op::BlockWrite { address: first, words }
+            if first + 4 == address && words[1..3] == [target as u32, 0x7F13])
+    };
+    assert!(by_host.iter().any(holds_target));
+    let patches = |ops: &[Op]| ops.iter().filter(|op| matches!(op, Op::Patch { .. })).count();
+    assert_eq!((patches(&by_host), by_host.len()), (0, by_firmware.len() - patches(&by_firmware)));
+    let partly = executable.stream_with(0, Setup::Pdi, |at| (at == 1).then_some(0x7F12_F000_0040));
+    let partly = stream::parse(&partly).unwrap();
+    assert!(partly.iter().any(holds_target) && patches(&partly) + 1 == patches(&by_firmware));
     assert_eq!(
         ops(Setup::Stream, None),
         [pdi::parse(&executable.pdi()).unwrap(), by_firmware].concat()
