@@ -6,14 +6,15 @@
 // Where the script starts, as the interpreter's (instruction, frame) pair.
 func.func private @script_start() -> (i32, i32) {
   %c0 = arith.constant 0 : index
+  %c1 = arith.constant 1 : index
   %script = arith.constant #SCRIPT
   %frames = arith.constant #FRAMES
-  %one = arith.constant 1 : i32
   %nowhere = arith.constant 0 : i32
   %words = "aie.buffer"(%script) : (i32) -> memref<?xi32>
   %entry = memref.load %words[%c0] : memref<?xi32>
+  %runs = memref.load %words[%c1] : memref<?xi32>
   %first = arith.addi %script, %entry : i32
-  func.call @write_frame(%frames, %one, %first, %nowhere) : (i32, i32, i32, i32) -> ()
+  func.call @write_frame(%frames, %runs, %first, %nowhere) : (i32, i32, i32, i32) -> ()
   return %first, %frames : i32, i32
 }
 
@@ -210,5 +211,29 @@ func.func private @pass_bytes(%pipe: i32, %address: i32, %bytes: i32) attributes
 // @pass_bytes, for scripts.
 func.func private @pass(%pipe: i32, %address: i32, %bytes: i32) {
   func.call @pass_bytes(%pipe, %address, %bytes) : (i32, i32, i32) -> ()
+  return
+}
+
+// Replaces the page of script with this column's next one, from a pipe that brings a whole row's.
+// First comes a directory of 64 bytes. For each column it has the bytes before its page, with the
+// page's size in the top half of that word, and then the bytes after its page.
+func.func private @load_page(%pipe: i32, %column: index) {
+  %c1 = arith.constant 1 : index
+  %nowhere = arith.constant 0 : i32
+  %sixteen = arith.constant 16 : i32
+  %directory_bytes = arith.constant 64 : i32
+  %low_half = arith.constant 0xffff : i32
+  %page = arith.constant #PAGE
+  func.call @pass_bytes(%pipe, %page, %directory_bytes) : (i32, i32, i32) -> ()
+  %directory = "aie.buffer"(%page) : (i32) -> memref<?xi32>
+  %first = arith.addi %column, %column : index
+  %second = arith.addi %first, %c1 : index
+  %place = memref.load %directory[%first] : memref<?xi32>
+  %after = memref.load %directory[%second] : memref<?xi32>
+  %before = arith.andi %place, %low_half : i32
+  %bytes = arith.shrui %place, %sixteen : i32
+  func.call @pass_bytes(%pipe, %nowhere, %before) : (i32, i32, i32) -> ()
+  func.call @pass_bytes(%pipe, %page, %bytes) : (i32, i32, i32) -> ()
+  func.call @pass_bytes(%pipe, %nowhere, %after) : (i32, i32, i32) -> ()
   return
 }

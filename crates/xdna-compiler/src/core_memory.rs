@@ -24,6 +24,8 @@ pub(crate) const PIPES: u32 = FRAMES + 0x60;
 const PIPE_STATE_BYTES: u32 = 0x20;
 pub(crate) const SCRIPT: u32 = PIPES + 3 * PIPE_STATE_BYTES;
 pub(crate) const SCRIPT_BYTES: usize = 2 << 10;
+/// The start of the script memory, which stays while pages of script are loaded after it.
+pub(crate) const BOOT_BYTES: usize = 64;
 const OUT_RING: u32 = SCRIPT + SCRIPT_BYTES as u32;
 /// Bytes in a message of the out pipe.
 pub(crate) const OUT_MESSAGE: usize = 1 << 10;
@@ -33,6 +35,7 @@ const END: u32 = STACK + BANK;
 /// What kernels name, as in `arith.constant #SCRIPT`.
 pub(crate) const ADDRESSES: &[(&str, u32)] = &[
     ("SCRIPT", SCRIPT),
+    ("PAGE", SCRIPT + BOOT_BYTES as u32),
     ("FRAMES", FRAMES),
     ("COLUMN_PIPE", Pipe::Column.address()),
     ("ROW_PIPE", Pipe::Row.address()),
@@ -47,7 +50,7 @@ pub(crate) const ADDRESSES: &[(&str, u32)] = &[
 ];
 
 /// One of a core's three streams of messages. Each passes through a ring of two slots.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Pipe {
     /// In, and the same for every core of a column.
     Column,
@@ -101,6 +104,11 @@ impl Rings {
             Pipe::Row => self.row,
             Pipe::Out => OUT_MESSAGE,
         }
+    }
+
+    /// The words in a message of a route.
+    pub const fn route_words(self, route: Pipe) -> usize {
+        self.message(self.across(route)) / 4
     }
 
     /// The addresses of a pipe's two slots.

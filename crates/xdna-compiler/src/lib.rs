@@ -7,7 +7,6 @@ mod core_memory;
 mod error;
 mod ir;
 mod lanes;
-mod link;
 mod lower;
 mod maps;
 mod matmul;
@@ -50,6 +49,11 @@ pub fn compile_showing(
     let stages = plan::plan(plan::Context { work: &mut work, options, programs: &mut programs })?;
     show("tile", &stages.len());
     let reports = stages.iter().map(StageReport::of).collect();
-    let linked = link::link(&mut work, stages, &mut programs)?;
-    Ok(Compiled::new(linked, reports, options.numerics))
+    let mut schedule = ir::schedule::Schedule::new(work, stages)?;
+    passes::segment::run(&mut schedule, &mut programs)?;
+    passes::place::run(&mut schedule, options.fuse)?;
+    passes::dma::run(&mut schedule)?;
+    passes::sync::run(&mut schedule)?;
+    let emitted = passes::emit::run(schedule, &mut programs)?;
+    Ok(Compiled::new(emitted, reports, options.numerics))
 }

@@ -1,5 +1,7 @@
 //! The order in which a DMA channel visits words.
 
+use std::ops::Range;
+
 use xdna_array::{Dim, Limits};
 
 /// Nested strided loops over words.
@@ -30,6 +32,55 @@ impl Pattern {
     /// The word after the last one visited.
     pub fn end(&self) -> usize {
         self.offset + 1 + self.dims.iter().map(|&(count, step)| (count - 1) * step).sum::<usize>()
+    }
+
+    /// Whether it visits consecutive words.
+    pub fn is_run(&self) -> bool {
+        matches!(self.simplified().dims[..], [(_, 1)])
+    }
+
+    /// The same loops, from another word.
+    pub fn at(&self, offset: usize) -> Self {
+        Self { offset, dims: self.dims.clone() }
+    }
+
+    /// The runs of consecutive words that it visits, in order.
+    pub fn runs(&self) -> impl Iterator<Item = Range<usize>> + use<> {
+        let Self { offset, mut dims } = self.simplified();
+        let length = if dims[0].1 == 1 { dims.remove(0).0 } else { 1 };
+        let count: usize = dims.iter().map(|&(count, _)| count).product();
+        (0..count).map(move |mut index| {
+            let mut start = offset;
+            for &(count, step) in &dims {
+                start += index % count * step;
+                index /= count;
+            }
+            start..start + length
+        })
+    }
+
+    /// Few patterns that visit the words of these, in the same order.
+    pub fn rolled(mut patterns: Vec<Self>) -> Vec<Self> {
+        loop {
+            let (mut rolled, mut rest) = (Vec::new(), &patterns[..]);
+            while let Some(first) = rest.first() {
+                let step = |pair: &[Self]| {
+                    pair[1]
+                        .offset
+                        .checked_sub(pair[0].offset)
+                        .filter(|_| pair[1].dims == first.dims)
+                };
+                let first_step = rest.get(..2).and_then(step).filter(|&step| step > 0);
+                let even = |pair: &&[Self]| first_step.is_some() && step(pair) == first_step;
+                let count = 1 + rest.windows(2).take_while(even).count();
+                rolled.push(first.clone().times(count, first_step.unwrap_or(0)).simplified());
+                rest = &rest[count..];
+            }
+            if rolled.len() == patterns.len() {
+                return rolled;
+            }
+            patterns = rolled;
+        }
     }
 
     fn visits(&self) -> Vec<usize> {

@@ -4,8 +4,8 @@ use std::rc::Rc;
 
 use xdna_array::artifact::{Artifact, Numerics};
 
-use crate::link::Linked;
-use crate::stage::{Stage, words};
+use crate::passes::emit::Emitted;
+use crate::stage::Stage;
 
 /// An artifact, with what went into it.
 #[derive(Clone, Debug)]
@@ -31,7 +31,7 @@ pub struct StageReport {
     pub program: usize,
     /// The multiply-accumulates of its matrix product.
     pub macs: u64,
-    /// The bytes that it reads from DDR.
+    /// The bytes that it reads from DDR, with scripts and padding.
     pub read_bytes: u64,
     /// The bytes that it writes to DDR.
     pub write_bytes: u64,
@@ -52,22 +52,24 @@ pub struct CoreProgram {
 }
 
 impl StageReport {
+    /// What its planner knows. [`Compiled::new`] adds the rest.
     pub(crate) fn of(stage: &Stage) -> Self {
         Self {
             name: stage.name.clone(),
             cores: stage.scripts.len(),
             program: 0,
             macs: stage.macs,
-            read_bytes: 4 * words(stage.reads()) as u64,
-            write_bytes: 4 * words(stage.writes()) as u64,
+            read_bytes: 0,
+            write_bytes: 0,
         }
     }
 }
 
 impl Compiled {
-    pub(crate) fn new(linked: Linked, mut stages: Vec<StageReport>, numerics: Numerics) -> Self {
+    pub(crate) fn new(emitted: Emitted, mut stages: Vec<StageReport>, numerics: Numerics) -> Self {
         let mut distinct = Vec::new();
-        for (stage, program) in stages.iter_mut().zip(&linked.programs) {
+        for (stage, (program, ddr_bytes)) in stages.iter_mut().zip(&emitted.stages) {
+            [stage.read_bytes, stage.write_bytes] = *ddr_bytes;
             let known = distinct.iter().position(|&other| Rc::ptr_eq(other, program));
             stage.program = known.unwrap_or_else(|| {
                 distinct.push(program);
@@ -81,6 +83,6 @@ impl Compiled {
             code_bytes: program.code.text.len(),
         });
         let programs = programs.collect();
-        Self { artifact: Artifact { numerics, ..linked.artifact }, stages, programs }
+        Self { artifact: Artifact { numerics, ..emitted.artifact }, stages, programs }
     }
 }

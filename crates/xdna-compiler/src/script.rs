@@ -4,8 +4,9 @@
 //! serves many stages and does not grow with a tensor.
 
 use std::collections::{BTreeSet, HashMap};
+use std::ops::Range;
 
-use crate::core_memory::{Pipe, SCRIPT_BYTES};
+use crate::core_memory::{BOOT_BYTES, Pipe, SCRIPT_BYTES};
 use crate::routines::Routine;
 
 /// One call of a routine.
@@ -22,6 +23,12 @@ impl Call {
         let (routine, args) = (routine.into(), args.into());
         routine.check(&args).unwrap_or_else(|fault| panic!("{fault}"));
         Self { routine, args }
+    }
+
+    fn encode(&self, routines: &[Routine]) -> Vec<u32> {
+        let index = routines.binary_search(&self.routine).expect("the program has it");
+        let bytes = u8::try_from(4 + 4 * self.args.len()).expect("routines take few words");
+        [&[(FIRST_ROUTINE + index as u32) | u32::from(bytes) << 8], &self.args[..]].concat()
     }
 }
 
@@ -47,6 +54,14 @@ impl Step {
     pub fn skip(pipe: Pipe, bytes: usize) -> Self {
         Self::pass(pipe, 0, bytes)
     }
+
+    /// The pipe, the address and the bytes, if this is a [`Step::pass`].
+    pub fn as_pass(&self) -> Option<(Pipe, u32, usize)> {
+        let Self::Call(Call { routine, args }) = self else { return None };
+        let ("pass", &[state, address, bytes]) = (routine.name(), &args[..]) else { return None };
+        let pipe = Pipe::ALL.into_iter().find(|pipe| pipe.address() == state)?;
+        Some((pipe, address, bytes as usize))
+    }
 }
 
 /// Adds the routines that `steps` call to `found`.
@@ -60,9 +75,15 @@ pub(crate) fn routines(steps: &[Step], found: &mut BTreeSet<Routine>) {
     }
 }
 
-/// The most script memory that a planner may use for one stage. The rest is for the steps by which
-/// the linker discards padding, and calls the roll.
-pub(crate) const STAGE_BYTES: usize = SCRIPT_BYTES - 64;
+/// The most bytes of a page: the scripts of consecutive stages, which a core holds at once.
+pub(crate) const PAGE_BYTES: usize = SCRIPT_BYTES - BOOT_BYTES;
+/// The bytes of a [`Step::skip`] at the end of a stage.
+pub(crate) const SKIP_BYTES: usize = 16;
+/// The most script memory that a planner may use for one stage. The rest is for the steps that
+/// discard each input's padding, and that acknowledge this stage and the one before.
+pub(crate) const STAGE_BYTES: usize = PAGE_BYTES - 4 * SKIP_BYTES;
+/// The routine that replaces a core's page with the next one on a pipe.
+pub(crate) const LOAD_PAGE: &str = "load_page";
 
 /// The opcode that leaves a body, or goes round it again.
 const END: u32 = 0;
@@ -75,32 +96,61 @@ const MAX_DEPTH: usize = 8;
 
 /// One core's scripts for consecutive stages, as the words that the interpreter reads.
 ///
-/// Word 0 is the entry's byte offset. An instruction is `opcode | bytes << 8`, then its arguments.
-/// `ENTER` holds a body's byte offset in the top half of that word, and a count in the next.
+/// Script memory starts with the byte offset of the outermost body, and how often that runs. An
+/// instruction is `opcode | bytes << 8`, then its arguments. `ENTER` holds a body's byte offset in
+/// the top half of that word, and a count in the next.
 #[derive(Clone, Default)]
 pub(crate) struct Encoder {
-    /// The bodies, from word 1 on.
+    /// The outermost body, without its end.
+    entry: Vec<u32>,
+    /// The other bodies. Until they are laid out, offsets count from the first.
     words: Vec<u32>,
     offsets: HashMap<Vec<u32>, u32>,
-    entry: Vec<u32>,
 }
 
 impl Encoder {
     /// Appends a stage. `routines` are the program's, in order of name.
     pub fn stage(&mut self, steps: &[Step], routines: &[Routine]) {
-        let call = self.enter(1, steps, routines, 2);
+        // The skips at its end stay outside its body, so that adding one never unshares that.
+        let skips = steps.iter().rev().map_while(Step::as_pass).take_while(|pass| pass.1 == 0);
+        let (body, skips) = steps.split_at(steps.len() - skips.count());
+        let call = self.enter(1, body, routines, 2);
         self.entry.extend(call.into_iter().flatten());
+        for skip in skips {
+            if let Step::Call(call) = skip {
+                self.entry.extend(call.encode(routines));
+            }
+        }
     }
 
-    /// The script memory that it takes.
+    /// The size of its page.
     pub fn bytes(&self) -> usize {
-        4 * (self.words.len() + self.entry.len() + 2)
+        4 * (self.entry.len() + 1 + self.words.len())
     }
 
+    /// All of script memory, for a core that runs only this.
     pub fn finish(self) -> Vec<u8> {
-        let entry = 4 + 4 * self.words.len() as u32;
-        let words = [entry].into_iter().chain(self.words).chain(self.entry).chain([END]);
-        words.flat_map(u32::to_le_bytes).collect()
+        const HEADER_BYTES: u32 = 8;
+        to_bytes([HEADER_BYTES, 1].into_iter().chain(self.laid_out(HEADER_BYTES)))
+    }
+
+    /// What follows the [`boot`] script.
+    pub fn page(self) -> Vec<u8> {
+        to_bytes(self.laid_out(BOOT_BYTES as u32))
+    }
+
+    fn laid_out(self, origin: u32) -> Vec<u32> {
+        let bodies = origin + 4 * (self.entry.len() as u32 + 1);
+        let mut words = [self.entry, vec![END], self.words].concat();
+        let mut at = 0;
+        while let Some(word) = words.get_mut(at) {
+            let [opcode, bytes, ..] = word.to_le_bytes();
+            if u32::from(opcode) == ENTER {
+                *word += bodies << 16;
+            }
+            at += usize::from(bytes / 4).max(1);
+        }
+        words
     }
 
     fn enter(
@@ -114,12 +164,7 @@ impl Encoder {
         let mut words = Vec::new();
         for step in body.iter().filter(|_| runs > 0) {
             match step {
-                Step::Call(Call { routine, args }) => {
-                    let index = routines.binary_search(routine).expect("the program has it");
-                    let bytes = u8::try_from(4 + 4 * args.len()).expect("routines take few words");
-                    words.push((FIRST_ROUTINE + index as u32) | u32::from(bytes) << 8);
-                    words.extend(args);
-                }
+                Step::Call(call) => words.extend(call.encode(routines)),
                 Step::Repeat(runs, body) => {
                     words
                         .extend(self.enter(*runs, body, routines, depth + 1).into_iter().flatten());
@@ -131,13 +176,50 @@ impl Encoder {
         }
         words.push(END);
         let offset = *self.offsets.entry(words).or_insert_with_key(|words| {
-            let offset = 4 + 4 * self.words.len() as u32;
+            let offset = 4 * self.words.len() as u32;
             self.words.extend(words);
             offset
         });
         // An offset past 16 bits belongs to a script too long to be loaded.
         Some([ENTER | 8 << 8 | offset.min(0xffff) << 16, runs])
     }
+}
+
+/// The start of script memory for a core in `column` that takes so many pages from a pipe. It ends
+/// with the call that loads a page, so the interpreter runs on into what that has loaded.
+pub(crate) fn boot(pipe: Pipe, column: u8, pages: usize, routines: &[Routine]) -> Vec<u8> {
+    let load = Call::new(LOAD_PAGE, [pipe.address(), column.into()]).encode(routines);
+    let mut words = vec![0; BOOT_BYTES / 4 - load.len()];
+    (words[0], words[1]) = (4 * words.len() as u32, pages as u32);
+    to_bytes(words.into_iter().chain(load))
+}
+
+/// What a row's pipe carries to give each of its cores a page, as whole messages: a directory, and
+/// each distinct page once. `@load_page` describes the directory.
+pub(crate) fn row_of_pages(pages: &[Vec<u8>], message: usize) -> Vec<u8> {
+    /// A core copies and skips multiples of this, and the directory is one.
+    const LINE: usize = 64;
+    let (mut bytes, mut places) = (vec![0; LINE], Vec::<Range<usize>>::new());
+    for (column, page) in pages.iter().enumerate() {
+        let equal = pages[..column].iter().position(|other| other == page);
+        places.push(equal.map(|other| places[other].clone()).unwrap_or_else(|| {
+            let start = bytes.len();
+            bytes.extend(page);
+            bytes.resize(bytes.len().next_multiple_of(LINE), 0);
+            start..bytes.len()
+        }));
+    }
+    bytes.resize(bytes.len().next_multiple_of(message), 0);
+    let entry = |place: Range<usize>| {
+        [(place.start - LINE) | place.len() << 16, bytes.len() - place.end].map(|word| word as u32)
+    };
+    let directory = to_bytes(places.into_iter().flat_map(entry));
+    bytes[..directory.len()].copy_from_slice(&directory);
+    bytes
+}
+
+fn to_bytes(words: impl IntoIterator<Item = u32>) -> Vec<u8> {
+    words.into_iter().flat_map(u32::to_le_bytes).collect()
 }
 
 /// The script memory that a stage's `steps` take. Planners keep this within [`STAGE_BYTES`].

@@ -13,6 +13,10 @@ pub(crate) const ZERO_BYTES: usize = 8 << 10;
 pub(crate) struct Id(usize);
 
 impl Id {
+    pub fn new(index: usize) -> Self {
+        Self(index)
+    }
+
     pub fn index(self) -> usize {
         self.0
     }
@@ -127,6 +131,11 @@ impl Work {
         });
         self.tensors.push(tensor);
         Id(self.tensors.len() - 1)
+    }
+
+    /// The tensors, each at its [`Id::index`].
+    pub fn into_tensors(self) -> Vec<Tensor> {
+        self.tensors
     }
 
     pub fn rename(&mut self, id: Id, name: &str) {

@@ -171,7 +171,9 @@ fn shim_addresses(op: &Op) -> impl Iterator<Item = (u32, usize)> {
         _ => (0, 0),
     };
     let words = (0..count).map(move |at| (first + 4 * at as u32, at));
-    words.filter(|&(word, _)| matches!(Register::decode(word), Some((_, Register::Descriptor(_, 1)))))
+    words.filter(|&(word, _)| {
+        matches!(Register::decode(word), Some((_, Register::Descriptor(_, 1))))
+    })
 }
 
 fn arguments(artifact: &Artifact) -> Vec<Argument> {

@@ -1,4 +1,9 @@
 //! The passes, which [`crate::compile`] lists in order.
 
+pub(crate) mod dma;
+pub(crate) mod emit;
 #[cfg(test)]
 mod golden;
+pub(crate) mod place;
+pub(crate) mod segment;
+pub(crate) mod sync;
