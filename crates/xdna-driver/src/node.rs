@@ -19,7 +19,8 @@ pub(crate) trait Node: Send + Sync {
     fn now(&self) -> i64;
 
     /// Tells a simulator whose commands come next, so that its figures can name their stages.
-    fn announce(&self, _: &Executable, _: Setup) {}
+    /// The last argument is the number of slots that firmware relocates.
+    fn announce(&self, _: &Executable, _: Setup, _: usize) {}
 
     /// What a simulator saw since the last call. Silicon tells nothing.
     fn take_observations(&self) -> Observations {

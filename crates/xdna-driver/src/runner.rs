@@ -180,7 +180,6 @@ impl Session {
         let (program, executable) = (&job.program, &job.program.executable);
         let unit = self.unit(program);
         let setup = if unit == 0 { Setup::Stream } else { Setup::Pdi };
-        node.announce(executable, setup);
         let addresses: Vec<u64> = job.claims.iter().map(Claim::address).collect();
         let objects: Vec<u32> = job.claims.iter().map(Claim::handle).collect();
         // The constants and the scratch never move, so the stream always holds their addresses.
@@ -188,6 +187,7 @@ impl Session {
         let (arguments, by_host) =
             addresses.split_at(if executable.firmware_relocates() { slots } else { 0 });
         let address_of = |at: usize| (at >= arguments.len()).then(|| addresses[at]);
+        node.announce(executable, setup, arguments.len());
         self.streams.retain(|stored| {
             stored.program.strong_count() > 0
                 && !(is(&stored.program, program) && stored.addresses != by_host)

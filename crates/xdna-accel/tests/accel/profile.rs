@@ -35,6 +35,17 @@ fn timed(report: &Value) -> Vec<(&Value, &Value)> {
     layers(report).iter().map(|layer| (&layer["name"], &layer["cycles"])).collect()
 }
 
+/// The layers and the submission make up the whole run.
+fn assert_layers_cover(report: &Value) {
+    let submission = xdna_sim::timing::SUBMISSION_CYCLES as f64;
+    let warm = report["estimated_warm_seconds"].as_f64().unwrap();
+    let cycles = (warm * xdna_sim::timing::CLOCK_HZ as f64).round();
+    assert_eq!(sum(report, |layer| &layer["cycles"]) + submission, cycles);
+    for key in ["ddr_read_bytes", "ddr_write_bytes"] {
+        assert_eq!(sum(report, |layer| &layer[key]), report[key].as_f64().unwrap());
+    }
+}
+
 #[test]
 fn table_report_and_trace_name_the_same_layers_and_account_for_the_whole_run() {
     let shell = Shell::new();
@@ -51,13 +62,7 @@ fn table_report_and_trace_name_the_same_layers_and_account_for_the_whole_run() {
     let spans: Vec<_> = spans.map(|span| (&span["name"], &span["args"]["cycles"])).collect();
     assert_eq!(spans, timed(&report));
 
-    let submission = xdna_sim::timing::SUBMISSION_CYCLES as f64;
-    let warm = report["estimated_warm_seconds"].as_f64().unwrap();
-    let cycles = (warm * xdna_sim::timing::CLOCK_HZ as f64).round();
-    assert_eq!(sum(&report, |layer| &layer["cycles"]) + submission, cycles);
-    for key in ["ddr_read_bytes", "ddr_write_bytes"] {
-        assert_eq!(sum(&report, |layer| &layer[key]), report[key].as_f64().unwrap());
-    }
+    assert_layers_cover(&report);
     let macs = 256.0 * 512.0 * 256.0 + 256.0 * 256.0 * 16.0;
     assert_eq!(sum(&report, |layer| &layer["floor_cycles"]["macs"]), macs / 2048.0);
 }
@@ -89,4 +94,16 @@ fn a_stored_artifact_is_profiled_by_what_the_simulator_saw() {
 fn an_npu_cannot_be_profiled() {
     let words = ["--profile needs the simulator", "--device sim"];
     Shell::new().expect(1, "run examples/fp8_matmul.tosa --device npu --profile", &words);
+}
+
+#[test]
+fn layers_cover_a_stream_that_the_host_has_relocated() {
+    // Firmware relocates five buffers at most.
+    let many = graph([(Bf16, &[64, 64][..]); 6], |graph, [first, rest @ ..]| {
+        rest.into_iter().try_fold(first, |sum, each| graph.op(Op::Add, &[sum, each]))
+    });
+    let shell = Shell::new();
+    shell.write("g.tosa", many.to_tosa());
+    shell.expect(0, "run g.tosa --device sim --no-fuse --report r.json", &[]);
+    assert_layers_cover(&shell.json("r.json"));
 }

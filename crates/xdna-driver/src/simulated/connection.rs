@@ -7,6 +7,7 @@ use std::io;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
 
+use xdna_array::Op;
 use xdna_array::artifact::{Executable, Setup};
 use xdna_sim::Stage;
 use zerocopy::{FromBytes, Immutable, IntoBytes};
@@ -216,11 +217,19 @@ impl Node for Connection {
         NOW
     }
 
-    fn announce(&self, executable: &Executable, setup: Setup) {
+    fn announce(&self, executable: &Executable, setup: Setup, relocated_slots: usize) {
+        // The host has written every other address into its descriptor.
+        let is_streamed = |op: &&Op| match op {
+            Op::Patch { argument, .. } => (*argument as usize) < relocated_slots,
+            _ => true,
+        };
         let artifact = executable.artifact();
         let head = (setup == Setup::Stream).then_some(("set-up", artifact.setup.len()));
         let commands = artifact.commands.iter().map(|command| {
-            let own = command.stages.iter().map(|stage| (&stage.name[..], stage.ops.len()));
+            let own = command
+                .stages
+                .iter()
+                .map(|stage| (&stage.name[..], stage.ops.iter().filter(is_streamed).count()));
             let stages = head.into_iter().chain(own);
             stages.map(|(name, operations)| Stage { name: name.into(), operations }).collect()
         });
