@@ -47,13 +47,21 @@ pub fn compile_showing(
     let mut work = lower::lower(graph, options.fuse)?;
     let mut programs = program::Programs::new(options.conservative)?;
     let stages = plan::plan(plan::Context { work: &mut work, options, programs: &mut programs })?;
-    show("tile", &stages.len());
     let reports = stages.iter().map(StageReport::of).collect();
     let mut schedule = ir::schedule::Schedule::new(work, stages)?;
+    let mut done = |pass, schedule: &ir::schedule::Schedule| {
+        show(pass, schedule);
+        schedule.verify().map_err(|problem| Error::Internal(format!("after {pass}: {problem}")))
+    };
+    done("tile", &schedule)?;
     passes::segment::run(&mut schedule, &mut programs)?;
+    done("segment", &schedule)?;
     passes::place::run(&mut schedule, options.fuse)?;
+    done("place", &schedule)?;
     passes::dma::run(&mut schedule)?;
+    done("dma", &schedule)?;
     passes::sync::run(&mut schedule)?;
+    done("sync", &schedule)?;
     let emitted = passes::emit::run(schedule, &mut programs)?;
     Ok(Compiled::new(emitted, reports, options.numerics))
 }

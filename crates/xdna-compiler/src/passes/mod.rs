@@ -3,7 +3,7 @@
 pub(crate) mod dma;
 pub(crate) mod emit;
 #[cfg(test)]
-mod golden;
+pub(crate) mod golden;
 pub(crate) mod place;
 pub(crate) mod segment;
 pub(crate) mod sync;

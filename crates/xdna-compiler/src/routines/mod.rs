@@ -52,6 +52,14 @@ impl Routine {
         Self(Arc::new(Definition { name, signature, text }))
     }
 
+    /// A routine of this name that takes any words and does nothing, for text that has no bodies.
+    #[cfg(test)]
+    pub fn declared(name: &str) -> Self {
+        let text = format!("func.func private @{name}(%args: memref<?xi32>) {{\n  return\n}}\n");
+        let signature = Signature::parse(&text).unwrap_or_else(|why| panic!("@{name}: {why}"));
+        Self(Arc::new(Definition { name: name.into(), signature, text }))
+    }
+
     pub fn name(&self) -> &str {
         &self.0.name
     }

@@ -9,7 +9,13 @@
 //!
 //! Sizes and offsets count words.
 
+#[cfg(test)]
+mod parse;
+mod print;
 mod task;
+#[cfg(test)]
+mod tests;
+mod verify;
 
 use std::collections::BTreeMap;
 use std::ops::{Index, IndexMut, Range};

@@ -201,3 +201,10 @@ pub(crate) enum Action {
     /// Waits for its token.
     Wait { task: usize },
 }
+
+impl Action {
+    pub fn task(&self) -> usize {
+        let (Self::Write { task, .. } | Self::Push { task, .. } | Self::Wait { task }) = self;
+        *task
+    }
+}

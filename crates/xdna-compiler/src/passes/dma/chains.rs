@@ -7,6 +7,9 @@ use crate::pattern::Pattern;
 use crate::stage::Region;
 use crate::work::Id;
 
+/// The most regions in which a loop is looked for.
+const MAX_BODY: usize = 32;
+
 /// What one descriptor moves.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Link {
@@ -31,32 +34,33 @@ impl Chain {
     }
 }
 
-/// The tasks by which a channel moves each list in turn.
-pub(crate) fn of<'a>(dma: Dma, lists: impl Iterator<Item = &'a Vec<Region>>) -> Vec<Chain> {
+/// The tasks by which a channel moves these regions.
+pub(crate) fn of<'a>(dma: Dma, regions: impl Iterator<Item = &'a Region>) -> Vec<Chain> {
     let limits = dma.kind().limits();
     // A lock may have to count the runs of a memory tile's task.
     let max_runs = if dma.kind() == TileKind::Shim { Task::MAX_RUNS } else { LOCK_MAX.into() };
     let max_links = dma.descriptors().len();
     let mut chains = Chains { chains: Vec::new(), limits, max_links, max_runs: max_runs as usize };
-    let lists: Vec<&[Region]> = lists.map(Vec::as_slice).collect();
-    let mut rest = &lists[..];
-    while let Some(first) = rest.first() {
-        let steps = rest.get(1).and_then(|second| strides(first, second));
-        let even = |pair: &&[&[Region]]| steps.is_some() && strides(pair[0], pair[1]) == steps;
-        let count = 1 + rest.windows(2).take_while(even).count();
-        chains.repeated(first, &steps.unwrap_or_else(|| vec![0; first.len()]), count);
-        rest = &rest[count..];
+    let regions: Vec<&Region> = regions.collect();
+    let mut rest = &regions[..];
+    while !rest.is_empty() {
+        rest = &rest[chains.longest_loop(rest)..];
     }
     chains.chains
 }
 
-/// How far each region of `second` lies after its like in `first`.
-fn strides(first: &[Region], second: &[Region]) -> Option<Vec<usize>> {
-    let stride = |(a, b): (&Region, &Region)| {
-        let alike = a.tensor == b.tensor && a.pattern.dims == b.pattern.dims;
-        b.pattern.offset.checked_sub(a.pattern.offset).filter(|_| alike)
-    };
-    (first.len() == second.len()).then(|| first.iter().zip(second).map(stride).collect())?
+/// How often the first `body` regions come, each advancing by a stride of its own.
+fn repeats(regions: &[&Region], body: usize) -> usize {
+    let step = |at: usize| stride(regions[at - body], regions[at]);
+    let is_even =
+        |&at: &usize| step(at).is_some() && (at < 2 * body || step(at) == step(at - body));
+    1 + (body..regions.len()).take_while(is_even).count() / body
+}
+
+/// How far a region lies after its like.
+fn stride(first: &Region, second: &Region) -> Option<usize> {
+    let alike = first.tensor == second.tensor && first.pattern.dims == second.pattern.dims;
+    second.pattern.offset.checked_sub(first.pattern.offset).filter(|_| alike)
 }
 
 /// One pattern for two, if the second goes on where the first ends.
@@ -74,34 +78,61 @@ struct Chains {
 }
 
 impl Chains {
-    /// Moves `regions` `count` times, each advancing by its stride.
-    fn repeated(&mut self, regions: &[Region], strides: &[usize], count: usize) {
-        let mut moving: Vec<(Id, Pattern, usize)> = Vec::new();
-        for (Region { tensor, pattern }, &stride) in regions.iter().zip(strides) {
-            if let Some(last) =
-                moving.last_mut().filter(|last| (last.0, last.2) == (*tensor, stride))
-                && let Some(both) = joined(&last.1, pattern, self.limits)
+    /// Moves the loop that covers most of the first regions, and returns how many that is.
+    fn longest_loop(&mut self, regions: &[&Region]) -> usize {
+        let mut longest = None;
+        let mut covered = 1;
+        for length in 1..=MAX_BODY.min(regions.len() / 2) {
+            let count = repeats(regions, length);
+            if count > 1
+                && length * count > covered
+                && let Some(body) = self.body(&regions[..length], &regions[length..])
             {
-                last.1 = both;
-            } else {
-                moving.push((*tensor, pattern.clone(), stride));
+                (longest, covered) = (Some((body, count)), length * count);
+            }
+            // No longer body can get further than one that has gone on for so long.
+            if covered >= 2 * MAX_BODY {
+                break;
             }
         }
-        if let [(tensor, pattern, stride)] = &moving[..] {
-            return self.region(*tensor, &pattern.clone().times(count, *stride));
+        match longest {
+            None => self.region(regions[0].tensor, &regions[0].pattern),
+            Some((body, count)) => match &body[..] {
+                [one] => self.region(one.tensor, &one.pattern.clone().times(count, one.stride)),
+                links => self.runs(links, count),
+            },
         }
-        let links =
-            moving.iter().map(|(tensor, pattern, stride)| self.link(*tensor, pattern, *stride));
-        match links.collect::<Option<Vec<Link>>>() {
-            Some(links) if count > 1 && (1..=self.max_links).contains(&links.len()) => {
-                self.runs(&links, count);
+        covered
+    }
+
+    /// The links of a loop whose first two turns start so: one, or as many as a chain can hold.
+    fn body(&self, first: &[&Region], second: &[&Region]) -> Option<Vec<Link>> {
+        let link = |(&a, &b): (&&Region, &&Region)| {
+            Some(Link {
+                tensor: a.tensor,
+                pattern: a.pattern.simplified(),
+                stride: stride(a, b)?,
+                period: 1,
+            })
+        };
+        let all: Vec<Link> = first.iter().zip(second).map(link).collect::<Option<_>>()?;
+        let mut links: Vec<Link> = Vec::new();
+        for alike in all.chunk_by(|a, b| (a.tensor, a.stride) == (b.tensor, b.stride)) {
+            let mut patterns: Vec<Pattern> =
+                alike.iter().map(|link| link.pattern.clone()).collect();
+            patterns.dedup_by(|next, last| {
+                joined(last, next, self.limits).map(|both| *last = both).is_some()
+            });
+            let rolled = Pattern::rolled(patterns.clone());
+            if alike.len() == all.len() && rolled.len() == 1
+                || rolled.iter().all(|p| self.fits(p, 0))
+            {
+                patterns = rolled;
             }
-            _ => (0..count).for_each(|index| {
-                for (tensor, pattern, stride) in &moving {
-                    self.region(*tensor, &pattern.at(pattern.offset + index * stride));
-                }
-            }),
+            links.extend(patterns.into_iter().map(|pattern| Link { pattern, ..alike[0] }));
         }
+        let fit = links.iter().all(|link| self.fits(&link.pattern, link.stride));
+        (links.len() == 1 || fit && links.len() <= self.max_links).then_some(links)
     }
 
     fn region(&mut self, tensor: Id, pattern: &Pattern) {
@@ -134,6 +165,15 @@ impl Chains {
     }
 
     fn runs(&mut self, links: &[Link], count: usize) {
+        // A few more descriptors cost less than another task.
+        if count * links.len() <= self.max_links / 2 {
+            for (index, link) in (0..count).flat_map(|index| links.iter().map(move |l| (index, l)))
+            {
+                let pattern = link.pattern.at(link.pattern.offset + index * link.stride);
+                self.once(Link { pattern, stride: 0, ..*link });
+            }
+            return;
+        }
         let moving = links.iter().any(|link| link.stride != 0);
         let most = self.max_runs.min(if moving { self.limits.iterations as usize } else { count });
         for first in (0..count).step_by(most) {
@@ -154,7 +194,15 @@ impl Chains {
     }
 
     fn link(&self, tensor: Id, pattern: &Pattern, stride: usize) -> Option<Link> {
-        let fits = stride <= self.limits.step as usize && pattern.fit(self.limits).is_some();
-        fits.then(|| Link { tensor, pattern: pattern.simplified(), stride, period: 1 })
+        self.fits(pattern, stride).then(|| Link {
+            tensor,
+            pattern: pattern.simplified(),
+            stride,
+            period: 1,
+        })
+    }
+
+    fn fits(&self, pattern: &Pattern, stride: usize) -> bool {
+        stride <= self.limits.step as usize && pattern.fit(self.limits).is_some()
     }
 }

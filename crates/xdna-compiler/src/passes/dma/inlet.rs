@@ -86,7 +86,7 @@ impl<'a> Inlet<'a> {
             }
             tasks.set(Lock::Page, 0);
         }
-        self.read(tasks, [&vec![page.clone()]].into_iter(), |_| 0)
+        self.read(tasks, [page].into_iter(), |_| 0)
     }
 
     fn prefetch(&mut self, tasks: &mut Tasks, prefetch: &Prefetch, end: End) -> Result<()> {
@@ -97,15 +97,14 @@ impl<'a> Inlet<'a> {
         let task = tasks.task(self.sides[0].dma, vec![Transfer::new(whole)], 1, end);
         let task = tasks.push(Task { after: before.map(|read| read.1), ..task });
         tasks.unread.insert(prefetch.buffer, task);
-        let lists: Vec<Vec<Region>> = prefetch.regions.chunks(1).map(<[_]>::to_vec).collect();
-        self.read(tasks, lists.iter(), |_| 0)
+        self.read(tasks, prefetch.regions.iter(), |_| 0)
     }
 
     /// The first descriptor that reads each buffer waits until that is complete.
     fn send_buffers(&mut self, tasks: &mut Tasks, feed: &Feed, end: End) -> Result<()> {
         self.count_out(tasks, 1)?;
         let dma = self.sides[1].dma;
-        for chain in chains::of(dma, feed.fills.iter().map(|fill| &fill.regions)) {
+        for chain in chains::of(dma, feed.regions()) {
             let mut task = tasks.chained(dma, &chain, end)?;
             for (link, transfer) in chain.links.iter().zip(&mut task.transfers) {
                 if let Some(writer) = tasks.unread.remove(&link.tensor) {
@@ -126,7 +125,7 @@ impl<'a> Inlet<'a> {
         let slot = self.ring.write.words();
         // Nothing in a slot reaches a core until it is full, so the first step in it waits for all.
         let tick = |moved| clock.at(moved).min(clock.fills_end((moved - 1) / slot * slot + 1));
-        self.read(tasks, feed.fills.iter().map(|fill| &fill.regions), tick)
+        self.read(tasks, feed.regions(), tick)
     }
 
     /// Notes words that pass through the ring.
@@ -139,11 +138,11 @@ impl<'a> Inlet<'a> {
     fn read<'r>(
         &self,
         tasks: &mut Tasks,
-        lists: impl Iterator<Item = &'r Vec<Region>>,
+        regions: impl Iterator<Item = &'r Region>,
         tick: impl Fn(usize) -> u64,
     ) -> Result<()> {
         let (dma, mut moved) = (Dma::Read(self.route), 0);
-        for chain in chains::of(dma, lists) {
+        for chain in chains::of(dma, regions) {
             moved += chain.words();
             let end = End::At(Time { stage: tasks.stage, tick: tick(moved) });
             let task = tasks.chained(dma, &chain, end)?;

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::acknowledge::{self, Core};
 use crate::core_memory::Pipe;
-use crate::ir::schedule::{Area, Buffers, Home};
+use crate::ir::schedule::{Area, Buffers, Home, Phase};
 use crate::pattern::Pattern;
 use crate::routines::Routine;
 use crate::script::{self, Encoder, PAGE_BYTES, SKIP_BYTES};
@@ -32,8 +32,22 @@ impl Page {
     }
 }
 
+/// Gives a page to each stage that starts one. `starts` counts the stages of all phases.
+pub(super) fn add(phases: &mut [Phase], starts: &[usize], area: Area, buffers: &mut Buffers) {
+    let mut stages = Vec::new();
+    for Phase { routines, stages: own, .. } in phases {
+        stages.extend(own.iter_mut().map(|stage| (&routines[..], stage)));
+    }
+    for (at, &start) in starts.iter().enumerate() {
+        let end = starts.get(at + 1).copied().unwrap_or(stages.len());
+        let on_page: Vec<&Stage> = stages[start..end].iter().map(|stage| &*stage.1).collect();
+        let pages = encode(&on_page, stages[start].0, area, buffers);
+        stages[start].1.pages = pages;
+    }
+}
+
 /// Makes the constants that bring the scripts of `stages` to each row.
-pub(super) fn encode(
+fn encode(
     stages: &[&Stage],
     routines: &[Routine],
     area: Area,
