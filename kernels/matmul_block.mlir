@@ -42,9 +42,10 @@ func.func private @multiply_block(%a_address: i32, %b_address: i32, %first_row: 
   %two = arith.constant 2 : i32
   %pair_bytes = arith.constant 256 : i32
   %mode = arith.constant 780 : i32
+  %distance = arith.constant #BANK
   %blocks = arith.shrui %rows, %two : i32
-  %start:2 = func.call @first_of_blocks(%first_row) : (i32) -> (i32, i32)
-  %end:2 = scf.for %i = %zero to %blocks step %one iter_args(%sums_address = %start#0, %way = %start#1) -> (i32, i32) : i32 {
+  %start = func.call @first_of_blocks(%first_row) : (i32) -> i32
+  %end:2 = scf.for %i = %zero to %blocks step %one iter_args(%sums_address = %start, %way = %distance) -> (i32, i32) : i32 {
     %block = func.call @within_blocks(%i, %blocks) : (i32, i32) -> i32
     %place:2 = func.call @block_of_squares(%block, %a_address, %b_address, %pair_bytes) : (i32, i32, i32, i32) -> (i32, i32)
     %sums = "aie.buffer"(%sums_address) {bank = 0} : (i32) -> memref<?xf32>
@@ -90,7 +91,8 @@ func.func private @product_block(%steps: i32, %rows: i32, %a_format: i32, %b_for
   %row_pipe = arith.constant #ROW_PIPE
   %wide_b = arith.constant #WIDE_B
   %wide_a = arith.constant #WIDE_A
-  func.call @clear_sums(%rows) : (i32) -> ()
+  %distance = arith.constant #BANK
+  func.call @clear_sums(%rows, %distance) : (i32, i32) -> ()
   scf.for %step = %zero to %steps step %one : i32 {
     %b = func.call @open_operand(%column_pipe, %b_format, %wide_b, %depth) : (i32, i32, i32, i32) -> i32
     scf.for %row = %zero to %rows step %message_rows : i32 {

@@ -5,27 +5,27 @@
 // The sums lie in blocks of 4 rows. Consecutive blocks are in different banks, so that loading one
 // overlaps with storing the other.
 
-func.func private @block_of_sums(%block: i32) -> i32 {
+// The odd blocks start %distance bytes after the even ones.
+func.func private @block_of_sums(%block: i32, %distance: i32) -> i32 {
   %sums = arith.constant #SUMS
   %one = arith.constant 1 : i32
-  %bank_shift = arith.constant 14 : i32
   %block_shift = arith.constant 10 : i32
-  %bank = arith.andi %block, %one : i32
+  %half = arith.andi %block, %one : i32
   %place = arith.shrui %block, %one : i32
-  %bank_offset = arith.shli %bank, %bank_shift : i32
+  %half_offset = arith.muli %half, %distance : i32
   %offset = arith.shli %place, %block_shift : i32
-  %in_bank = arith.addi %sums, %offset : i32
-  %address = arith.addi %in_bank, %bank_offset : i32
+  %in_half = arith.addi %sums, %offset : i32
+  %address = arith.addi %in_half, %half_offset : i32
   return %address : i32
 }
 
-// Where the block of row %first_row is, which is a multiple of 8, and the way to the next block.
-func.func private @first_of_blocks(%first_row: i32) -> (i32, i32) {
-  %two = arith.constant 2 : i32
-  %other_bank = arith.constant 0x4000 : i32
-  %block = arith.shrui %first_row, %two : i32
-  %address = func.call @block_of_sums(%block) : (i32) -> i32
-  return %address, %other_bank : i32, i32
+// Where the block of row %first_row is, which is a multiple of 8.
+func.func private @first_of_blocks(%first_row: i32) -> i32 {
+  %sums = arith.constant #SUMS
+  %row_shift = arith.constant 7 : i32
+  %offset = arith.shli %first_row, %row_shift : i32
+  %address = arith.addi %sums, %offset : i32
+  return %address : i32
 }
 
 // The same for the next block, in one step: its loads wait for this.
@@ -45,15 +45,15 @@ func.func private @within_blocks(%i: i32, %blocks: i32) -> i32 {
 }
 
 // Zeroes the sums of a multiple of 8 rows, and has the next reading of sums start at the first.
-func.func private @clear_sums(%rows: i32) attributes {no_inline} {
+func.func private @clear_sums(%rows: i32, %distance: i32) attributes {no_inline} {
   %c0 = arith.constant 0 : index
   %c64 = arith.constant 64 : index
   %row_bytes_in_bank = arith.constant 128 : i32
   %even_address = arith.constant #SUMS
-  %odd_address = arith.constant #ODD_SUMS
   %cursor_address = arith.constant #SUMS_CURSOR
   %first = arith.constant 0 : i32
   %zeros = arith.constant dense<0> : vector<64xi8>
+  %odd_address = arith.addi %even_address, %distance : i32
   %even = "aie.buffer"(%even_address) : (i32) -> memref<?xi8>
   %odd = "aie.buffer"(%odd_address) : (i32) -> memref<?xi8>
   %cursor = "aie.buffer"(%cursor_address) : (i32) -> memref<?xi32>
@@ -64,6 +64,35 @@ func.func private @clear_sums(%rows: i32) attributes {no_inline} {
     vector.store %zeros, %even[%i] : memref<?xi8>, vector<64xi8>
     vector.store %zeros, %odd[%i] : memref<?xi8>, vector<64xi8>
   } {unroll = 4, min_trips = 16}
+  return
+}
+
+// Divides FP32 sums by 2^24. One that would be subnormal becomes 0.
+func.func private @lower_sums(%rows: i32, %distance: i32) {
+  %c0 = arith.constant 0 : index
+  %c16 = arith.constant 16 : index
+  %zero = arith.constant 0 : i32
+  %one = arith.constant 1 : i32
+  %two = arith.constant 2 : i32
+  %row_words_in_bank = arith.constant 32 : i32
+  %zeros = arith.constant dense<0> : vector<16xi32>
+  %magnitude_bits = arith.constant dense<0x7fffffff> : vector<16xi32>
+  %binades = arith.constant dense<0x0c000000> : vector<16xi32>
+  %least = arith.constant dense<0x0c800000> : vector<16xi32>
+  %words = arith.muli %rows, %row_words_in_bank : i32
+  %end = arith.index_cast %words : i32 to index
+  scf.for %half = %zero to %two step %one : i32 {
+    %address = func.call @block_of_sums(%half, %distance) : (i32, i32) -> i32
+    %sums = "aie.buffer"(%address) : (i32) -> memref<?xi32>
+    scf.for %i = %c0 to %end step %c16 {
+      %sum = vector.load %sums[%i] : memref<?xi32>, vector<16xi32>
+      %magnitude = arith.andi %sum, %magnitude_bits : vector<16xi32>
+      %stays = arith.cmpi uge, %magnitude, %least : vector<16xi32>
+      %lowered = arith.subi %sum, %binades : vector<16xi32>
+      %result = arith.select %stays, %lowered, %zeros : vector<16xi1>, vector<16xi32>
+      vector.store %result, %sums[%i] : memref<?xi32>, vector<16xi32>
+    } {min_trips = 16}
+  }
   return
 }
 
@@ -80,7 +109,7 @@ func.func private @advance_in_sums(%parts: i32) -> i32 {
 
 // Reads the next sums as dense rows.
 // A %target of 0 is the out pipe.
-func.func private @read_float_sums(%target: i32, %rows: i32) {
+func.func private @read_float_sums(%target: i32, %rows: i32, %distance: i32) {
   %zero = arith.constant 0 : i32
   %one = arith.constant 1 : i32
   %two = arith.constant 2 : i32
@@ -91,7 +120,7 @@ func.func private @read_float_sums(%target: i32, %rows: i32) {
   %sending = arith.cmpi eq, %target, %zero : i32
   scf.for %i = %zero to %blocks step %one : i32 {
     %block = arith.addi %first, %i : i32
-    %from = func.call @block_of_sums(%block) : (i32) -> i32
+    %from = func.call @block_of_sums(%block, %distance) : (i32, i32) -> i32
     scf.if %sending {
       func.call @pass_bytes(%out_pipe, %from, %block_bytes) : (i32, i32, i32) -> ()
     } else {
@@ -155,9 +184,17 @@ func.func private @load_twice(%b: memref<?xbf16>, %again: memref<?xbf16>, %at: i
   return %both : vector<64xbf16>
 }
 
-// Adds A[%rows][64] x B[64][64] to the sums from row %first_row on. Both are multiples of 8.
-// Each step of the sum is 4 broadcasts, 4 loads and 4 multiplies of 64 lanes.
-func.func private @multiply_bf16(%a_address: i32, %b_address: i32, %first_row: i32, %rows: i32) attributes {no_inline} {
+// A whole step, on sums whose halves are a bank apart.
+func.func private @multiply_bf16(%a: i32, %b: i32, %first_row: i32, %rows: i32) attributes {no_inline} {
+  %depth = arith.constant 64 : index
+  %distance = arith.constant #BANK
+  func.call @multiply_terms(%a, %b, %first_row, %rows, %depth, %distance) : (i32, i32, i32, i32, index, i32) -> ()
+  return
+}
+
+// Adds the first %depth terms, 32 or 64, of A[%rows][64] x B[64][64] to the sums from row %first_row
+// on. Both are multiples of 8. Each term is 4 broadcasts, 4 loads and 4 multiplies of 64 lanes.
+func.func private @multiply_terms(%a_address: i32, %b_address: i32, %first_row: i32, %rows: i32, %depth: index, %distance: i32) {
   %c0 = arith.constant 0 : index
   %c1 = arith.constant 1 : index
   %c8 = arith.constant 8 : index
@@ -173,8 +210,8 @@ func.func private @multiply_bf16(%a_address: i32, %b_address: i32, %first_row: i
   %b = "aie.buffer"(%b_address) {bank = 2} : (i32) -> memref<?xbf16>
   %b_again = "aie.buffer"(%b_address) {bank = 2} : (i32) -> memref<?xbf16>
   %blocks = arith.shrui %rows, %two : i32
-  %start:2 = func.call @first_of_blocks(%first_row) : (i32) -> (i32, i32)
-  %end:2 = scf.for %i = %zero to %blocks step %one iter_args(%sums_address = %start#0, %way = %start#1) -> (i32, i32) : i32 {
+  %start = func.call @first_of_blocks(%first_row) : (i32) -> i32
+  %end:2 = scf.for %i = %zero to %blocks step %one iter_args(%sums_address = %start, %way = %distance) -> (i32, i32) : i32 {
     %sums = "aie.buffer"(%sums_address) {bank = 0} : (i32) -> memref<?xf32>
     // Another label: these stores overlap the loads of the next block, which is in the other bank.
     %results = "aie.buffer"(%sums_address) {bank = 1} : (i32) -> memref<?xf32>
@@ -186,7 +223,7 @@ func.func private @multiply_bf16(%a_address: i32, %b_address: i32, %first_row: i
     %in1 = func.call @load_sums(%sums, %c32) : (memref<?xf32>, index) -> vector<64xf32>
     %in2 = func.call @load_sums(%sums, %c128) : (memref<?xf32>, index) -> vector<64xf32>
     %in3 = func.call @load_sums(%sums, %c160) : (memref<?xf32>, index) -> vector<64xf32>
-    %out:4 = scf.for %first = %c0 to %c64 step %c8 iter_args(%h0 = %in0, %h1 = %in1, %h2 = %in2, %h3 = %in3)
+    %out:4 = scf.for %first = %c0 to %depth step %c8 iter_args(%h0 = %in0, %h1 = %in1, %h2 = %in2, %h3 = %in3)
         -> (vector<64xf32>, vector<64xf32>, vector<64xf32>, vector<64xf32>) {
       %third_row = arith.addi %first, %c128 : index
       %upper_rows = func.call @load_two_rows(%a, %first) : (memref<?xbf16>, index) -> vector<32xbf16>
@@ -207,7 +244,7 @@ func.func private @multiply_bf16(%a_address: i32, %b_address: i32, %first_row: i
         scf.yield %t0, %t1, %t2, %t3 : vector<64xf32>, vector<64xf32>, vector<64xf32>, vector<64xf32>
       } {unroll}
       scf.yield %after#0, %after#1, %after#2, %after#3 : vector<64xf32>, vector<64xf32>, vector<64xf32>, vector<64xf32>
-    }
+    } {min_trips = 4}
     func.call @store_sums(%out#0, %results, %c0) : (vector<64xf32>, memref<?xf32>, index) -> ()
     func.call @store_sums(%out#1, %results, %c32) : (vector<64xf32>, memref<?xf32>, index) -> ()
     func.call @store_sums(%out#2, %results, %c128) : (vector<64xf32>, memref<?xf32>, index) -> ()
@@ -282,7 +319,7 @@ func.func private @close_operand(%pipe: i32, %format: i32) {
 }
 
 // One tile. In the last step, only the lanes from %begin to before %end count.
-func.func private @float_product(%steps: i32, %rows: i32, %begin: i32, %end: i32, %a_format: i32, %b_format: i32, %message_rows: i32) {
+func.func private @float_product(%steps: i32, %rows: i32, %message_rows: i32, %begin: i32, %end: i32, %a_format: i32, %b_format: i32) {
   %zero = arith.constant 0 : i32
   %one = arith.constant 1 : i32
   %depth = arith.constant 64 : i32
@@ -294,10 +331,11 @@ func.func private @float_product(%steps: i32, %rows: i32, %begin: i32, %end: i32
   %whole = arith.cmpi eq, %lanes, %depth : i32
   %last = arith.subi %steps, %one : i32
   %ragged_step = arith.select %whole, %steps, %last : i32
-  func.call @clear_sums(%rows) : (i32) -> ()
+  %distance = arith.constant #BANK
+  func.call @clear_sums(%rows, %distance) : (i32, i32) -> ()
   scf.for %step = %zero to %steps step %one : i32 {
     %b = func.call @open_operand(%column_pipe, %b_format, %wide_b, %depth) : (i32, i32, i32, i32) -> i32
-    scf.for %row = %zero to %rows step %message_rows : i32 {
+    %done = scf.while (%row = %zero) : (i32) -> i32 {
       %left = arith.subi %rows, %row : i32
       %count = arith.minsi %left, %message_rows : i32
       %a = func.call @open_operand(%row_pipe, %a_format, %wide_a, %count) : (i32, i32, i32, i32) -> i32
@@ -307,7 +345,13 @@ func.func private @float_product(%steps: i32, %rows: i32, %begin: i32, %end: i32
       }
       func.call @multiply_bf16(%a, %b, %row, %count) : (i32, i32, i32, i32) -> ()
       func.call @close_operand(%row_pipe, %a_format) : (i32, i32) -> ()
-    } {min_trips = 1}
+      %next = arith.addi %row, %count : i32
+      %more = arith.cmpi ne, %next, %rows : i32
+      scf.condition(%more) %next : i32
+    } do {
+    ^bb0(%row: i32):
+      scf.yield %row : i32
+    }
     func.call @close_operand(%column_pipe, %b_format) : (i32, i32) -> ()
   } {min_trips = 1}
   return

@@ -18,8 +18,17 @@ func.func private @block_of_squares(%i: i32, %a: i32, %b: i32, %pair_bytes: i32)
   return %a_block, %b_block : i32, i32
 }
 
-// Adds A[%rows][128] x B[128][64] to the sums from row %first_row on. Both are multiples of 16.
-func.func private @multiply_int8(%a_address: i32, %b_address: i32, %first_row: i32, %rows: i32) {
+// A whole step, on sums whose halves are a bank apart.
+func.func private @multiply_int8(%a: i32, %b: i32, %first_row: i32, %rows: i32) {
+  %depth = arith.constant 128 : index
+  %distance = arith.constant #BANK
+  func.call @multiply_squares(%a, %b, %first_row, %rows, %depth, %distance) : (i32, i32, i32, i32, index, i32) -> ()
+  return
+}
+
+// Adds the first %depth terms, 64 or 128, of A[%rows][128] x B[128][64] to the sums from row
+// %first_row on. Both are multiples of 16.
+func.func private @multiply_squares(%a_address: i32, %b_address: i32, %first_row: i32, %rows: i32, %depth: index, %distance: i32) {
   %c0 = arith.constant 0 : index
   %c8 = arith.constant 8 : index
   %c64 = arith.constant 64 : index
@@ -31,9 +40,10 @@ func.func private @multiply_int8(%a_address: i32, %b_address: i32, %first_row: i
   %two = arith.constant 2 : i32
   %pair_bytes = arith.constant 128 : i32
   %mode = arith.constant 776 : i32
+  %strip_end = arith.muli %depth, %c8 : index
   %blocks = arith.shrui %rows, %two : i32
-  %start:2 = func.call @first_of_blocks(%first_row) : (i32) -> (i32, i32)
-  %end:2 = scf.for %i = %zero to %blocks step %one iter_args(%sums_address = %start#0, %way = %start#1) -> (i32, i32) : i32 {
+  %start = func.call @first_of_blocks(%first_row) : (i32) -> i32
+  %end:2 = scf.for %i = %zero to %blocks step %one iter_args(%sums_address = %start, %way = %distance) -> (i32, i32) : i32 {
     %block = func.call @within_blocks(%i, %blocks) : (i32, i32) -> i32
     %place:2 = func.call @block_of_squares(%block, %a_address, %b_address, %pair_bytes) : (i32, i32, i32, i32) -> (i32, i32)
     %sums = "aie.buffer"(%sums_address) {bank = 0} : (i32) -> memref<?xi32>
@@ -45,7 +55,7 @@ func.func private @multiply_int8(%a_address: i32, %b_address: i32, %first_row: i
     %in1 = vector.load %sums[%c64] : memref<?xi32>, vector<64xi32>
     %in2 = vector.load %sums[%c128] : memref<?xi32>, vector<64xi32>
     %in3 = vector.load %sums[%c192] : memref<?xi32>, vector<64xi32>
-    %out:4 = scf.for %upper_at = %c0 to %c1024 step %c64 iter_args(%s0 = %in0, %s1 = %in1, %s2 = %in2, %s3 = %in3)
+    %out:4 = scf.for %upper_at = %c0 to %strip_end step %c64 iter_args(%s0 = %in0, %s1 = %in1, %s2 = %in2, %s3 = %in3)
         -> (vector<64xi32>, vector<64xi32>, vector<64xi32>, vector<64xi32>) {
       %lower_at = arith.addi %upper_at, %c1024 : index
       %left_at = arith.muli %upper_at, %c8 : index
@@ -59,7 +69,7 @@ func.func private @multiply_int8(%a_address: i32, %b_address: i32, %first_row: i
       %t2 = "aie.mac"(%s2, %lower, %left, %mode) : (vector<64xi32>, vector<64xi8>, vector<64xi8>, i32) -> vector<64xi32>
       %t3 = "aie.mac"(%s3, %lower, %right, %mode) : (vector<64xi32>, vector<64xi8>, vector<64xi8>, i32) -> vector<64xi32>
       scf.yield %t0, %t1, %t2, %t3 : vector<64xi32>, vector<64xi32>, vector<64xi32>, vector<64xi32>
-    } {unroll = 2}
+    } {unroll = 2, min_trips = 8}
     vector.store %out#0, %results[%c0] : memref<?xi32>, vector<64xi32>
     vector.store %out#1, %results[%c64] : memref<?xi32>, vector<64xi32>
     vector.store %out#2, %results[%c128] : memref<?xi32>, vector<64xi32>
@@ -76,7 +86,8 @@ func.func private @product_int8(%steps: i32, %rows: i32, %message_rows: i32) {
   %one = arith.constant 1 : i32
   %column_pipe = arith.constant #COLUMN_PIPE
   %row_pipe = arith.constant #ROW_PIPE
-  func.call @clear_sums(%rows) : (i32) -> ()
+  %distance = arith.constant #BANK
+  func.call @clear_sums(%rows, %distance) : (i32, i32) -> ()
   scf.for %step = %zero to %steps step %one : i32 {
     %b = func.call @open_message(%column_pipe) : (i32) -> i32
     %done = scf.while (%row = %zero) : (i32) -> i32 {
@@ -99,7 +110,7 @@ func.func private @product_int8(%steps: i32, %rows: i32, %message_rows: i32) {
 
 // Reads the next sums of a product in squares as dense rows.
 // A %target of 0 is whole messages of the out pipe. %rows is a multiple of 8.
-func.func private @read_square_sums(%target: i32, %rows: i32) {
+func.func private @read_square_sums(%target: i32, %rows: i32, %distance: i32) {
   %c0 = arith.constant 0 : index
   %c8 = arith.constant 8 : index
   %c16 = arith.constant 16 : index
@@ -131,7 +142,7 @@ func.func private @read_square_sums(%target: i32, %rows: i32) {
     %row = arith.addi %first_row, %done : i32
     %band = arith.andi %row, %band_mask : i32
     %first_block = arith.shrui %band, %two : i32
-    %block = func.call @block_of_sums(%first_block) : (i32) -> i32
+    %block = func.call @block_of_sums(%first_block, %distance) : (i32, i32) -> i32
     %lower_squares = arith.andi %row, %half_block_mask : i32
     %squares_offset = arith.muli %lower_squares, %half_block_scale : i32
     %lower_rows = arith.andi %row, %four : i32
@@ -151,7 +162,7 @@ func.func private @read_square_sums(%target: i32, %rows: i32) {
     scf.for %in_square = %c0 to %end step %c16 {
       %two_rows = arith.muli %in_square, %c8 : index
       scf.for %pair = %zero to %four step %one : i32 {
-        %pair_block = func.call @block_of_sums(%pair) : (i32) -> i32
+        %pair_block = func.call @block_of_sums(%pair, %distance) : (i32, i32) -> i32
         %pair_offset = arith.subi %pair_block, %sums : i32
         %pair_words = arith.shrui %pair_offset, %two : i32
         %pair_at = arith.index_cast %pair_words : i32 to index

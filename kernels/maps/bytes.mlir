@@ -1,4 +1,4 @@
-// Moves bytes at any alignment, within a core's memory and out of its column pipe.
+// Moves bytes at any alignment, within a core's memory and out of its pipes.
 
 // Whether each lane of a vector comes before lane %count, which is from 0 to 64.
 func.func private @lanes_before(%count: i32) -> vector<64xi1> {
@@ -77,13 +77,73 @@ func.func private @move_rows(%to: i32, %from: i32, %bytes: i32, %rows: index, %t
   return
 }
 
-// Takes one byte or more from the column pipe, wherever in a message that stands.
-func.func private @take(%to: i32, %bytes: i32) {
+// Copies runs of %bytes from any alignment to multiples of 32 bytes, and fills each up to %filled
+// bytes with zeros. There are %lines of %runs. It may read 128 bytes past a run.
+func.func private @spread(%to: i32, %from: i32, %bytes: i32, %filled: i32, %runs: i32, %to_step: i32, %from_step: i32,
+    %lines: i32, %line_to_step: i32, %line_from_step: i32) {
+  %c0 = arith.constant 0 : index
+  %zero = arith.constant 0 : i32
+  %one = arith.constant 1 : i32
+  %unit = arith.constant 32 : i32
+  %within = arith.constant 63 : i32
+  %whole = arith.constant -64 : i32
+  %zeros = arith.constant dense<0> : vector<64xi8>
+  scf.for %done = %zero to %filled step %unit : i32 {
+    %left = arith.subi %bytes, %done : i32
+    %some = arith.maxsi %left, %zero : i32
+    %count = arith.minsi %some, %unit : i32
+    %kept = func.call @lanes_before(%count) : (i32) -> vector<64xi1>
+    %first_to = arith.addi %to, %done : i32
+    %first_from = arith.addi %from, %done : i32
+    %after:2 = scf.for %line = %zero to %lines step %one iter_args(%line_to = %first_to, %line_from = %first_from) -> (i32, i32) : i32 {
+      %ends:2 = scf.for %run = %zero to %runs step %one iter_args(%run_to = %line_to, %run_from = %line_from) -> (i32, i32) : i32 {
+        %base = arith.andi %run_from, %whole : i32
+        %phase = arith.andi %run_from, %within : i32
+        %source = "aie.buffer"(%base) : (i32) -> memref<?xi8>
+        %target = "aie.buffer"(%run_to) : (i32) -> memref<?xi8>
+        %shifted = func.call @shifted_vector(%source, %c0, %phase) : (memref<?xi8>, index, i32) -> vector<64xi8>
+        %masked = arith.select %kept, %shifted, %zeros : vector<64xi1>, vector<64xi8>
+        %low = "aie.part"(%masked) {index = 0} : (vector<64xi8>) -> vector<32xi8>
+        vector.store %low, %target[%c0] : memref<?xi8>, vector<32xi8>
+        %next_to = arith.addi %run_to, %to_step : i32
+        %next_from = arith.addi %run_from, %from_step : i32
+        scf.yield %next_to, %next_from : i32, i32
+      } {min_trips = 1}
+      %next_to = arith.addi %line_to, %line_to_step : i32
+      %next_from = arith.addi %line_from, %line_from_step : i32
+      scf.yield %next_to, %next_from : i32, i32
+    } {min_trips = 1}
+  } {min_trips = 1}
+  return
+}
+
+// Copies the next %bytes of a store, whose first word is the address of those.
+func.func private @copy_next(%store: memref<?xi32>, %to: i32, %bytes: i32) {
+  %c0 = arith.constant 0 : index
+  %from = memref.load %store[%c0] : memref<?xi32>
+  %next = arith.addi %from, %bytes : i32
+  memref.store %next, %store[%c0] : memref<?xi32>
+  func.call @copy_bytes(%from, %to, %bytes) : (i32, i32, i32) -> ()
+  return
+}
+
+// Takes %rows of one byte or more from an input pipe, wherever in a message that stands.
+func.func private @take(%pipe: i32, %to: i32, %bytes: i32, %rows: i32, %pitch: i32) {
+  %zero = arith.constant 0 : i32
+  %one = arith.constant 1 : i32
+  %end = scf.for %row = %zero to %rows step %one iter_args(%at = %to) -> i32 : i32 {
+    func.call @take_bytes(%pipe, %at, %bytes) : (i32, i32, i32) -> ()
+    %next = arith.addi %at, %pitch : i32
+    scf.yield %next : i32
+  } {min_trips = 1}
+  return
+}
+
+func.func private @take_bytes(%pipe: i32, %to: i32, %bytes: i32) {
   %c2 = arith.constant 2 : index
   %c3 = arith.constant 3 : index
   %zero = arith.constant 0 : i32
   %within = arith.constant 63 : i32
-  %pipe = arith.constant #COLUMN_PIPE
   %done:2 = scf.while (%at = %to, %left = %bytes) : (i32, i32) -> (i32, i32) {
     %state = "aie.buffer"(%pipe) : (i32) -> memref<?xi32>
     %size = memref.load %state[%c2] : memref<?xi32>

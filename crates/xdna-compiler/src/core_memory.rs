@@ -40,9 +40,9 @@ pub(crate) const ADDRESSES: &[(&str, u32)] = &[
     ("COLUMN_PIPE", Pipe::Column.address()),
     ("ROW_PIPE", Pipe::Row.address()),
     ("OUT_PIPE", Pipe::Out.address()),
-    // A product's even and odd blocks of sums, and how many of them have been read.
+    ("BANK", BANK),
+    // A product's sums, and how many of them have been read.
     ("SUMS", FREE),
-    ("ODD_SUMS", FREE + BANK),
     ("SUMS_CURSOR", Pipe::Out.address() + 0x18),
     // A product's widened FP8 operands, in what their rings leave of each bank.
     ("WIDE_B", STACK - (8 << 10)),
@@ -87,7 +87,7 @@ pub(crate) struct Rings {
 }
 
 impl Rings {
-    pub const STANDARD: Self = Self { column: 8 << 10, row: 2 << 10, crossed: false };
+    pub const STANDARD: Self = Self { column: 8 << 10, row: 4 << 10, crossed: true };
 
     /// The core's pipe at the end of a route, or the route at the start of a core's pipe.
     pub const fn across(self, pipe: Pipe) -> Pipe {

@@ -7,13 +7,9 @@ mod core_memory;
 mod error;
 mod ir;
 mod lanes;
-mod lower;
-mod maps;
-mod matmul;
 mod options;
 mod passes;
 mod pattern;
-mod plan;
 mod program;
 mod report;
 mod routines;
@@ -44,9 +40,15 @@ pub fn compile_showing(
     show: &mut dyn FnMut(&str, &dyn Display),
 ) -> Result<Compiled, Error> {
     options.check()?;
-    let mut work = lower::lower(graph, options.fuse)?;
+    let (mut work, nodes) = passes::import::run(graph);
+    let mut nodes = passes::decompose::run(&mut work, nodes, options)?;
+    if options.fuse {
+        nodes = passes::fold_views::run(&work, nodes);
+    }
+    let nodes = passes::layout::run(&mut work, nodes, options)?;
+    let kernels = passes::fuse::run(&work, nodes, options);
     let mut programs = program::Programs::new(options.conservative)?;
-    let stages = plan::plan(plan::Context { work: &mut work, options, programs: &mut programs })?;
+    let stages = passes::tile::run(&mut work, &kernels, options, &mut programs)?;
     let reports = stages.iter().map(StageReport::of).collect();
     let mut schedule = ir::schedule::Schedule::new(work, stages)?;
     let mut done = |pass, schedule: &ir::schedule::Schedule| {

@@ -4,7 +4,7 @@ use xdna_array::COLUMNS;
 use xdna_array::artifact::Numerics;
 
 use crate::error::{Error, Result};
-use crate::matmul::MAX_TILE_ROWS;
+use crate::passes::tile::MAX_TILE_ROWS;
 
 /// How to compile. Only `numerics` changes any bit of a result.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]

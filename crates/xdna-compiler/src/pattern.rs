@@ -90,12 +90,6 @@ impl Pattern {
         self.dims.iter().fold(vec![self.offset], outward)
     }
 
-    /// What a channel sends when it reads `memory` in this order.
-    pub fn gather(&self, memory: &[u8]) -> Vec<u8> {
-        let words = memory.as_chunks::<4>().0;
-        self.visits().into_iter().map(|word| words[word]).collect::<Vec<_>>().into_flattened()
-    }
-
     /// The memory from which a channel that reads in this order sends `stream`.
     pub fn scatter(&self, stream: &[u8]) -> Vec<u8> {
         let mut memory = vec![[0; 4]; self.end()];

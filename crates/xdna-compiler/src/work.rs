@@ -1,9 +1,8 @@
-//! The compiler's own graph: what is left to do once convolutions are products, and reshapes are
-//! views.
+//! The tensors that every IR refers to.
 
-use xdna_graph::{DType, Op, Value};
+use xdna_graph::{DType, Value};
 
-use crate::lanes::Part;
+use crate::ir::view::View;
 
 /// The size of [`Work::zeros`]: that of the largest message.
 pub(crate) const ZERO_BYTES: usize = 8 << 10;
@@ -45,50 +44,14 @@ impl Tensor {
     }
 }
 
-/// What a node computes.
-#[derive(Clone, Debug, PartialEq)]
-pub(crate) enum Kind {
-    /// Any operator but MATMUL, CONV2D and RESHAPE.
-    Op(Op),
-    /// Output element `[i, j, ..]` is input element `i * strides[0] + j * strides[1] + ..`.
-    Gather { strides: Vec<usize> },
-    /// A BF16 part of an FP32 or FP16 input.
-    Part(Part),
-    /// `[B, M, K] x [B, K, N]`, summed in FP32 or INT32, with no zero points. Each operand is FP8 or
-    /// BF16, or both are INT8. `narrow_floats` says that the graph's own operands are FP8 or BF16.
-    Product { narrow_floats: bool },
-}
-
-/// One operation. Its output is a root.
-#[derive(Clone, Debug)]
-pub(crate) struct Node {
-    pub kind: Kind,
-    pub inputs: Vec<Id>,
-    pub output: Id,
-    /// The TOSA operator that this is, or is a part of.
-    pub origin: &'static str,
-}
-
-/// Tensors, and the nodes that make them, each after those that it reads.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub(crate) struct Work {
     tensors: Vec<Tensor>,
     zeros: Option<Id>,
-    pub nodes: Vec<Node>,
-    /// Roots, in the order of their slots.
+    /// In the order of their slots.
     pub inputs: Vec<Id>,
-    /// In the order of their slots. Their roots are distinct, and each is a node's output.
+    /// In the order of their slots. They are distinct, and a node writes each.
     pub outputs: Vec<Id>,
-}
-
-/// What happens to each root, by its index.
-pub(crate) struct Uses {
-    /// The nodes that read it, once for each operand.
-    pub readers: Vec<Vec<usize>>,
-    /// The node that makes it.
-    pub producers: Vec<Option<usize>>,
-    /// Whether it is bound to an output slot.
-    pub bound: Vec<bool>,
 }
 
 impl Work {
@@ -120,38 +83,43 @@ impl Work {
         Ok(*self.zeros.insert(id))
     }
 
-    /// The bytes of `of` under another shape with as many elements.
-    pub fn view(&mut self, of: Id, shape: &[usize]) -> Id {
-        if self[of].shape == shape {
-            return of;
-        }
-        let mut tensor = Tensor { shape: shape.to_vec(), ..self[of].clone() };
-        tensor.constant = tensor.constant.map(|value| {
-            Value::new(value.dtype(), shape, value.bytes().clone()).expect("a view keeps the size")
-        });
-        self.tensors.push(tensor);
-        Id(self.tensors.len() - 1)
+    /// Makes a tensor a constant with these bytes.
+    pub fn fill(&mut self, id: Id, bytes: Vec<u8>) -> Result<(), xdna_graph::Error> {
+        let tensor = &mut self.tensors[id.0];
+        tensor.constant = Some(Value::new(tensor.dtype, &tensor.shape, bytes)?);
+        Ok(())
     }
 
-    /// The tensors, each at its [`Id::index`].
+    /// Gives a tensor the name and the shape of the output that it is.
+    pub fn rename(&mut self, id: Id, name: &str, shape: &[usize]) {
+        (self.tensors[id.0].name, self.tensors[id.0].shape) = (name.into(), shape.into());
+    }
+
+    pub fn whole(&self, id: Id) -> View {
+        View::dense(id, self[id].dtype, &self[id].shape)
+    }
+
+    /// The elements of a view, if it is one of a constant.
+    pub fn value(&self, view: &View) -> Option<Value> {
+        let all = self[view.tensor].constant.as_ref().filter(|all| all.dtype() == view.dtype)?;
+        if view.is_dense() {
+            return Value::new(
+                view.dtype,
+                &view.shape,
+                all.bytes().slice(..view.elements() * view.size()),
+            )
+            .ok();
+        }
+        let simple = view.simplified();
+        Some(Value::from_bits(view.dtype, &view.shape, |index| all.bits(simple.locate(index))))
+    }
+
     pub fn into_tensors(self) -> Vec<Tensor> {
         self.tensors
     }
 
-    pub fn rename(&mut self, id: Id, name: &str) {
-        self.tensors[id.0].name = name.into();
-    }
-
-    pub fn uses(&self) -> Uses {
-        let count = self.tensors.len();
-        let (mut readers, mut producers) = (vec![Vec::new(); count], vec![None; count]);
-        for (index, node) in self.nodes.iter().enumerate() {
-            producers[node.output.0] = Some(index);
-            for &input in &node.inputs {
-                readers[self[input].root.0].push(index);
-            }
-        }
-        Uses { readers, producers, bound: self.bound() }
+    pub fn tensors(&self) -> impl Iterator<Item = (Id, &Tensor)> {
+        self.tensors.iter().enumerate().map(|(index, tensor)| (Id(index), tensor))
     }
 
     /// For each root, by index, whether it is bound to an output slot.

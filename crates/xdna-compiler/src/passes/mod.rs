@@ -1,9 +1,15 @@
 //! The passes, which [`crate::compile`] lists in order.
 
+pub(crate) mod decompose;
 pub(crate) mod dma;
 pub(crate) mod emit;
+pub(crate) mod fold_views;
+pub(crate) mod fuse;
 #[cfg(test)]
 pub(crate) mod golden;
+pub(crate) mod import;
+pub(crate) mod layout;
 pub(crate) mod place;
 pub(crate) mod segment;
 pub(crate) mod sync;
+pub(crate) mod tile;

@@ -29,6 +29,7 @@ const FILES: &[&str] = kernels![
     "matmul_block.mlir",
     "matmul_float.mlir",
     "matmul_formats.mlir",
+    "matmul_held.mlir",
     "matmul_int8.mlir",
     "widen.mlir",
 ];

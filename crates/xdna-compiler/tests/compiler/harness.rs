@@ -80,3 +80,27 @@ pub fn check_on(graph: &Graph, inputs: &[Value], options: &Options, mode: Mode) 
 pub fn check(graph: &Graph, seed: u64) -> Run {
     check_on(graph, &graph.random_inputs(seed), &Options::default(), Mode::Hostile(seed))
 }
+
+/// The first `count` seeds, or those that `XDNA_SEEDS=FIRST..END` names.
+pub fn seeds(count: u64) -> impl Iterator<Item = u64> {
+    let chosen = std::env::var("XDNA_SEEDS").ok().map(|range| {
+        let (first, end) = range.split_once("..").expect("XDNA_SEEDS is FIRST..END");
+        first.parse().unwrap()..end.parse().unwrap()
+    });
+    chosen.unwrap_or(0..count).inspect(|seed| eprintln!("seed {seed}"))
+}
+
+/// Checks the graph on some columns and tile heights, and requires the bits that it gives unfused
+/// on the whole array.
+#[track_caller]
+pub fn check_against_unfused(graph: &Graph, seed: u64) -> Run {
+    let (mut random, inputs) = (fastrand::Rng::with_seed(seed), graph.random_inputs(seed));
+    let [mut varied, mut unfused] = [Options::default(), Options::default()];
+    varied.columns = [1, 3, 8, 8][random.usize(..4)];
+    varied.products.tile_rows = [8, 40, 128, 128][random.usize(..4)];
+    unfused.fuse = false;
+    let fused = check_on(graph, &inputs, &varied, Mode::Hostile(seed));
+    let apart = run(graph, &inputs, &unfused, simulator(Mode::Exact));
+    assert!(fused.outputs == apart.outputs, "seed {seed}: fusing changed the bits");
+    fused
+}

@@ -1,7 +1,10 @@
 //! Compiles graphs, verifies the artifacts, and runs them on the simulator.
 
+mod attention;
 mod budgets;
+mod convolutions;
 mod evidence;
 mod harness;
 mod maps;
 mod products;
+mod views;

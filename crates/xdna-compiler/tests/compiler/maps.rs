@@ -5,7 +5,7 @@ use xdna_graph::DType::{self, Bf16, Fp8E4M3, Fp32, Int8, Int16, Int32};
 use xdna_graph::{Builder, Graph, NanMode, Op, Rescale, TensorId, Value, Window};
 use xdna_sim::Mode;
 
-use crate::harness::{Run, check, check_on};
+use crate::harness::{Run, check, check_on, seeds};
 
 /// Draws graphs from a seed.
 struct Dice(fastrand::Rng);
@@ -184,15 +184,6 @@ impl Chain {
     }
 }
 
-/// The first `count` seeds, or those that `XDNA_SEEDS=FIRST..END` names.
-fn seeds(count: u64) -> impl Iterator<Item = u64> {
-    let chosen = std::env::var("XDNA_SEEDS").ok().map(|range| {
-        let (first, end) = range.split_once("..").expect("XDNA_SEEDS is FIRST..END");
-        first.parse().unwrap()..end.parse().unwrap()
-    });
-    chosen.unwrap_or(0..count).inspect(|seed| eprintln!("seed {seed}"))
-}
-
 #[test]
 fn random_movement_is_exact() {
     for seed in seeds(40) {
@@ -226,6 +217,26 @@ fn random_pools_agree_with_the_evaluator() {
         let mut chain = Chain::new(seed, &[Int8, Bf16, Fp32], &[4]);
         chain.pool();
         chain.check(seed, Vec::new());
+    }
+}
+
+#[test]
+fn pools_of_many_channels_read_each_patch_in_one_stage() {
+    let mut random = fastrand::Rng::with_seed(2);
+    for seed in seeds(10) {
+        let (dtype, channels) = [(Int8, 64), (Int8, 96), (Bf16, 16), (Fp32, 24)][random.usize(..4)];
+        let [kernel, stride] =
+            [2..=4, 1..=2].map(|range| [0; 2].map(|_| random.usize(range.clone())));
+        let pad = [0, 0, 1, 1].map(|axis| random.usize(1..kernel[axis]));
+        let size = |axis: usize| {
+            random.usize(3..40) * stride[axis] + kernel[axis] - pad[2 * axis] - pad[2 * axis + 1]
+                + 2 * stride[axis]
+        };
+        let [height, width] = [0, 1].map(size);
+        let op = Op::MaxPool2d { window: Window { kernel, stride, pad }, nan: NanMode::Propagate };
+        let run =
+            check(&chain_of(dtype, &[1 + seed as usize % 2, height, width, channels], [op]), seed);
+        assert!(run.compiled.stages.iter().all(|stage| stage.name == run.compiled.stages[0].name));
     }
 }
 
@@ -301,6 +312,8 @@ fn long_axes_and_far_strides_are_right() {
         (Bf16, [3, 65_529], Op::ReduceSum { axis: 1 }),
         (Int8, [65_537, 3], Op::ReduceMax { axis: 0, nan: NanMode::Propagate }),
         (Int8, [5, 9001], by_channel),
+        (Int8, [7, 40_003], Op::Slice { start: vec![1, 3], size: vec![6, 39_001] }),
+        (Int8, [9, 20_001], Op::Pad { padding: vec![[0, 0], [2, 4]], bits: 7 }),
         (Int32, [2, 1_100_000], Op::Slice { start: vec![0, 5], size: vec![2, 77] }),
     ] {
         check(&chain_of(dtype, &shape, [op]), 3);
@@ -352,7 +365,9 @@ fn work_past_the_limits_is_refused() {
         output_zp: 0,
         accumulator: Fp32,
     };
-    for (op, reason) in [(pool(3, 1), "pixels, and the limit"), (pool(2048, 0), "DMA transfers")] {
+    for (op, reason) in
+        [(pool(3, 1), "pixels, and the limit"), (pool(2048, 0), "bytes, and the limit")]
+    {
         let graph = chain_of(Fp32, &[1, 4096, 4096, 1], [op]);
         let error = xdna_compiler::compile(&graph, &Options::default()).unwrap_err();
         assert!(matches!(&error, Error::TooLarge(text) if text.contains(reason)), "{error}");

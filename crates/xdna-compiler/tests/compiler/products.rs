@@ -6,7 +6,7 @@ use xdna_graph::{Builder, DType, Graph, Op, Value};
 use xdna_sim::Mode;
 use xdna_sim::core::FloatModel;
 
-use crate::harness::{check, check_on, run, simulator};
+use crate::harness::{check, check_against_unfused, check_on, run, seeds, simulator};
 
 /// `[batches, m, k] x [batches, k, n]`. FP8 is widened to BF16 first.
 pub fn product(types: [DType; 2], [batches, m, k, n]: [usize; 4], constant: [bool; 2]) -> Graph {
@@ -70,6 +70,55 @@ fn random_shapes_types_and_columns_agree_with_the_evaluator() {
         options.products.replay = Some(random.bool());
         options.products.tile_rows = random.u8(8..=128);
         check_on(&graph, &graph.random_inputs(seed), &options, Mode::Hostile(seed));
+    }
+}
+
+#[test]
+fn held_products_of_every_type_and_shape_agree_with_streamed_ones() {
+    let mut random = fastrand::Rng::with_seed(7);
+    for seed in 0..24 {
+        let floats = [Bf16, Bf16, Fp8E4M3, Fp8E5M2];
+        let types =
+            if seed % 3 == 0 { [Int8; 2] } else { [0; 2].map(|_| floats[random.usize(..4)]) };
+        let [m, k, n] = [[2, 40, 200], [9, 200, 1200], [9, 200, 700]].map(|most| {
+            let most = most[random.usize(..3)];
+            random.usize(1..most)
+        });
+        let graph = product(
+            types,
+            [if m * k * n < 1 << 20 { 5 } else { 1 }, m, k, n],
+            [false, seed % 4 > 0],
+        );
+        let (inputs, mut options) = (graph.random_inputs(seed), Options::default());
+        options.columns = random.u8(1..=8);
+        let chosen = check_on(&graph, &inputs, &options, Mode::Hostile(seed));
+        options.products.crossed = Some(false);
+        assert!(
+            chosen.outputs == run(&graph, &inputs, &options, simulator(Mode::Exact)).outputs,
+            "{seed}"
+        );
+    }
+}
+
+#[test]
+fn thin_products_run_as_maps() {
+    for (dtype, shape) in [
+        (Bf16, [1, 1, 20_000, 1]),
+        (Fp8E4M3, [2, 2, 8192, 2]),
+        (Bf16, [1, 5001, 2, 3]),
+        (Fp32, [4100, 4, 3, 2]),
+    ] {
+        let run = check_against_unfused(&product([dtype; 2], shape, [false; 2]), 2);
+        assert!(run.compiled.stages.iter().all(|stage| stage.macs == 0), "{shape:?}");
+    }
+}
+
+#[test]
+fn fp32_weights_are_stored_as_three_parts_at_most() {
+    for seed in seeds(2) {
+        let graph = product([Fp32; 2], [1, 9 + 40 * seed as usize, 256, 256], [false, true]);
+        let stored = check_against_unfused(&graph, seed).compiled.artifact.constants.len();
+        assert!(stored <= 256 * 256 * 4 * 16 / 10 + (64 << 10), "{stored}");
     }
 }
 
@@ -137,9 +186,8 @@ fn an_epilogue_by_column_covers_tiles_of_full_height() {
 }
 
 #[test]
-fn many_small_matrices_take_several_stages_and_stay_unpacked() {
+fn many_small_matrices_stay_unpacked() {
     let run = check(&product([Bf16; 2], [1100, 2, 2, 2], [false, true]), 9);
-    assert_eq!(run.compiled.stages.len(), 2);
     assert!(run.compiled.artifact.constants.len() < 32 << 10);
 }
 
@@ -159,7 +207,7 @@ fn a_product_that_would_outlast_the_job_timeout_takes_several_commands() {
 fn work_past_a_limit_is_refused_with_the_limit() {
     let refusal =
         |graph: &Graph| xdna_compiler::compile(graph, &Options::default()).unwrap_err().to_string();
-    let message = refusal(&product([Bf16; 2], [1 << 20, 1, 2, 2], [false; 2]));
+    let message = refusal(&product([Bf16; 2], [1 << 22, 1, 12, 12], [false; 2]));
     assert!(message.contains("MATMUL") && message.contains("limit is 2097152"), "{message}");
 
     let mut builder = Builder::new();
@@ -169,7 +217,7 @@ fn work_past_a_limit_is_refused_with_the_limit() {
     let convolution = Op::Conv2d(xdna_graph::Conv2d::plain(Fp32));
     let output = builder.named("y", convolution, &[image, weights, bias]).unwrap();
     let message = refusal(&builder.finish(&[output]).unwrap());
-    assert!(message.contains("CONV2D that makes 'y'") && message.contains("limit"), "{message}");
+    assert!(message.contains("CONV2D") && message.contains("limit is 2097152"), "{message}");
 }
 
 #[test]

@@ -1,0 +1,82 @@
+//! Rewrites products, reductions and pools as the few operations that the cores have.
+//!
+//! Only an operator's attributes and shape decide its method and the order of its sums, so nothing
+//! that later passes choose changes a bit.
+
+mod product;
+mod reduce;
+mod split;
+mod thin;
+
+use std::collections::HashMap;
+
+use xdna_array::artifact::Numerics;
+use xdna_graph::Op;
+
+use crate::error::{Error, Result};
+use crate::ir::builder::Builder;
+use crate::ir::tensor::{Node, Operation, remove_dead};
+use crate::ir::view::View;
+use crate::options::Options;
+use crate::work::{Id, Work};
+
+struct Decomposer<'a> {
+    builder: Builder<'a>,
+    /// Whether a product may read its operands from before an exact widening.
+    fuse: bool,
+    block_float: bool,
+    /// The place in `builder.nodes` of the map or copy that makes a tensor.
+    producers: HashMap<Id, usize>,
+}
+
+pub(crate) fn run(work: &mut Work, nodes: Vec<Node>, options: &Options) -> Result<Vec<Node>> {
+    let mut decomposer = Decomposer {
+        builder: Builder::new(work),
+        fuse: options.fuse,
+        block_float: options.numerics == Numerics::BlockFloat,
+        producers: HashMap::new(),
+    };
+    for node in nodes {
+        decomposer.builder.serve(&node);
+        if let Operation::Composite(op) = &node.operation {
+            let result = decomposer.composite(op, &node.inputs, &node.output)?;
+            decomposer.redirect(result, &node.output);
+        } else {
+            decomposer.builder.nodes.push(node.clone());
+        }
+        decomposer.producers.insert(node.output.tensor, decomposer.builder.nodes.len() - 1);
+    }
+    let mut nodes = decomposer.builder.nodes;
+    remove_dead(work, &mut nodes);
+    Ok(nodes)
+}
+
+impl Decomposer<'_> {
+    fn composite(&mut self, op: &Op, inputs: &[View], output: &View) -> Result<View> {
+        match *op {
+            Op::MatMul { a_zp, b_zp, to } => Ok(self.matmul(inputs, [a_zp, b_zp], to)),
+            Op::Conv2d(conv) => Ok(self.conv2d(&conv, inputs, output)),
+            Op::ReduceSum { axis } | Op::ReduceMax { axis, .. } => {
+                self.reduce(op, &inputs[0], axis, output.dtype)
+            }
+            Op::MaxPool2d { window, .. } | Op::AvgPool2d { window, .. } => {
+                self.pool(op, &window, &inputs[0], output)
+            }
+            _ => Err(Error::Internal(format!("{} has no decomposition", op.name()))),
+        }
+    }
+
+    /// Leaves `result` in `output`: by having the last node write there, if `result` is all that it
+    /// writes.
+    fn redirect(&mut self, result: View, output: &View) {
+        let Builder { work, nodes, origin, .. } = &mut self.builder;
+        let is_new = !self.producers.contains_key(&result.tensor);
+        let is_whole = result.is_dense() && result.elements() == work[result.tensor].elements();
+        match nodes.last_mut() {
+            Some(last) if is_new && is_whole && last.output.tensor == result.tensor => {
+                last.output.tensor = output.tensor;
+            }
+            _ => nodes.push(Node::copy(result, output, origin)),
+        }
+    }
+}

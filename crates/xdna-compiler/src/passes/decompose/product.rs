@@ -1,0 +1,193 @@
+//! MATMUL and CONV2D of every type, as contractions and maps.
+
+use xdna_graph::{Conv2d, DType, Op, Value};
+
+use super::Decomposer;
+use crate::ir::tensor::{Action, Contraction, Node, Operation, Term, Window};
+use crate::ir::view::View;
+
+/// How many casts and copies an operand is traced through.
+const MAX_HOPS: usize = 8;
+
+/// A product without its operands.
+pub(super) struct Shape {
+    pub window: Option<Window>,
+    /// As [`Contraction::line`].
+    pub line: usize,
+    /// The result's.
+    pub output: Vec<usize>,
+}
+
+impl Decomposer<'_> {
+    pub(super) fn matmul(&mut self, inputs: &[View], zero_points: [i32; 2], to: DType) -> View {
+        let (a, b) = (&inputs[0], &inputs[1]);
+        let shape =
+            Shape { window: None, line: 1, output: vec![a.shape[0], a.shape[1], b.shape[2]] };
+        let sums = self.sums([a, b], zero_points, None, &shape);
+        self.builder.cast(&sums, to)
+    }
+
+    /// A convolution is the product of its windows, one to a row, and its weights.
+    pub(super) fn conv2d(&mut self, conv: &Conv2d, inputs: &[View], output: &View) -> View {
+        let [image, weights, bias] = [0, 1, 2].map(|index| &inputs[index]);
+        let dense = |view: &View, shape: &[usize]| View::dense(view.tensor, view.dtype, shape);
+        let (channels, depth) = (weights.shape[0], weights.elements() / weights.shape[0]);
+        let b = dense(weights, &[1, channels, depth]).permuted(&[0, 2, 1]);
+        let window = Window {
+            kernel: [weights.shape[1], weights.shape[2]],
+            stride: conv.stride,
+            dilation: conv.dilation,
+            pad: conv.pad,
+            border: image.dtype.encode(conv.input_zp.into()),
+        };
+        let (a, shape) = if window.taps() == 1 && conv.stride == [1; 2] && conv.pad == [0; 4] {
+            let rows = image.elements() / depth;
+            let shape =
+                Shape { window: None, line: image.shape[2], output: vec![1, rows, channels] };
+            (dense(image, &[1, rows, depth]), shape)
+        } else {
+            (image.clone(), Shape { window: Some(window), line: 1, output: output.shape.clone() })
+        };
+        let sums = self.sums([&a, &b], [conv.input_zp, conv.weight_zp], Some(bias), &shape);
+        self.builder.cast(&sums, output.dtype)
+    }
+
+    /// `(a - a_zp) x (b - b_zp) + bias`, in FP32 or INT32.
+    fn sums(
+        &mut self,
+        operands: [&View; 2],
+        [a_zp, b_zp]: [i32; 2],
+        bias: Option<&View>,
+        shape: &Shape,
+    ) -> View {
+        let wide = if operands[0].dtype.is_float() { DType::Fp32 } else { DType::Int32 };
+        let by_column = |view: &View| {
+            let mut sizes = vec![1; shape.output.len()];
+            sizes[shape.output.len() - 1] = view.shape[view.rank() - 1];
+            sizes[0] = view.elements() / view.shape[view.rank() - 1];
+            View::dense(view.tensor, view.dtype, &sizes)
+        };
+        let mut addend = bias.map(|bias| self.builder.cast(&by_column(bias), wide));
+
+        // The corrections come first, so that the product's kernel finds them ready.
+        let origin = std::mem::replace(&mut self.builder.origin, "zero-point correction");
+        if a_zp != 0 {
+            let correction = by_column(&self.column_correction(operands[1], a_zp, b_zp));
+            addend = Some(match addend {
+                Some(bias) => self.add_integers(&correction, &bias),
+                None => correction,
+            });
+        }
+        let by_row = (b_zp != 0).then(|| {
+            let [batches, depth, _] = operands[1].inner().0;
+            let vector = self.repeated(b_zp, &[batches, depth, 1]);
+            let output = [&shape.output[..shape.output.len() - 1], &[1]].concat();
+            self.contract(operands[0], &vector, &Shape { output, ..*shape }, false)
+        });
+        self.builder.origin = origin;
+
+        let mut sums = match wide {
+            DType::Fp32 => self.float_sums(operands, shape),
+            _ => self.contract(operands[0], operands[1], shape, false),
+        };
+        if let Some(addend) = addend {
+            sums = self.builder.apply(Op::Add, &[&sums, &addend], wide);
+        }
+        if let Some(by_row) = by_row {
+            sums = self.builder.apply(Op::Sub, &[&sums, &by_row], wide);
+        }
+        sums
+    }
+
+    fn float_sums(&mut self, operands: [&View; 2], shape: &Shape) -> View {
+        // A copy that the tracing adds is dead unless it is used.
+        let narrowest = operands.map(|operand| self.narrowest(operand, MAX_HOPS));
+        let [a, b] = if self.fuse { narrowest.each_ref() } else { operands };
+        if let Some(sums) = self.thin_product(a, b, shape) {
+            return sums;
+        }
+        if [a, b].iter().all(|operand| operand.dtype == DType::Bf16 || operand.dtype.is_fp8()) {
+            return self.contract(a, b, shape, self.block_float && shape.window.is_none());
+        }
+        self.split_product([a, b], &narrowest, shape)
+    }
+
+    fn contract(&mut self, a: &View, b: &View, shape: &Shape, block_float: bool) -> View {
+        let contraction = Contraction {
+            terms: vec![Term { a: 0, b: 1, part: None }],
+            raised: 0,
+            window: shape.window,
+            line: shape.line,
+            block_float,
+        };
+        let wide = if a.dtype.is_float() { DType::Fp32 } else { DType::Int32 };
+        let output = self.builder.temporary(wide, &shape.output);
+        self.builder.push(Operation::Contract(contraction), vec![a.clone(), b.clone()], output)
+    }
+
+    /// The same values in the narrowest storage that the graph has them in, and as a view of a
+    /// constant where they are one. Movement commutes with an exact widening.
+    fn narrowest(&mut self, view: &View, hops: usize) -> View {
+        let producer = self.producers.get(&view.tensor).filter(|_| hops > 0);
+        let Some(node) = producer.map(|&node| self.builder.nodes[node].clone()) else {
+            return view.clone();
+        };
+        let Node { operation, inputs, .. } = &node;
+        let from = inputs[0].dtype;
+        let is_widening = matches!(operation, Operation::Map(Action::Apply(Op::Cast { to }))
+            if from.is_float() && from.widens_to(*to));
+        if !is_widening && node.copied().is_none() {
+            return view.clone();
+        }
+        let source = self.narrowest(&inputs[0], hops - 1);
+        if source.dtype == view.dtype && self.builder.work[source.tensor].constant.is_none() {
+            return view.clone();
+        }
+        view.through(&source).and_then(|direct| direct.reshaped(&view.shape)).unwrap_or_else(|| {
+            let copy = self.builder.copy(&source);
+            View { tensor: copy.tensor, dtype: copy.dtype, ..view.clone() }
+        })
+    }
+
+    /// `a_zp * (K * b_zp - the sum of each column of b)`.
+    fn column_correction(&mut self, b: &View, a_zp: i32, b_zp: i32) -> View {
+        let ([batches, depth, columns], [_, down, _]) = b.inner();
+        let both = (depth as i32).wrapping_mul(a_zp * b_zp);
+        let shape = [batches, 1, columns];
+        if let Some(value) = self.builder.work[b.tensor].constant.clone() {
+            let tops = b.sliced(&[0; 3], &shape);
+            let corrected = |index: usize| {
+                let column = value.bytes()[tops.locate(index)..].iter().step_by(down.max(1));
+                let terms = column.take(depth).map(|byte| i32::from(byte.cast_signed()));
+                both.wrapping_sub(terms.fold(0, i32::wrapping_add).wrapping_mul(a_zp)) as u32
+            };
+            return self.builder.constant(Value::from_bits(DType::Int32, &shape, corrected));
+        }
+        // The matrix unit sums it, as a product with a vector of the zero point.
+        let vector = self.repeated(a_zp, &[batches, 1, depth]);
+        let sums = self.contract(
+            &vector,
+            b,
+            &Shape { window: None, line: 1, output: shape.into() },
+            false,
+        );
+        let both = self.builder.constant(Value::from_bits(DType::Int32, &[1; 3], |_| both as u32));
+        self.builder.apply(Op::Sub, &[&both, &sums], DType::Int32)
+    }
+
+    fn repeated(&mut self, zero_point: i32, shape: &[usize]) -> View {
+        self.builder.constant(Value::from_bits(DType::Int8, shape, |_| zero_point as u32))
+    }
+
+    /// `whole + other`, where `other` may be one number. That of constants is done here.
+    fn add_integers(&mut self, whole: &View, other: &View) -> View {
+        let work = &self.builder.work;
+        match (work.value(whole), work.value(&other.broadcast(&whole.shape))) {
+            (Some(a), Some(b)) => {
+                let sum = |index| a.bits(index).wrapping_add(b.bits(index));
+                self.builder.constant(Value::from_bits(DType::Int32, &whole.shape, sum))
+            }
+            _ => self.builder.apply(Op::Add, &[whole, other], DType::Int32),
+        }
+    }
+}

@@ -1,0 +1,104 @@
+//! Float products so thin that a tile of 8 x 64 sums would be almost empty, as maps in FP32.
+//!
+//! Their lanes run along whichever axis is long. Each product and each sum is rounded once.
+
+use xdna_graph::{DType, Op};
+
+use super::Decomposer;
+use super::product::Shape;
+use crate::ir::tensor::{Ending, Phase, Window};
+use crate::ir::view::{View, inverse};
+
+/// An axis is long from here on.
+const LONG: usize = 4096;
+/// A tile's row costs about as much as so many multiply-adds by maps.
+const MAX_TERMS_IN_A_ROW: usize = 9;
+/// The same for a whole tile, which each matrix of a batch takes.
+const MAX_TERMS_IN_A_MATRIX: usize = 128;
+/// The most sums of a matrix for which it is quicker to reduce along rows.
+const MAX_DOT_PRODUCTS: usize = 4;
+
+impl Decomposer<'_> {
+    /// `None` unless the product is thin.
+    pub(super) fn thin_product(&mut self, a: &View, b: &View, shape: &Shape) -> Option<View> {
+        let [batches, depth, columns] = b.inner().0;
+        if let Some(window) = &shape.window {
+            let is_stencil = a.shape[3] == 1 && columns == 1 && window.stride == [1; 2];
+            let is_long = shape.output.iter().product::<usize>() >= LONG;
+            return (is_stencil && is_long && depth <= MAX_TERMS_IN_A_ROW)
+                .then(|| self.stencil(a, b, window, &shape.output));
+        }
+        let rows = a.shape[1];
+        if rows * columns <= MAX_DOT_PRODUCTS && depth >= 2 * LONG {
+            Some(self.dot_products(a, b))
+        } else if rows >= LONG && depth * columns <= MAX_TERMS_IN_A_ROW {
+            Some(self.along([2, 0, 1], a, b))
+        } else if batches >= LONG && rows * depth * columns <= MAX_TERMS_IN_A_MATRIX {
+            Some(self.along([1, 2, 0], a, b))
+        } else {
+            None
+        }
+    }
+
+    /// Multiplies along the summed axis, and reduces that.
+    fn dot_products(&mut self, a: &View, b: &View) -> View {
+        let shape = [a.shape[0], a.shape[1], b.shape[2], a.shape[2]];
+        let b = self.builder.copy(&b.permuted(&[0, 2, 1]));
+        let factors = [a.clone().with_axis(2, 1, 0), b.with_axis(1, 1, 0)];
+        let products = self.multiply(factors.map(|factor| factor.broadcast(&shape)));
+        let op = Op::ReduceSum { axis: 3 };
+        let phase = Phase { op, dtype: DType::Fp32, is_first: true, ending: Ending::Result };
+        let sums = self.across(&phase, &products, shape[3], DType::Fp32);
+        View::dense(sums.tensor, sums.dtype, &shape[..3])
+    }
+
+    /// Computes the result with its axes in `order`, one term after another.
+    fn along(&mut self, order: [usize; 3], a: &View, b: &View) -> View {
+        let result = [a.shape[0], a.shape[1], b.shape[2]];
+        let shape = order.map(|axis| result[axis]);
+        // Each operand as `[term, ..order]`.
+        let factors =
+            [a.permuted(&[2, 0, 1]).with_axis(3, 1, 0), b.permuted(&[1, 0, 2]).with_axis(2, 1, 0)]
+                .map(|factor| factor.permuted(&[0, order[0] + 1, order[1] + 1, order[2] + 1]))
+                .map(|factor| self.builder.copy(&factor));
+        let term = |index: usize| {
+            factors.each_ref().map(|factor| {
+                let (sizes, strides) = factor.inner::<3>();
+                let one =
+                    View { shape: sizes.into(), strides: strides.into(), ..factor.at(&[index]) };
+                one.broadcast(&shape)
+            })
+        };
+        self.sum_of_products((0..a.shape[2]).map(term)).permuted(&inverse(&order))
+    }
+
+    /// A convolution from one channel to one: shifted copies of the image, each times a number.
+    fn stencil(&mut self, image: &View, weights: &View, window: &Window, shape: &[usize]) -> View {
+        // As FP32, a shift by one pixel is whole words.
+        let wide = self.builder.cast(image, DType::Fp32);
+        let [top, bottom, left, right] = window.pad;
+        let padded = self.builder.padded(&wide, &[[0; 2], [top, bottom], [left, right], [0; 2]], 0);
+        let weights = self.builder.cast(weights, DType::Fp32);
+        let tap = |index: usize| {
+            let (down, across) = (index / window.kernel[1], index % window.kernel[1]);
+            let start = [0, down * window.dilation[0], across * window.dilation[1], 0];
+            let weight = weights.sliced(&[0, index], &[1; 3]).with_axis(0, 1, 0);
+            [padded.sliced(&start, shape), weight.broadcast(shape)]
+        };
+        self.sum_of_products((0..window.taps()).map(tap))
+    }
+
+    fn sum_of_products(&mut self, mut terms: impl Iterator<Item = [View; 2]>) -> View {
+        let mut sum = self.multiply(terms.next().expect("no axis is empty"));
+        for factors in terms {
+            let product = self.multiply(factors);
+            sum = self.builder.apply(Op::Add, &[&sum, &product], DType::Fp32);
+        }
+        sum
+    }
+
+    fn multiply(&mut self, factors: [View; 2]) -> View {
+        let [a, b] = factors.map(|factor| self.builder.cast(&factor, DType::Fp32));
+        self.builder.apply(Op::Mul { shift: 0 }, &[&a, &b], DType::Fp32)
+    }
+}

@@ -1,0 +1,97 @@
+//! The operands of contractions.
+
+use std::collections::BTreeSet;
+
+use super::Layout;
+use crate::ir::kernel::GOOD_RUN_BYTES;
+use crate::ir::tensor::{Node, Operation, Window};
+use crate::ir::view::View;
+use crate::passes::tile::{BLOCK_FLOAT_DEPTH, fills_border, packs, word_period};
+
+impl Layout<'_> {
+    pub(super) fn contraction(&mut self, mut node: Node) {
+        let Node { operation: Operation::Contract(contraction), inputs, .. } = &mut node else {
+            return self.builder.nodes.push(node);
+        };
+        let firsts: BTreeSet<usize> = contraction.terms.iter().map(|term| term.a).collect();
+        let first = inputs[contraction.terms[0].a].clone();
+        let [channels] = first.inner().0;
+        // An exponent is shared among eight terms, so block floats cannot be zeroed after the fact.
+        let unit =
+            if contraction.block_float { BLOCK_FLOAT_DEPTH } else { word_period(first.size()) };
+        let wanted = channels.next_multiple_of(unit);
+
+        let mut border = [[0; 2]; 2];
+        if let Some(window) = &mut contraction.window
+            && !fills_border(window, wanted * first.size())
+        {
+            let [top, bottom, left, right] = std::mem::take(&mut window.pad);
+            border = [[top, bottom], [left, right]];
+        }
+        for (index, input) in inputs.iter_mut().enumerate() {
+            *input = match (firsts.contains(&index), &contraction.window) {
+                (true, Some(window)) => self.image(input, window, border, wanted),
+                (true, None) => self.matrices(input, wanted),
+                (false, window) => {
+                    let b = match window {
+                        Some(window) => self.with_channels(input, window.taps(), wanted),
+                        None => input.clone(),
+                    };
+                    let is_packed =
+                        contraction.terms[0].part.is_some() || packs(self.builder.work, &b);
+                    let columns = b.inner::<1>().0[0].next_multiple_of(word_period(b.size()));
+                    if is_packed { b } else { self.matrices(&b, columns) }
+                }
+            };
+        }
+        self.builder.nodes.push(node);
+    }
+
+    /// Matrices with rows of `columns` elements, which DMA can read.
+    fn matrices(&mut self, view: &View, columns: usize) -> View {
+        if view.inner::<1>().0 != [columns] {
+            self.with_columns(view, columns)
+        } else if is_readable(view) {
+            view.clone()
+        } else {
+            self.dense(view)
+        }
+    }
+
+    /// An image inside `border`, whose lines are runs of pixels of `channels` elements.
+    fn image(
+        &mut self,
+        view: &View,
+        window: &Window,
+        border: [[usize; 2]; 2],
+        channels: usize,
+    ) -> View {
+        let ([pixels, own], [step, _]) = view.inner();
+        let padding = [[0; 2], border[0], border[1], [0, channels - own]];
+        if padding == [[0; 2]; 4] && is_readable(view) && (pixels == 1 || step == channels) {
+            return view.clone();
+        }
+        self.padded(view, &padding, window.border)
+    }
+
+    /// A convolution's weights, with rows of zeros for the channels that the image has gained.
+    fn with_channels(&mut self, b: &View, taps: usize, channels: usize) -> View {
+        let [depth, columns] = b.inner().0;
+        if depth == taps * channels {
+            return b.clone();
+        }
+        let shape = [taps, depth / taps, columns];
+        let by_tap = b.reshaped(&shape).expect("splitting an axis needs no copy");
+        let padded = self.padded(&by_tap, &[[0; 2], [0, channels - shape[1]], [0; 2]], 0);
+        View::dense(padded.tensor, padded.dtype, &[1, taps * channels, columns])
+    }
+}
+
+fn is_readable(view: &View) -> bool {
+    let ([columns], [step]) = view.inner();
+    let has_good_runs = view.run_bytes() >= GOOD_RUN_BYTES || view.is_dense();
+    (columns == 1 || step == 1)
+        && view.has_aligned_rows()
+        && has_good_runs
+        && view.compact().shape == view.shape
+}

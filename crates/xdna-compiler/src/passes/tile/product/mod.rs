@@ -1,0 +1,177 @@
+//! The stages of a contraction and the maps after it.
+//!
+//! A core sums a tile of up to 128 rows by 64 columns, and adds each sum's terms in ascending order
+//! whatever the tiling. A is either [`held`] in the core a patch at a time, or [`streamed`] past it.
+
+mod epilogue;
+mod held;
+mod streamed;
+mod weights;
+
+use xdna_graph::{DType, Quoted};
+
+pub(super) use self::epilogue::{Epilogue, Placed, Sink, Sums, Tile};
+pub(crate) use self::held::fills_border;
+pub(crate) use self::weights::packs;
+use super::Context;
+use crate::error::Result;
+use crate::ir::kernel::{is_product, result_axes};
+use crate::ir::tensor::{Contraction, Node};
+use crate::ir::view::View;
+use crate::program::Routines;
+use crate::script;
+use crate::stage::Stage;
+
+pub(super) const TILE_COLUMNS: usize = 64;
+pub(crate) const MAX_TILE_ROWS: usize = 128;
+/// The terms in one step of a block-float product.
+pub(crate) const BLOCK_FLOAT_DEPTH: usize = 64;
+/// A product with fewer routines surely fits in program memory.
+const FEW_ROUTINES: usize = 10;
+
+/// The sizes and types of a product.
+#[derive(Clone, Copy, Debug)]
+struct Problem {
+    /// The result's matrices or images, their lines, and the rows or pixels of each line.
+    batches: usize,
+    lines: usize,
+    m: usize,
+    /// A's columns or channels. B may have fewer rows; A is zero past them.
+    k: usize,
+    /// The result's columns. B may have more.
+    n: usize,
+    /// As they are multiplied.
+    a: DType,
+    b: DType,
+    /// Whether floats go through the matrix unit, eight to an exponent.
+    block_float: bool,
+}
+
+/// A product that is ready to be tiled.
+struct Product<'a> {
+    name: String,
+    contraction: &'a Contraction,
+    inputs: &'a [View],
+    problem: Problem,
+    /// Whether B is a constant, to be stored in the order in which the cores take it.
+    packs: bool,
+    epilogue: Epilogue,
+}
+
+/// `None` unless the nodes give one result, and a core holds them.
+pub(super) fn stages(context: &mut Context, nodes: &[Node]) -> Result<Option<Vec<Stage>>> {
+    let Some(product) = Product::new(context, nodes) else { return Ok(None) };
+    let options = context.options.products;
+    let is_forced = options.crossed.is_some() || options.replay.is_some();
+    let streamed = streamed::Plan::new(context, &product);
+    let held = match &streamed {
+        Some(_) if is_forced => Vec::new(),
+        _ => held::tilings(context, &product),
+    };
+    let mut stages = None;
+    for tiling in held {
+        if streamed.as_ref().is_some_and(|plan| plan.cycles <= tiling.cycles) {
+            break;
+        }
+        stages = tiling.stages(context.work, &product)?;
+        if stages.is_some() {
+            break;
+        }
+    }
+    if let (None, Some(plan)) = (&stages, streamed) {
+        stages = Some(plan.stages(context.work, &product)?);
+    }
+
+    let mut routines = Routines::new();
+    for steps in stages.iter().flatten().take(1).flat_map(|stage| stage.scripts.values()) {
+        script::routines(steps, &mut routines);
+    }
+    let fits =
+        nodes.len() == 1 || routines.len() < FEW_ROUTINES || context.programs.fit(&routines)?;
+    Ok(stages.filter(|_| fits))
+}
+
+impl<'a> Product<'a> {
+    fn new(context: &mut Context, nodes: &'a [Node]) -> Option<Self> {
+        let [result] = context.readings.results(nodes)[..] else { return None };
+        let (node, contraction) =
+            (&nodes[0], nodes[0].contraction().filter(|_| is_product(nodes))?);
+        let epilogue = Epilogue::new(context.work, nodes, result)?;
+        let (term, [lines, m, n]) = (contraction.terms[0], result_axes(node));
+        let (a, b) = (&node.inputs[term.a], &node.inputs[term.b]);
+        let problem = Problem {
+            batches: node.output.elements() / (lines * m * n),
+            lines,
+            m,
+            k: a.inner::<1>().0[0],
+            n,
+            a: a.dtype,
+            b: if term.part.is_some() { DType::Bf16 } else { b.dtype },
+            block_float: contraction.block_float,
+        };
+        let ([depth, _], batches) = (b.inner().0, problem.batches);
+        let operands = match contraction.window {
+            Some(_) => format!("{}{:?} x {}[{depth}, {n}]", a.dtype, a.shape, b.dtype),
+            None => format!(
+                "{}[{batches}, {m}, {depth}] x {}[{batches}, {depth}, {n}]",
+                a.dtype, b.dtype
+            ),
+        };
+        let output = &context.work[result.tensor];
+        let name = format!(
+            "{} of {operands} -> {} {}",
+            super::operators(nodes),
+            output.dtype,
+            Quoted(&output.name)
+        );
+        let packs = term.part.is_some() || packs(context.work, b);
+        Some(Self { name, contraction, inputs: &node.inputs, problem, packs, epilogue })
+    }
+
+    /// The first term's B. The others have the same layout.
+    fn b(&self) -> &View {
+        &self.inputs[self.contraction.terms[0].b]
+    }
+
+    /// The column of B at the left of the tile that computes the columns from `start` on. The last
+    /// tile reaches back, so that DMA reads nothing past B, unless B is packed.
+    fn first_column(&self, start: usize) -> usize {
+        let [columns] = self.b().inner().0;
+        if self.packs { start } else { start.min(columns.saturating_sub(TILE_COLUMNS)) }
+    }
+
+    /// The multiply-accumulates that the graph asks for each element of the result.
+    fn depth(&self) -> usize {
+        self.contraction.terms.len() * self.b().inner::<2>().0[0]
+    }
+}
+
+impl Problem {
+    fn is_integer(&self) -> bool {
+        self.a == DType::Int8
+    }
+
+    /// Whether it runs on the matrix unit, whose operands and sums are squares of 8 x 8.
+    fn in_squares(&self) -> bool {
+        self.is_integer() || self.block_float
+    }
+
+    /// The terms of a sum in one step.
+    fn step_depth(&self) -> usize {
+        if self.is_integer() { 128 } else { 64 }
+    }
+
+    /// A tile's rows are a multiple of this.
+    fn row_unit(&self) -> usize {
+        if self.in_squares() { 16 } else { 8 }
+    }
+}
+
+/// The number by which the kernels know a float's storage.
+fn format(dtype: DType) -> u32 {
+    match dtype {
+        DType::Fp8E4M3 => 1,
+        DType::Fp8E5M2 => 2,
+        _ => 0,
+    }
+}

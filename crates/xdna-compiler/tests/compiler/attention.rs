@@ -1,0 +1,87 @@
+//! Attention, whose scores stay in the cores.
+
+use xdna_graph::DType::{self, Bf16, Fp32};
+use xdna_graph::{Builder, Graph, NanMode, Op, Value};
+
+use crate::harness::{check, check_against_unfused, seeds};
+
+/// Tokens come as `[batch, tokens, heads, depth]`, and the softmax is in the type given.
+fn attention(
+    [batch, heads, queries, keys, depth]: [usize; 5],
+    softmax: DType,
+    has_mask: bool,
+) -> Graph {
+    let mut builder = Builder::new();
+    let mut by_head = |name: &str, tokens: usize, order: [usize; 4]| {
+        let input = builder.input(name, Bf16, &[batch, tokens, heads, depth]).unwrap();
+        let moved = builder.transpose(input, &order).unwrap();
+        let shape = builder[moved].shape.clone();
+        builder.reshape(moved, &[batch * heads, shape[2], shape[3]]).unwrap()
+    };
+    let (q, k, v) = (
+        by_head("q", queries, [0, 2, 1, 3]),
+        by_head("k", keys, [0, 2, 3, 1]),
+        by_head("v", keys, [0, 2, 1, 3]),
+    );
+    let sums = builder.matmul(q, k, Fp32).unwrap();
+    let narrow = builder.cast(sums, Bf16).unwrap();
+    let scores = builder.reshape(narrow, &[batch, heads, queries, keys]).unwrap();
+    let scale = builder.constant("scale", Value::from_fn(Bf16, &[1; 4], |_| 0.125));
+    let mut scores = builder.op(Op::Mul { shift: 0 }, &[scores, scale]).unwrap();
+    if has_mask {
+        let mask = builder
+            .input("mask", Bf16, &[batch, 1, if batch > 1 { 1 } else { queries }, keys])
+            .unwrap();
+        scores = builder.op(Op::Add, &[scores, mask]).unwrap();
+    }
+    let convert = |builder: &mut Builder, x, to| {
+        if softmax == Bf16 { x } else { builder.cast(x, to).unwrap() }
+    };
+    let scores = convert(&mut builder, scores, softmax);
+    let most = builder.op(Op::ReduceMax { axis: 3, nan: NanMode::Propagate }, &[scores]).unwrap();
+    let below = builder.op(Op::Sub, &[scores, most]).unwrap();
+    let powers = builder.op(Op::Exp, &[below]).unwrap();
+    let total = builder.op(Op::ReduceSum { axis: 3 }, &[powers]).unwrap();
+    let share = builder.op(Op::Reciprocal, &[total]).unwrap();
+    let weights = builder.op(Op::Mul { shift: 0 }, &[powers, share]).unwrap();
+    let weights = convert(&mut builder, weights, Bf16);
+    let weights = builder.reshape(weights, &[batch * heads, queries, keys]).unwrap();
+    let mixed = builder.matmul(weights, v, Fp32).unwrap();
+    let mixed = builder.reshape(mixed, &[batch, heads, queries, depth]).unwrap();
+    let by_token = builder.transpose(mixed, &[0, 2, 1, 3]).unwrap();
+    let output = builder.cast(by_token, Bf16).unwrap();
+    builder.finish(&[output]).unwrap()
+}
+
+#[test]
+fn attention_is_one_kernel_that_writes_only_its_result() {
+    for (shape, softmax) in
+        [([1, 4, 64, 128, 32], Bf16), ([2, 3, 70, 90, 64], Fp32), ([1, 4, 64, 512, 80], Bf16)]
+    {
+        let run = check(&attention(shape, softmax, true), 1);
+        let stages = &run.compiled.stages;
+        assert!(stages.iter().all(|stage| stage.name == stages[0].name), "{stages:#?}");
+        assert_eq!(run.report.ddr_write_bytes / 1024, run.outputs[0].bytes().len() as u64 / 1024);
+        assert!(run.compiled.stages[0].cores >= 20);
+    }
+}
+
+#[test]
+fn attention_of_any_size_gives_the_bits_of_its_operators() {
+    for seed in seeds(8) {
+        let mut random = fastrand::Rng::with_seed(seed);
+        let sizes = [
+            &[1, 1, 2][..],
+            &[1, 3, 6],
+            &[1, 9, 50, 130],
+            &[2, 33, 64, 100, 200],
+            &[6, 32, 40, 64, 130],
+        ];
+        let shape = sizes.map(|sizes| sizes[random.usize(..sizes.len())]);
+        eprintln!("  {shape:?}");
+        check_against_unfused(
+            &attention(shape, [Bf16, Fp32][random.usize(..2)], random.bool()),
+            seed,
+        );
+    }
+}
