@@ -129,6 +129,15 @@ impl<'a> GraphFile<'a> {
     ///
     /// It takes the graph, so that the file is freed as soon as nothing needs it.
     pub(crate) fn compile(self, args: &CompileArgs) -> Result<(Compiled, f64)> {
+        self.compile_showing(args, &mut |_, _| {})
+    }
+
+    /// The same, which calls `show` with each pass's name and the IR that it leaves.
+    pub(crate) fn compile_showing(
+        self,
+        args: &CompileArgs,
+        show: &mut dyn FnMut(&str, &dyn std::fmt::Display),
+    ) -> Result<(Compiled, f64)> {
         let start = Instant::now();
         let plan = self.plan(args)?;
         let settings =
@@ -138,7 +147,8 @@ impl<'a> GraphFile<'a> {
             None => self.path.display().to_string(),
         };
         let graph = if settings.fold { self.graph.into_folded() } else { self.graph };
-        let compiled = xdna_compiler::compile(&graph, &settings.options).with_context(name)?;
+        let compiled =
+            xdna_compiler::compile_showing(&graph, &settings.options, show).with_context(name)?;
         drop(graph);
         if let Some((path, plan)) = plan {
             let parts = [&compiled.artifact.head()?[..], &compiled.artifact.constants];

@@ -21,6 +21,10 @@ use std::fmt::Display;
 
 use xdna_graph::Graph;
 
+use crate::ir::Ir;
+use crate::ir::function::Function;
+use crate::ir::schedule::Schedule;
+
 pub use error::Error;
 pub use options::{Options, ProductOptions};
 pub use report::{Compiled, CoreProgram, StageReport};
@@ -33,6 +37,20 @@ pub fn compile(graph: &Graph, options: &Options) -> Result<Compiled, Error> {
     compile_showing(graph, options, &mut |_, _| {})
 }
 
+/// The names of the passes that leave an IR, in order. Later releases may have others.
+pub const PASSES: &[&str] = &[
+    "import",
+    "decompose",
+    "fold_views",
+    "layout",
+    "fuse",
+    "tile",
+    "segment",
+    "place",
+    "dma",
+    "sync",
+];
+
 /// [`compile`], which calls `show` with the name of each pass and the IR that it leaves.
 pub fn compile_showing(
     graph: &Graph,
@@ -40,30 +58,35 @@ pub fn compile_showing(
     show: &mut dyn FnMut(&str, &dyn Display),
 ) -> Result<Compiled, Error> {
     options.check()?;
-    let (mut work, nodes) = passes::import::run(graph);
-    let mut nodes = passes::decompose::run(&mut work, nodes, options)?;
-    if options.fuse {
-        nodes = passes::fold_views::run(&work, nodes);
-    }
-    let nodes = passes::layout::run(&mut work, nodes, options)?;
-    let kernels = passes::fuse::run(&work, nodes, options);
+    let mut after = |pass: &str, ir: &dyn Ir| {
+        show(pass, ir);
+        ir.verify().map_err(|problem| Error::Internal(format!("after {pass}: {problem}")))
+    };
     let mut programs = program::Programs::new(options.conservative)?;
+
+    let (mut work, mut nodes) = passes::import::run(graph);
+    after("import", &Function::Nodes(&work, &nodes))?;
+    nodes = passes::decompose::run(&mut work, nodes, options)?;
+    after("decompose", &Function::Nodes(&work, &nodes))?;
+    nodes = passes::fold_views::run(&work, nodes, options);
+    after("fold_views", &Function::Nodes(&work, &nodes))?;
+    nodes = passes::layout::run(&mut work, nodes, options)?;
+    after("layout", &Function::Nodes(&work, &nodes))?;
+    let kernels = passes::fuse::run(&work, nodes, options);
+    after("fuse", &Function::Kernels(&work, &kernels))?;
+
     let stages = passes::tile::run(&mut work, &kernels, options, &mut programs)?;
     let reports = stages.iter().map(StageReport::of).collect();
-    let mut schedule = ir::schedule::Schedule::new(work, stages)?;
-    let mut done = |pass, schedule: &ir::schedule::Schedule| {
-        show(pass, schedule);
-        schedule.verify().map_err(|problem| Error::Internal(format!("after {pass}: {problem}")))
-    };
-    done("tile", &schedule)?;
+    let mut schedule = Schedule::new(work, stages)?;
+    after("tile", &schedule)?;
     passes::segment::run(&mut schedule, &mut programs)?;
-    done("segment", &schedule)?;
+    after("segment", &schedule)?;
     passes::place::run(&mut schedule, options.fuse)?;
-    done("place", &schedule)?;
+    after("place", &schedule)?;
     passes::dma::run(&mut schedule)?;
-    done("dma", &schedule)?;
+    after("dma", &schedule)?;
     passes::sync::run(&mut schedule)?;
-    done("sync", &schedule)?;
+    after("sync", &schedule)?;
     let emitted = passes::emit::run(schedule, &mut programs)?;
     Ok(Compiled::new(emitted, reports, options.numerics))
 }

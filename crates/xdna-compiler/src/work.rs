@@ -28,9 +28,6 @@ pub(crate) struct Tensor {
     pub name: String,
     pub dtype: DType,
     pub shape: Vec<usize>,
-    /// The tensor that owns the bytes: itself, unless this is a reshaped view.
-    pub root: Id,
-    /// The contents of a constant, under this tensor's shape.
     pub constant: Option<Value>,
 }
 
@@ -55,11 +52,9 @@ pub(crate) struct Work {
 }
 
 impl Work {
-    /// Adds a tensor that owns its bytes.
     pub fn tensor(&mut self, name: &str, dtype: DType, shape: &[usize]) -> Id {
-        let (root, shape) = (Id(self.tensors.len()), shape.to_vec());
-        self.tensors.push(Tensor { name: name.into(), dtype, shape, root, constant: None });
-        root
+        self.tensors.push(Tensor { name: name.into(), dtype, shape: shape.into(), constant: None });
+        Id(self.tensors.len() - 1)
     }
 
     /// Adds a constant. Equal constants are stored once.
@@ -118,15 +113,11 @@ impl Work {
         self.tensors
     }
 
-    pub fn tensors(&self) -> impl Iterator<Item = (Id, &Tensor)> {
-        self.tensors.iter().enumerate().map(|(index, tensor)| (Id(index), tensor))
-    }
-
-    /// For each root, by index, whether it is bound to an output slot.
+    /// For each tensor, by index, whether it is bound to an output slot.
     pub fn bound(&self) -> Vec<bool> {
         let mut bound = vec![false; self.tensors.len()];
         for &output in &self.outputs {
-            bound[self[output].root.0] = true;
+            bound[output.0] = true;
         }
         bound
     }

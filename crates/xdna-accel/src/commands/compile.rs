@@ -1,11 +1,13 @@
 //! `compile`: a graph to an artifact, with no device.
 
+use std::fmt::Display;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
+use clap::builder::PossibleValuesParser;
 use serde_json::json;
 use xdna_array::artifact::{Executable, Setup};
-use xdna_compiler::{CoreProgram, StageReport};
+use xdna_compiler::{CoreProgram, PASSES, StageReport};
 use xdna_graph::limits::MAX_TENSOR_BYTES;
 use xdna_graph::{DType, npy};
 
@@ -20,9 +22,13 @@ pub(crate) struct Args {
     /// The artifact to write
     #[arg(short, long, value_name = "FILE.xdna")]
     output: PathBuf,
-    /// Leave each step here to read: MLIR, assembly, core ELFs, the PDI and the streams
+    /// Leave each step here to read: the IR after each pass, MLIR, assembly, core ELFs, the PDI and
+    /// the streams
     #[arg(long, value_name = "DIR")]
     emit: Option<PathBuf>,
+    /// Print the IR that this pass leaves. Repeat it for others
+    #[arg(long, value_name = "PASS", value_parser = PossibleValuesParser::new(PASSES))]
+    print_after: Vec<String>,
     /// Write the stages, sizes and compile time as JSON
     #[arg(long, value_name = "FILE")]
     report: Option<PathBuf>,
@@ -35,8 +41,21 @@ pub(crate) struct Args {
 }
 
 pub(crate) fn run(args: &Args) -> Result<()> {
-    let (mut compiled, seconds) = GraphFile::read(&args.graph)?.compile(&args.compile)?;
-    let mut outputs = Outputs::sparing(args.compile.files(&args.graph));
+    let (mut outputs, mut passes) = (Outputs::sparing(args.compile.files(&args.graph)), 0);
+    let mut show = |pass: &str, ir: &dyn Display| {
+        passes += 1;
+        if args.print_after.iter().any(|wanted| wanted == pass) {
+            // Names are escaped within each line.
+            format!("// after {pass}\n{ir}")
+                .lines()
+                .for_each(|line| xdna_io::terminal::result(&line));
+        }
+        if let Some(folder) = &args.emit {
+            outputs.add(folder.join(format!("{passes:02}-{pass}.txt")), ir.to_string().as_str());
+        }
+    };
+    let (mut compiled, seconds) =
+        GraphFile::read(&args.graph)?.compile_showing(&args.compile, &mut show)?;
     if let Some(path) = &args.weights {
         let weights;
         (compiled.artifact, weights) = compiled.artifact.lift_constants();

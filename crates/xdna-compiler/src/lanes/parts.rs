@@ -2,7 +2,7 @@
 //!
 //! A value is the sum of three terms, each the truncation of what those before it leave. Two
 //! suffice for FP16. The later terms of a value below 2^-103 can be too small for BF16, so those
-//! are raised by a power of two, and meet the other operand's terms lowered by as much.
+//! are raised by a power of two, and the sum of their products is lowered by as much.
 
 use std::ops::Range;
 
@@ -27,8 +27,6 @@ pub(crate) enum Part {
     Term(u8),
     /// What `Term` leaves out of term 1 or 2, times 2^24.
     Raised(u8),
-    /// A term times 2^-24, or 0 if that would be subnormal.
-    Lowered(u8),
 }
 
 impl Part {
@@ -36,7 +34,7 @@ impl Part {
     pub fn term(self) -> u8 {
         match self {
             Self::Leading => 0,
-            Self::Term(term) | Self::Raised(term) | Self::Lowered(term) => term,
+            Self::Term(term) | Self::Raised(term) => term,
         }
     }
 
@@ -47,7 +45,6 @@ impl Part {
             Self::Leading | Self::Term(0) => None,
             Self::Term(_) => Some((BINADE..INFINITY, 0)),
             Self::Raised(_) => Some((BINADE..edge, 0)),
-            Self::Lowered(_) => Some((edge..INFINITY, (BINADES * BINADE).wrapping_neg())),
         }
     }
 

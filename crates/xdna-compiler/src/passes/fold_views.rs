@@ -6,9 +6,13 @@ use std::collections::HashMap;
 use crate::ir::kernel::GOOD_RUN_BYTES;
 use crate::ir::tensor::{Contraction, Node, Operation, remove_dead};
 use crate::ir::view::View;
+use crate::options::Options;
 use crate::work::{Id, Work};
 
-pub(crate) fn run(work: &Work, mut nodes: Vec<Node>) -> Vec<Node> {
+pub(crate) fn run(work: &Work, mut nodes: Vec<Node>, options: &Options) -> Vec<Node> {
+    if !options.fuse {
+        return nodes;
+    }
     let mut copies: HashMap<Id, Node> = HashMap::new();
     for node in &mut nodes {
         fold_padding(node, &copies);

@@ -12,4 +12,6 @@ pub(crate) mod layout;
 pub(crate) mod place;
 pub(crate) mod segment;
 pub(crate) mod sync;
+#[cfg(test)]
+mod tests;
 pub(crate) mod tile;

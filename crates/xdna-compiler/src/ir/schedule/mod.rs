@@ -128,7 +128,7 @@ pub(crate) struct Area {
 impl Schedule {
     /// One phase of all the stages. It takes over the tensors, so that `place` can free each
     /// constant as it packs it.
-    pub fn new(work: Work, mut stages: Vec<Stage>) -> Result<Self> {
+    pub fn new(work: Work, stages: Vec<Stage>) -> Result<Self> {
         let count = work.inputs.len() + work.outputs.len();
         if count > MAX_SLOTS {
             return Err(Error::TooLarge(format!(
@@ -141,7 +141,7 @@ impl Schedule {
         for (id, role) in bound {
             let tensor = &work[id];
             let shape = tensor.shape.iter().map(|&size| size as u64).collect();
-            slot_of.insert(tensor.root.index(), slots.len() as u16);
+            slot_of.insert(id.index(), slots.len() as u16);
             slots.push(Slot {
                 name: tensor.name.clone(),
                 role,
@@ -149,16 +149,11 @@ impl Schedule {
                 shape,
             });
         }
-        for region in stages.iter_mut().flat_map(Stage::regions_mut) {
-            region.tensor = work[region.tensor].root;
-        }
         let mut buffers = Buffers::default();
         for (index, tensor) in work.into_tensors().into_iter().enumerate() {
             let home = match (slot_of.get(&index), &tensor.constant) {
                 (Some(&slot), _) => Home::Slot(slot),
-                (_, Some(value)) if tensor.root.index() == index => {
-                    Home::Constant(value.bytes().clone())
-                }
+                (_, Some(value)) => Home::Constant(value.bytes().clone()),
                 _ => Home::Temporary,
             };
             buffers.add(&tensor.name, tensor.bytes().div_ceil(4), home);

@@ -4,25 +4,16 @@
 //! apart. `2:1` is the core in column 2 and row 1.
 
 use std::collections::BTreeSet;
-use std::fmt::{Display, Formatter, Result, from_fn};
+use std::fmt::{Display, Formatter, Result};
 
 use xdna_array::{Iteration, artifact};
 
 use super::{Action, Areas, Buffer, Dma, End, Home, Lock, Phase, Schedule, Start, Task, Transfer};
 use crate::core_memory::{Pipe, Rings};
+use crate::ir::print::list;
 use crate::pattern::Pattern;
 use crate::script::Step;
 use crate::stage::{Drain, Inlet, Region, Stage};
-
-fn list<T: Display>(items: impl IntoIterator<Item = T> + Clone) -> impl Display {
-    from_fn(move |f| {
-        f.write_str("[")?;
-        for (at, item) in items.clone().into_iter().enumerate() {
-            write!(f, "{}{item}", if at == 0 { "" } else { ", " })?;
-        }
-        f.write_str("]")
-    })
-}
 
 impl Display for Schedule {
     fn fmt(&self, f: &mut Formatter) -> Result {

@@ -136,8 +136,8 @@ fn functions_of_zero_and_infinity_are_exact_with_their_signs() {
 
 #[test]
 fn bf16_parts_add_up_exactly() {
-    use Part::{Leading, Lowered, Raised, Term};
-    let wanted = [Leading, Term(0), Term(1), Term(2), Raised(1), Raised(2), Lowered(0), Lowered(2)];
+    use Part::{Leading, Raised, Term};
+    let wanted = [Leading, Term(0), Term(1), Term(2), Raised(1), Raised(2)];
     for dtype in [Fp16, Fp32] {
         let x = rows_of(dtype, &codes(dtype));
         let mut expression = Expression::new(x.shape()[1]);
@@ -152,7 +152,7 @@ fn bf16_parts_add_up_exactly() {
                     let on_host = Bf16.decode(part.of(whole as f32));
                     assert!(got == on_host || got.is_nan() && on_host.is_nan(), "{whole:e}");
                 }
-                let [leading, first, second, third, raised, raised_third, ..]: [f64; 8] = got;
+                let [leading, first, second, third, raised, raised_third]: [f64; 6] = got;
                 if whole.is_finite() {
                     let sum = first + second + third + (raised + raised_third) / 2f64.powi(24);
                     assert!(sum == whole || (whole as f32).is_subnormal(), "{whole:e}");

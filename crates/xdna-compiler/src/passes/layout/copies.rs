@@ -60,6 +60,12 @@ impl Layout<'_> {
         }
         let output = self.builder.temporary(source.dtype, &shape);
         let border = (shape != source.shape).then_some(0);
+        if movement.border.is_none() {
+            let [own, filled] = [&source.shape, &shape].map(|shape| shape[last - 1] * unit);
+            let rows =
+                View::dense(output.tensor, output.dtype, &[output.elements() / filled, filled]);
+            self.filled.insert(movement.output.simplified(), (rows, own));
+        }
         let transposed = output.sliced(&[], &source.shape);
         let operation = Operation::Copy { starts: vec![vec![0; shape.len()]], border };
         self.builder.push(operation, vec![std::mem::replace(source, transposed)], output);

@@ -27,11 +27,14 @@ struct Layout<'a> {
     copies: HashMap<View, Vec<View>>,
     /// For a tensor that is cut from one with padded rows, its elements there.
     uncut: HashMap<Id, View>,
+    /// For the simplified result of a transpose, its rows filled up to words with zeros, and their
+    /// own length.
+    filled: HashMap<View, (View, usize)>,
 }
 
 pub(crate) fn run(work: &mut Work, nodes: Vec<Node>, options: &Options) -> Result<Vec<Node>> {
-    let (copies, uncut) = Default::default();
-    let mut layout = Layout { builder: Builder::new(work), options, copies, uncut };
+    let (copies, uncut, filled) = Default::default();
+    let mut layout = Layout { builder: Builder::new(work), options, copies, uncut, filled };
     for mut node in nodes {
         layout.builder.serve(&node);
         for index in 0..node.inputs.len() {
@@ -82,6 +85,12 @@ impl Layout<'_> {
 
     /// A copy whose rows are filled up to `columns` with zeros.
     fn with_columns(&mut self, view: &View, columns: usize) -> View {
+        let (own, outer) = view.shape.split_last().expect("it has rows");
+        if let Some((rows, length)) = self.filled.get(&view.simplified())
+            && (length, rows.shape[1]) == (own, columns)
+        {
+            return View::dense(rows.tensor, rows.dtype, &[outer, &[columns]].concat());
+        }
         let mut padding = vec![[0; 2]; view.rank()];
         padding[view.rank() - 1][1] = columns - view.shape[view.rank() - 1];
         self.padded(view, &padding, 0)

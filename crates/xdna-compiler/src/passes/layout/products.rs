@@ -67,11 +67,14 @@ impl Layout<'_> {
         channels: usize,
     ) -> View {
         let ([pixels, own], [step, _]) = view.inner();
-        let padding = [[0; 2], border[0], border[1], [0, channels - own]];
-        if padding == [[0; 2]; 4] && is_readable(view) && (pixels == 1 || step == channels) {
-            return view.clone();
+        if border != [[0; 2]; 2] {
+            let padding = [[0; 2], border[0], border[1], [0, channels - own]];
+            self.padded(view, &padding, window.border)
+        } else if own == channels && is_readable(view) && (pixels == 1 || step == channels) {
+            view.clone()
+        } else {
+            self.with_columns(view, channels)
         }
-        self.padded(view, &padding, window.border)
     }
 
     /// A convolution's weights, with rows of zeros for the channels that the image has gained.

@@ -55,7 +55,7 @@ impl Grid {
                 core: in_cores / grid.cores().min(tiles),
                 pipe_bytes: read_bytes.max(write_bytes) / grid.columns.min(tiles),
                 ddr_bytes: read_bytes + write_bytes,
-                transfers: grid.columns * (2 + grid.rows * results / 2),
+                transfers: grid.columns * (1 + grid.rows * results / 4),
             };
             load.cycles()
         };
