@@ -75,17 +75,13 @@ func.func private @sign_of_product(%a: vector<32xi16>, %b: vector<32xi16>) -> ve
   return %sign : vector<32xi16>
 }
 
-// out, first, second, count, period of second, flip: `flip` is the sign bit to subtract, and otherwise 0.
+// %flip_bits is the sign bit to subtract, and otherwise 0.
 //
 // The larger significand is multiplied by 2^25, and the smaller by a power of two that is less by the difference of
 // the exponents. An operand that is smaller still cannot change the result.
-func.func private @add_f32(%args: memref<?xi32>) {
+func.func private @add_f32(%out: memref<?xi32>, %first: memref<?xi32>, %second: memref<?xi32>, %count: index,
+    %period: index, %flip_bits: i32) {
   %c0 = arith.constant 0 : index
-  %c1 = arith.constant 1 : index
-  %c2 = arith.constant 2 : index
-  %c3 = arith.constant 3 : index
-  %c4 = arith.constant 4 : index
-  %c5 = arith.constant 5 : index
   %c32 = arith.constant 32 : index
   %c0_i32 = arith.constant 0 : i32
   %c18_i32 = arith.constant 18 : i32
@@ -103,12 +99,7 @@ func.func private @add_f32(%args: memref<?xi32>) {
   %two_to_9 = arith.constant dense<512> : vector<32xi16>
   %exponent_offset = arith.constant dense<0x8E80> : vector<32xi16>
   %sign_bit = arith.constant dense<0x8000> : vector<32xi16>
-  %out = func.call @array_i32(%args, %c0) : (memref<?xi32>, index) -> memref<?xi32>
-  %first = func.call @array_i32(%args, %c1) : (memref<?xi32>, index) -> memref<?xi32>
-  %second = func.call @array_i32(%args, %c2) : (memref<?xi32>, index) -> memref<?xi32>
-  %count = func.call @index_argument(%args, %c3) : (memref<?xi32>, index) -> index
-  %period = func.call @index_argument(%args, %c4) : (memref<?xi32>, index) -> index
-  %flip = func.call @splat_argument(%args, %c5) : (memref<?xi32>, index) -> vector<32xi16>
+  %flip = func.call @splat(%flip_bits) : (i32) -> vector<32xi16>
   %last = scf.for %i = %c0 to %count step %c32 iter_args(%j = %c0) -> index {
     %a_high, %a_low = func.call @load_planes(%first, %i) : (memref<?xi32>, index) -> (vector<32xi16>, vector<32xi16>)
     %unflipped, %b_low = func.call @load_planes(%second, %j)
@@ -181,24 +172,15 @@ func.func private @add_f32(%args: memref<?xi32>) {
   return
 }
 
-// out, first, second, count, period of second
-func.func private @times_f32(%args: memref<?xi32>) {
+func.func private @times_f32(%out: memref<?xi32>, %first: memref<?xi32>, %second: memref<?xi32>, %count: index,
+    %period: index) {
   %c0 = arith.constant 0 : index
-  %c1 = arith.constant 1 : index
-  %c2 = arith.constant 2 : index
-  %c3 = arith.constant 3 : index
-  %c4 = arith.constant 4 : index
   %c32 = arith.constant 32 : index
   %c16_i32 = arith.constant 16 : i32
   %bf16_lanes = arith.constant 60 : i32
   %exponent_bits = arith.constant dense<0x7F80> : vector<32xi16>
   %exponent_offset = arith.constant dense<0xCE00> : vector<32xi16>
   %zero = arith.constant dense<0> : vector<32xi16>
-  %out = func.call @array_i32(%args, %c0) : (memref<?xi32>, index) -> memref<?xi32>
-  %first = func.call @array_i32(%args, %c1) : (memref<?xi32>, index) -> memref<?xi32>
-  %second = func.call @array_i32(%args, %c2) : (memref<?xi32>, index) -> memref<?xi32>
-  %count = func.call @index_argument(%args, %c3) : (memref<?xi32>, index) -> index
-  %period = func.call @index_argument(%args, %c4) : (memref<?xi32>, index) -> index
   %last = scf.for %i = %c0 to %count step %c32 iter_args(%j = %c0) -> index {
     %a_high, %a_low = func.call @load_planes(%first, %i) : (memref<?xi32>, index) -> (vector<32xi16>, vector<32xi16>)
     %b_high, %b_low = func.call @load_planes(%second, %j) : (memref<?xi32>, index) -> (vector<32xi16>, vector<32xi16>)

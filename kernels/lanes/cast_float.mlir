@@ -65,15 +65,9 @@ func.func private @e5m2_to_bf16(%codes: vector<64xi8>) -> vector<64xi16> {
   return %result : vector<64xi16>
 }
 
-// out, from, count
-func.func private @cast_e4m3_bf16(%args: memref<?xi32>) {
+func.func private @cast_e4m3_bf16(%out: memref<?xi16>, %from: memref<?xi8>, %count: index) {
   %c0 = arith.constant 0 : index
-  %c1 = arith.constant 1 : index
-  %c2 = arith.constant 2 : index
   %c64 = arith.constant 64 : index
-  %out = func.call @array_i16(%args, %c0) : (memref<?xi32>, index) -> memref<?xi16>
-  %from = func.call @array_i8(%args, %c1) : (memref<?xi32>, index) -> memref<?xi8>
-  %count = func.call @index_argument(%args, %c2) : (memref<?xi32>, index) -> index
   scf.for %i = %c0 to %count step %c64 {
     %codes = vector.load %from[%i] : memref<?xi8>, vector<64xi8>
     %result = func.call @e4m3_to_bf16(%codes) : (vector<64xi8>) -> vector<64xi16>
@@ -82,15 +76,9 @@ func.func private @cast_e4m3_bf16(%args: memref<?xi32>) {
   return
 }
 
-// out, from, count
-func.func private @cast_e5m2_bf16(%args: memref<?xi32>) {
+func.func private @cast_e5m2_bf16(%out: memref<?xi16>, %from: memref<?xi8>, %count: index) {
   %c0 = arith.constant 0 : index
-  %c1 = arith.constant 1 : index
-  %c2 = arith.constant 2 : index
   %c64 = arith.constant 64 : index
-  %out = func.call @array_i16(%args, %c0) : (memref<?xi32>, index) -> memref<?xi16>
-  %from = func.call @array_i8(%args, %c1) : (memref<?xi32>, index) -> memref<?xi8>
-  %count = func.call @index_argument(%args, %c2) : (memref<?xi32>, index) -> index
   scf.for %i = %c0 to %count step %c64 {
     %codes = vector.load %from[%i] : memref<?xi8>, vector<64xi8>
     %result = func.call @e5m2_to_bf16(%codes) : (vector<64xi8>) -> vector<64xi16>
@@ -99,45 +87,9 @@ func.func private @cast_e5m2_bf16(%args: memref<?xi32>) {
   return
 }
 
-// out, from, count
-func.func private @cast_bf16_f32(%args: memref<?xi32>) {
+// A subnormal is read as if it had the smallest normal exponent, less the implicit one.
+func.func private @cast_f16_f32(%out: memref<?xi32>, %from: memref<?xi16>, %count: index) {
   %c0 = arith.constant 0 : index
-  %c1 = arith.constant 1 : index
-  %c2 = arith.constant 2 : index
-  %c64 = arith.constant 64 : index
-  %out = func.call @array_f32(%args, %c0) : (memref<?xi32>, index) -> memref<?xf32>
-  %from = func.call @array_bf16(%args, %c1) : (memref<?xi32>, index) -> memref<?xbf16>
-  %count = func.call @index_argument(%args, %c2) : (memref<?xi32>, index) -> index
-  scf.for %i = %c0 to %count step %c64 {
-    %narrow = vector.load %from[%i] : memref<?xbf16>, vector<64xbf16>
-    %wide = arith.extf %narrow : vector<64xbf16> to vector<64xf32>
-    vector.store %wide, %out[%i] : memref<?xf32>, vector<64xf32>
-  } {min_trips = 1}
-  return
-}
-
-// out, from, count
-func.func private @cast_f32_bf16(%args: memref<?xi32>) {
-  %c0 = arith.constant 0 : index
-  %c1 = arith.constant 1 : index
-  %c2 = arith.constant 2 : index
-  %c64 = arith.constant 64 : index
-  %out = func.call @array_bf16(%args, %c0) : (memref<?xi32>, index) -> memref<?xbf16>
-  %from = func.call @array_f32(%args, %c1) : (memref<?xi32>, index) -> memref<?xf32>
-  %count = func.call @index_argument(%args, %c2) : (memref<?xi32>, index) -> index
-  scf.for %i = %c0 to %count step %c64 {
-    %wide = vector.load %from[%i] : memref<?xf32>, vector<64xf32>
-    %narrow = arith.truncf %wide : vector<64xf32> to vector<64xbf16>
-    vector.store %narrow, %out[%i] : memref<?xbf16>, vector<64xbf16>
-  } {min_trips = 1}
-  return
-}
-
-// out, from, count. A subnormal is read as if it had the smallest normal exponent, less the implicit one.
-func.func private @cast_f16_f32(%args: memref<?xi32>) {
-  %c0 = arith.constant 0 : index
-  %c1 = arith.constant 1 : index
-  %c2 = arith.constant 2 : index
   %c32 = arith.constant 32 : index
   %c13_i32 = arith.constant 13 : i32
   %c16_i32 = arith.constant 16 : i32
@@ -151,9 +103,6 @@ func.func private @cast_f16_f32(%args: memref<?xi32>) {
   %special_bias = arith.constant dense<0x7000> : vector<32xi16>
   %zero = arith.constant dense<0> : vector<32xi16>
   %unity = arith.constant dense<1.0> : vector<32xbf16>
-  %out = func.call @array_i32(%args, %c0) : (memref<?xi32>, index) -> memref<?xi32>
-  %from = func.call @array_i16(%args, %c1) : (memref<?xi32>, index) -> memref<?xi16>
-  %count = func.call @index_argument(%args, %c2) : (memref<?xi32>, index) -> index
   scf.for %i = %c0 to %count step %c32 {
     %codes = vector.load %from[%i] : memref<?xi16>, vector<32xi16>
     %magnitude = arith.andi %codes, %magnitude_bits : vector<32xi16>
@@ -179,35 +128,21 @@ func.func private @cast_f16_f32(%args: memref<?xi32>) {
   return
 }
 
-// out, from, count, format...: rounds FP32 to nearest even in a smaller format. That is given by the fraction bits
-// dropped, the FP32 bits that its code 0 would have if it were normal, the FP32 whose last place is its smallest
-// subnormal, and then its codes for the smallest normal, overflow, NaN and the sign.
-func.func private @narrow_float(%args: memref<?xi32>, %to_bytes: i1) {
+// Rounds FP32 to nearest even in a smaller format. That is given by the fraction bits dropped, the FP32 bits that its
+// code 0 would have if it were normal, the FP32 whose last place is its smallest subnormal, and then its codes for the
+// smallest normal, overflow, NaN and the sign.
+func.func private @narrow_float(%out: i32, %from: memref<?xi32>, %count: index, %dropped: i32, %origin: i32,
+    %rounder: i32, %smallest_normal_bits: i32, %overflow_bits: i32, %nan_bits: i32, %sign_bits: i32, %to_bytes: i1) {
   %c0 = arith.constant 0 : index
-  %c1 = arith.constant 1 : index
-  %c2 = arith.constant 2 : index
-  %c3 = arith.constant 3 : index
-  %c4 = arith.constant 4 : index
-  %c5 = arith.constant 5 : index
-  %c6 = arith.constant 6 : index
-  %c7 = arith.constant 7 : index
-  %c8 = arith.constant 8 : index
-  %c9 = arith.constant 9 : index
   %c32 = arith.constant 32 : index
   %c0_i32 = arith.constant 0 : i32
   %integers = arith.constant 0 : i32
   %magnitude_mask = arith.constant dense<0x7FFFFFFF> : vector<32xi32>
   %zero = arith.constant dense<0> : vector<32xi16>
-  %out = memref.load %args[%c0] : memref<?xi32>
-  %from = func.call @array_i32(%args, %c1) : (memref<?xi32>, index) -> memref<?xi32>
-  %count = func.call @index_argument(%args, %c2) : (memref<?xi32>, index) -> index
-  %dropped = memref.load %args[%c3] : memref<?xi32>
-  %origin = memref.load %args[%c4] : memref<?xi32>
-  %rounder = memref.load %args[%c5] : memref<?xi32>
-  %smallest_normal = func.call @splat_argument(%args, %c6) : (memref<?xi32>, index) -> vector<32xi16>
-  %overflow = func.call @splat_argument(%args, %c7) : (memref<?xi32>, index) -> vector<32xi16>
-  %nan = func.call @splat_argument(%args, %c8) : (memref<?xi32>, index) -> vector<32xi16>
-  %sign = func.call @splat_argument(%args, %c9) : (memref<?xi32>, index) -> vector<32xi16>
+  %smallest_normal = func.call @splat(%smallest_normal_bits) : (i32) -> vector<32xi16>
+  %overflow = func.call @splat(%overflow_bits) : (i32) -> vector<32xi16>
+  %nan = func.call @splat(%nan_bits) : (i32) -> vector<32xi16>
+  %sign = func.call @splat(%sign_bits) : (i32) -> vector<32xi16>
   %origins = vector.broadcast %origin : i32 to vector<32xi32>
   %rounders = vector.broadcast %rounder : i32 to vector<32xi32>
   scf.for %i = %c0 to %count step %c32 {
@@ -244,97 +179,20 @@ func.func private @narrow_float(%args: memref<?xi32>, %to_bytes: i1) {
   return
 }
 
-func.func private @cast_f32_f16(%args: memref<?xi32>) {
+func.func private @cast_f32_f16(%out: i32, %from: memref<?xi32>, %count: index, %dropped: i32, %origin: i32,
+    %rounder: i32, %smallest_normal_bits: i32, %overflow_bits: i32, %nan_bits: i32, %sign_bits: i32) {
   %no = arith.constant false
-  func.call @narrow_float(%args, %no) : (memref<?xi32>, i1) -> ()
+  func.call @narrow_float(%out, %from, %count, %dropped, %origin, %rounder, %smallest_normal_bits, %overflow_bits,
+      %nan_bits, %sign_bits, %no)
+      : (i32, memref<?xi32>, index, i32, i32, i32, i32, i32, i32, i32, i1) -> ()
   return
 }
 
-func.func private @cast_f32_fp8(%args: memref<?xi32>) {
+func.func private @cast_f32_fp8(%out: i32, %from: memref<?xi32>, %count: index, %dropped: i32, %origin: i32,
+    %rounder: i32, %smallest_normal_bits: i32, %overflow_bits: i32, %nan_bits: i32, %sign_bits: i32) {
   %yes = arith.constant true
-  func.call @narrow_float(%args, %yes) : (memref<?xi32>, i1) -> ()
-  return
-}
-
-// out, from, count, mask: FP32 truncated to BF16. Infinity and NaN are kept if `mask` is all ones, and dropped if 0.
-func.func private @truncate_f32_bf16(%args: memref<?xi32>) {
-  %c0 = arith.constant 0 : index
-  %c1 = arith.constant 1 : index
-  %c2 = arith.constant 2 : index
-  %c3 = arith.constant 3 : index
-  %c32 = arith.constant 32 : index
-  %exponent_bits = arith.constant dense<0x7F80> : vector<32xi16>
-  %out = func.call @array_i16(%args, %c0) : (memref<?xi32>, index) -> memref<?xi16>
-  %from = func.call @array_i32(%args, %c1) : (memref<?xi32>, index) -> memref<?xi32>
-  %count = func.call @index_argument(%args, %c2) : (memref<?xi32>, index) -> index
-  %mask = func.call @splat_argument(%args, %c3) : (memref<?xi32>, index) -> vector<32xi16>
-  scf.for %i = %c0 to %count step %c32 {
-    %high, %low = func.call @load_planes(%from, %i) : (memref<?xi32>, index) -> (vector<32xi16>, vector<32xi16>)
-    %exponent = arith.andi %high, %exponent_bits : vector<32xi16>
-    %is_special = arith.cmpi uge, %exponent, %exponent_bits : vector<32xi16>
-    %marked = func.call @keep_nan(%high, %low) : (vector<32xi16>, vector<32xi16>) -> vector<32xi16>
-    %special = arith.andi %marked, %mask : vector<32xi16>
-    %result = arith.select %is_special, %special, %high : vector<32xi1>, vector<32xi16>
-    vector.store %result, %out[%i] : memref<?xi16>, vector<32xi16>
-  } {min_trips = 2, max_stages = 2}
-  return
-}
-
-// out, from, count: what truncation to BF16 drops, exactly; 0 for infinity and NaN.
-func.func private @truncation_error_f32(%args: memref<?xi32>) {
-  %c0 = arith.constant 0 : index
-  %c1 = arith.constant 1 : index
-  %c2 = arith.constant 2 : index
-  %c32 = arith.constant 32 : index
-  %bf16_lanes = arith.constant 60 : i32
-  %exponent_bits = arith.constant dense<0x7F80> : vector<32xi16>
-  %zero = arith.constant dense<0> : vector<32xi16>
-  %unity = arith.constant dense<1.0> : vector<32xbf16>
-  %out = func.call @array_f32(%args, %c0) : (memref<?xi32>, index) -> memref<?xf32>
-  %from = func.call @array_i32(%args, %c1) : (memref<?xi32>, index) -> memref<?xi32>
-  %count = func.call @index_argument(%args, %c2) : (memref<?xi32>, index) -> index
-  scf.for %i = %c0 to %count step %c32 {
-    %high, %low = func.call @load_planes(%from, %i) : (memref<?xi32>, index) -> (vector<32xi16>, vector<32xi16>)
-    %exponent = arith.andi %high, %exponent_bits : vector<32xi16>
-    %is_special = arith.cmpi uge, %exponent, %exponent_bits : vector<32xi16>
-    %finite_high = arith.select %is_special, %zero, %high : vector<32xi1>, vector<32xi16>
-    %finite_low = arith.select %is_special, %zero, %low : vector<32xi1>, vector<32xi16>
-    %finite = func.call @join_planes(%finite_high, %finite_low) : (vector<32xi16>, vector<32xi16>) -> vector<32xi32>
-    %finite_f32 = vector.bitcast %finite : vector<32xi32> to vector<32xf32>
-    %finite_high_bf16 = vector.bitcast %finite_high : vector<32xi16> to vector<32xbf16>
-    %rest = "aie.msc"(%finite_f32, %finite_high_bf16, %unity, %bf16_lanes)
-        : (vector<32xf32>, vector<32xbf16>, vector<32xbf16>, i32) -> vector<32xf32>
-    vector.store %rest, %out[%i] : memref<?xf32>, vector<32xf32>
-  } {min_trips = 2, max_stages = 2}
-  return
-}
-
-// out, from, count, low, span, addend: adds to the code of each BF16 whose magnitude is one of the `span` codes from
-// `low` on, and gives 0 for the others.
-func.func private @band_bf16(%args: memref<?xi32>) {
-  %c0 = arith.constant 0 : index
-  %c1 = arith.constant 1 : index
-  %c2 = arith.constant 2 : index
-  %c3 = arith.constant 3 : index
-  %c4 = arith.constant 4 : index
-  %c5 = arith.constant 5 : index
-  %c32 = arith.constant 32 : index
-  %magnitude_bits = arith.constant dense<0x7FFF> : vector<32xi16>
-  %zero = arith.constant dense<0> : vector<32xi16>
-  %out = func.call @array_i16(%args, %c0) : (memref<?xi32>, index) -> memref<?xi16>
-  %from = func.call @array_i16(%args, %c1) : (memref<?xi32>, index) -> memref<?xi16>
-  %count = func.call @index_argument(%args, %c2) : (memref<?xi32>, index) -> index
-  %low = func.call @splat_argument(%args, %c3) : (memref<?xi32>, index) -> vector<32xi16>
-  %span = func.call @splat_argument(%args, %c4) : (memref<?xi32>, index) -> vector<32xi16>
-  %addend = func.call @splat_argument(%args, %c5) : (memref<?xi32>, index) -> vector<32xi16>
-  scf.for %i = %c0 to %count step %c32 {
-    %x = vector.load %from[%i] : memref<?xi16>, vector<32xi16>
-    %magnitude = arith.andi %x, %magnitude_bits : vector<32xi16>
-    %offset = arith.subi %magnitude, %low : vector<32xi16>
-    %is_inside = arith.cmpi ult, %offset, %span : vector<32xi16>
-    %moved = arith.addi %x, %addend : vector<32xi16>
-    %result = arith.select %is_inside, %moved, %zero : vector<32xi1>, vector<32xi16>
-    vector.store %result, %out[%i] : memref<?xi16>, vector<32xi16>
-  } {min_trips = 2, max_stages = 2}
+  func.call @narrow_float(%out, %from, %count, %dropped, %origin, %rounder, %smallest_normal_bits, %overflow_bits,
+      %nan_bits, %sign_bits, %yes)
+      : (i32, memref<?xi32>, index, i32, i32, i32, i32, i32, i32, i32, i1) -> ()
   return
 }

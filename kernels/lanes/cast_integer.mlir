@@ -1,98 +1,15 @@
-// Conversions to and from INT32.
+// Conversions between INT32 and FP32.
 
-// out, from, count, offset: adds `offset` to each element.
-func.func private @cast_i8_i32(%args: memref<?xi32>) {
+func.func private @integer_to_f32(%out: memref<?xi32>, %from: memref<?xi32>, %count: index, %high_unit_bits: i32,
+    %low_unit_bits: i32, %to_odd: i1) {
   %c0 = arith.constant 0 : index
-  %c1 = arith.constant 1 : index
-  %c2 = arith.constant 2 : index
-  %c3 = arith.constant 3 : index
-  %c64 = arith.constant 64 : index
-  %c0_i32 = arith.constant 0 : i32
-  %words = arith.constant 0 : i32
-  %out = func.call @array_i32(%args, %c0) : (memref<?xi32>, index) -> memref<?xi32>
-  %from = func.call @array_i8(%args, %c1) : (memref<?xi32>, index) -> memref<?xi8>
-  %count = func.call @index_argument(%args, %c2) : (memref<?xi32>, index) -> index
-  %offset = memref.load %args[%c3] : memref<?xi32>
-  %offsets = vector.broadcast %offset : i32 to vector<64xi32>
-  scf.for %i = %c0 to %count step %c64 {
-    %narrow = vector.load %from[%i] : memref<?xi8>, vector<64xi8>
-    %wide = "aie.ups"(%narrow, %c0_i32) : (vector<64xi8>, i32) -> vector<64xi32>
-    %sum = "aie.acc_add"(%wide, %offsets, %words) : (vector<64xi32>, vector<64xi32>, i32) -> vector<64xi32>
-    vector.store %sum, %out[%i] : memref<?xi32>, vector<64xi32>
-  } {min_trips = 1, max_stages = 3}
-  return
-}
-
-// out, from, count
-func.func private @cast_i16_i32(%args: memref<?xi32>) {
-  %c0 = arith.constant 0 : index
-  %c1 = arith.constant 1 : index
-  %c2 = arith.constant 2 : index
-  %c64 = arith.constant 64 : index
-  %c0_i32 = arith.constant 0 : i32
-  %out = func.call @array_i32(%args, %c0) : (memref<?xi32>, index) -> memref<?xi32>
-  %from = func.call @array_i16(%args, %c1) : (memref<?xi32>, index) -> memref<?xi16>
-  %count = func.call @index_argument(%args, %c2) : (memref<?xi32>, index) -> index
-  scf.for %i = %c0 to %count step %c64 {
-    %narrow = vector.load %from[%i] : memref<?xi16>, vector<64xi16>
-    %wide = "aie.ups"(%narrow, %c0_i32) : (vector<64xi16>, i32) -> vector<64xi32>
-    vector.store %wide, %out[%i] : memref<?xi32>, vector<64xi32>
-  } {min_trips = 1}
-  return
-}
-
-// out, from, count: keeps the low bits.
-func.func private @cast_i32_i8(%args: memref<?xi32>) {
-  %c0 = arith.constant 0 : index
-  %c1 = arith.constant 1 : index
-  %c2 = arith.constant 2 : index
-  %c64 = arith.constant 64 : index
-  %c0_i32 = arith.constant 0 : i32
-  %out = func.call @array_i8(%args, %c0) : (memref<?xi32>, index) -> memref<?xi8>
-  %from = func.call @array_i32(%args, %c1) : (memref<?xi32>, index) -> memref<?xi32>
-  %count = func.call @index_argument(%args, %c2) : (memref<?xi32>, index) -> index
-  scf.for %i = %c0 to %count step %c64 {
-    %wide = vector.load %from[%i] : memref<?xi32>, vector<64xi32>
-    %narrow = "aie.srs"(%wide, %c0_i32) : (vector<64xi32>, i32) -> vector<64xi8>
-    vector.store %narrow, %out[%i] : memref<?xi8>, vector<64xi8>
-  } {min_trips = 1}
-  return
-}
-
-// out, from, count: keeps the low bits.
-func.func private @cast_i32_i16(%args: memref<?xi32>) {
-  %c0 = arith.constant 0 : index
-  %c1 = arith.constant 1 : index
-  %c2 = arith.constant 2 : index
-  %c64 = arith.constant 64 : index
-  %c0_i32 = arith.constant 0 : i32
-  %out = func.call @array_i16(%args, %c0) : (memref<?xi32>, index) -> memref<?xi16>
-  %from = func.call @array_i32(%args, %c1) : (memref<?xi32>, index) -> memref<?xi32>
-  %count = func.call @index_argument(%args, %c2) : (memref<?xi32>, index) -> index
-  scf.for %i = %c0 to %count step %c64 {
-    %wide = vector.load %from[%i] : memref<?xi32>, vector<64xi32>
-    %narrow = "aie.srs"(%wide, %c0_i32) : (vector<64xi32>, i32) -> vector<64xi16>
-    vector.store %narrow, %out[%i] : memref<?xi16>, vector<64xi16>
-  } {min_trips = 1}
-  return
-}
-
-func.func private @integer_to_f32(%args: memref<?xi32>, %to_odd: i1) {
-  %c0 = arith.constant 0 : index
-  %c1 = arith.constant 1 : index
-  %c2 = arith.constant 2 : index
-  %c3 = arith.constant 3 : index
-  %c4 = arith.constant 4 : index
   %c32 = arith.constant 32 : index
   %low_byte = arith.constant dense<0xFF> : vector<32xi16>
   %high_byte = arith.constant dense<0xFF00> : vector<32xi16>
   %first_inexact = arith.constant dense<0x100> : vector<32xi16>
   %sign_mask = arith.constant dense<0x80000000> : vector<32xi32>
-  %out = func.call @array_i32(%args, %c0) : (memref<?xi32>, index) -> memref<?xi32>
-  %from = func.call @array_i32(%args, %c1) : (memref<?xi32>, index) -> memref<?xi32>
-  %count = func.call @index_argument(%args, %c2) : (memref<?xi32>, index) -> index
-  %high_unit = func.call @splat_argument(%args, %c3) : (memref<?xi32>, index) -> vector<32xi16>
-  %low_unit = func.call @splat_argument(%args, %c4) : (memref<?xi32>, index) -> vector<32xi16>
+  %high_unit = func.call @splat(%high_unit_bits) : (i32) -> vector<32xi16>
+  %low_unit = func.call @splat(%low_unit_bits) : (i32) -> vector<32xi16>
   scf.for %i = %c0 to %count step %c32 {
     %words = vector.load %from[%i] : memref<?xi32>, vector<32xi32>
     %magnitude = "aie.abs"(%words) : (vector<32xi32>) -> vector<32xi32>
@@ -117,31 +34,31 @@ func.func private @integer_to_f32(%args: memref<?xi32>, %to_odd: i1) {
   return
 }
 
-// out, from, count, and the two units of @planes_to_f32: rounds to nearest even.
-func.func private @cast_i32_f32(%args: memref<?xi32>) {
+// Rounds to nearest even. The units are those of @planes_to_f32.
+func.func private @cast_i32_f32(%out: memref<?xi32>, %from: memref<?xi32>, %count: index, %high_unit_bits: i32,
+    %low_unit_bits: i32) {
   %no = arith.constant false
-  func.call @integer_to_f32(%args, %no) : (memref<?xi32>, i1) -> ()
+  func.call @integer_to_f32(%out, %from, %count, %high_unit_bits, %low_unit_bits, %no)
+      : (memref<?xi32>, memref<?xi32>, index, i32, i32, i1) -> ()
   return
 }
 
 // As @cast_i32_f32, but a rounded result stays off every BF16 tie, so that narrowing it rounds only once.
-func.func private @cast_i32_f32_odd(%args: memref<?xi32>) {
+func.func private @cast_i32_f32_odd(%out: memref<?xi32>, %from: memref<?xi32>, %count: index, %high_unit_bits: i32,
+    %low_unit_bits: i32) {
   %yes = arith.constant true
-  func.call @integer_to_f32(%args, %yes) : (memref<?xi32>, i1) -> ()
+  func.call @integer_to_f32(%out, %from, %count, %high_unit_bits, %low_unit_bits, %yes)
+      : (memref<?xi32>, memref<?xi32>, index, i32, i32, i1) -> ()
   return
 }
 
-// out, from, count, limit, scale: multiplies by a power of two, rounds to nearest even, and saturates. `scale` is added
+// Multiplies by a power of two, rounds to nearest even, and saturates. `scale` is added
 // to the bits, and `limit` is the FP32 that it turns into 2^31.
 //
 // Adding 2^23 leaves a rounded integer in the low bits, but only below 2^23. So the BF16 part of a larger value is
 // taken off first, and adding 2^39 gives the high half from that.
-func.func private @cast_f32_i32(%args: memref<?xi32>) {
+func.func private @cast_f32_i32(%out: memref<?xi32>, %from: memref<?xi32>, %count: index, %limit: i32, %scale: i32) {
   %c0 = arith.constant 0 : index
-  %c1 = arith.constant 1 : index
-  %c2 = arith.constant 2 : index
-  %c3 = arith.constant 3 : index
-  %c4 = arith.constant 4 : index
   %c16 = arith.constant 16 : index
   %shifted_words = arith.constant 1024 : i32
   %largest = arith.constant dense<0x7FFFFFFF> : vector<16xi32>
@@ -150,11 +67,6 @@ func.func private @cast_f32_i32(%args: memref<?xi32>) {
   %zero = arith.constant dense<0> : vector<16xi32>
   %two_to_23 = arith.constant dense<8388608.0> : vector<16xf32>
   %two_to_39 = arith.constant dense<549755813888.0> : vector<16xf32>
-  %out = func.call @array_i32(%args, %c0) : (memref<?xi32>, index) -> memref<?xi32>
-  %from = func.call @array_i32(%args, %c1) : (memref<?xi32>, index) -> memref<?xi32>
-  %count = func.call @index_argument(%args, %c2) : (memref<?xi32>, index) -> index
-  %limit = memref.load %args[%c3] : memref<?xi32>
-  %scale = memref.load %args[%c4] : memref<?xi32>
   %limits = vector.broadcast %limit : i32 to vector<16xi32>
   %scales = vector.broadcast %scale : i32 to vector<16xi32>
   scf.for %i = %c0 to %count step %c16 {

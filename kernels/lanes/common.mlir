@@ -1,52 +1,16 @@
-// What the elementwise routines share.
+// What the library's elementwise routines share. They are those that need a core's registers for themselves; the
+// compiler generates a loop for any other operator.
 //
-// A routine's comment lists its arguments. An array is the address of 64 or more elements, and `count` is a multiple of
-// 64. An array with a `period` repeats after that many elements. `out` may be an operand of the same size.
+// An array has 64 or more elements, and %count is a multiple of 64. A second operand repeats after %period elements.
+// %out may be an operand of the same size.
 //
 // The multiplier and most masks work on 16-bit lanes, so 32 words are often held as two "planes" of high and low halves.
 // The high plane of an FP32 is its BF16 part.
 
-func.func private @index_argument(%args: memref<?xi32>, %position: index) -> index {
-  %word = memref.load %args[%position] : memref<?xi32>
-  %index = arith.index_cast %word : i32 to index
-  return %index : index
-}
-
-func.func private @splat_argument(%args: memref<?xi32>, %position: index) -> vector<32xi16> {
-  %word = memref.load %args[%position] : memref<?xi32>
+func.func private @splat(%word: i32) -> vector<32xi16> {
   %half = arith.trunci %word : i32 to i16
   %lanes = vector.broadcast %half : i16 to vector<32xi16>
   return %lanes : vector<32xi16>
-}
-
-func.func private @array_i8(%args: memref<?xi32>, %position: index) -> memref<?xi8> {
-  %address = memref.load %args[%position] : memref<?xi32>
-  %array = "aie.buffer"(%address) : (i32) -> memref<?xi8>
-  return %array : memref<?xi8>
-}
-
-func.func private @array_i16(%args: memref<?xi32>, %position: index) -> memref<?xi16> {
-  %address = memref.load %args[%position] : memref<?xi32>
-  %array = "aie.buffer"(%address) : (i32) -> memref<?xi16>
-  return %array : memref<?xi16>
-}
-
-func.func private @array_i32(%args: memref<?xi32>, %position: index) -> memref<?xi32> {
-  %address = memref.load %args[%position] : memref<?xi32>
-  %array = "aie.buffer"(%address) : (i32) -> memref<?xi32>
-  return %array : memref<?xi32>
-}
-
-func.func private @array_bf16(%args: memref<?xi32>, %position: index) -> memref<?xbf16> {
-  %address = memref.load %args[%position] : memref<?xi32>
-  %array = "aie.buffer"(%address) : (i32) -> memref<?xbf16>
-  return %array : memref<?xbf16>
-}
-
-func.func private @array_f32(%args: memref<?xi32>, %position: index) -> memref<?xf32> {
-  %address = memref.load %args[%position] : memref<?xi32>
-  %array = "aie.buffer"(%address) : (i32) -> memref<?xf32>
-  return %array : memref<?xf32>
 }
 
 // The next index of a repeating array.
@@ -84,29 +48,21 @@ func.func private @join_planes(%high: vector<32xi16>, %low: vector<32xi16>) -> v
   return %words : vector<32xi32>
 }
 
-// The last three of the four partial products of signed words. `top` holds the product of the high planes.
-// Mode 90 multiplies 16-bit lanes into 64; 512 and 256 make the operands signed, and 1024 first shifts the sum by 16.
-func.func private @complete_product(%top: vector<32xi64>, %a_high: vector<32xi16>, %a_low: vector<32xi16>,
-    %b_high: vector<32xi16>, %b_low: vector<32xi16>) -> vector<32xi64> {
+// The exact product of signed words. Mode 90 multiplies 16-bit lanes into 64; 512 and 256 make the operands signed, and
+// 1024 first shifts the sum by 16.
+func.func private @multiply_planes(%a_high: vector<32xi16>, %a_low: vector<32xi16>, %b_high: vector<32xi16>,
+    %b_low: vector<32xi16>) -> vector<32xi64> {
+  %signed = arith.constant 858 : i32
   %shift_signed_unsigned = arith.constant 1626 : i32
   %unsigned_signed = arith.constant 346 : i32
   %shift_unsigned = arith.constant 1114 : i32
+  %top = "aie.mul"(%a_high, %b_high, %signed) : (vector<32xi16>, vector<32xi16>, i32) -> vector<32xi64>
   %upper = "aie.mac"(%top, %a_high, %b_low, %shift_signed_unsigned)
       : (vector<32xi64>, vector<32xi16>, vector<32xi16>, i32) -> vector<32xi64>
   %middle = "aie.mac"(%upper, %a_low, %b_high, %unsigned_signed)
       : (vector<32xi64>, vector<32xi16>, vector<32xi16>, i32) -> vector<32xi64>
   %product = "aie.mac"(%middle, %a_low, %b_low, %shift_unsigned)
       : (vector<32xi64>, vector<32xi16>, vector<32xi16>, i32) -> vector<32xi64>
-  return %product : vector<32xi64>
-}
-
-// The exact product of signed words.
-func.func private @multiply_planes(%a_high: vector<32xi16>, %a_low: vector<32xi16>, %b_high: vector<32xi16>,
-    %b_low: vector<32xi16>) -> vector<32xi64> {
-  %signed = arith.constant 858 : i32
-  %top = "aie.mul"(%a_high, %b_high, %signed) : (vector<32xi16>, vector<32xi16>, i32) -> vector<32xi64>
-  %product = func.call @complete_product(%top, %a_high, %a_low, %b_high, %b_low)
-      : (vector<32xi64>, vector<32xi16>, vector<32xi16>, vector<32xi16>, vector<32xi16>) -> vector<32xi64>
   return %product : vector<32xi64>
 }
 

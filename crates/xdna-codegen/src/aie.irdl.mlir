@@ -35,6 +35,12 @@ irdl.dialect @aie {
     irdl.operands(a: %a)
     irdl.results(result: %result)
   }
+  // The same value, in another register.
+  irdl.operation @copy {
+    %value = irdl.any
+    irdl.operands(a: %value)
+    irdl.results(result: %value)
+  }
   // Joins equal parts, lowest first.
   irdl.operation @concat {
     %parts = irdl.base "!builtin.vector"

@@ -126,6 +126,8 @@ pub(crate) struct LoopHints {
     pub max_stages: u32,
     /// Trips are independent, and the loads of one trip past the last are harmless.
     pub prefetch: bool,
+    /// The loads of so many trips past the last are harmless.
+    pub run_ahead: u32,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]

@@ -32,9 +32,6 @@ mod select;
 mod sets;
 mod target;
 
-use std::collections::HashMap;
-use std::sync::{LazyLock, Mutex, PoisonError};
-
 pub use error::Error;
 use xdna_isa::Rules;
 
@@ -72,7 +69,7 @@ pub struct Program {
     pub text: Vec<u8>,
     /// One line for each bundle, with its address. `>` marks a branch target.
     pub assembly: String,
-    /// The module after MLIR's canonicalisation.
+    /// The modules after MLIR's canonicalisation.
     pub mlir: String,
     /// `@main`, and the functions that are really called.
     pub functions: Vec<FunctionReport>,
@@ -119,9 +116,36 @@ impl Codegen {
 
     /// Compiles the module's `@main`. The same input always gives the same bytes, which have passed the hazard checker.
     pub fn compile(&self, mlir: &str, options: &Options) -> Result<Program, Error> {
-        let (module, mlir) = self.context.canonicalise(mlir, true)?;
-        let passes::Compiled { routines, loops, stack_bytes } =
-            passes::compile(&module, "main", options)?;
+        self.link(mlir, &[], options)
+    }
+
+    /// Compiles the public function `name` and what it calls, for any number of programs to [link](Self::link).
+    pub fn compile_object(
+        &self,
+        mlir: &str,
+        name: &str,
+        options: &Options,
+    ) -> Result<Object, Error> {
+        let (module, mlir) = self.context.canonicalise(mlir)?;
+        Ok(Object { compiled: passes::compile(&module, name, &[], options)?, mlir })
+    }
+
+    /// As [`compile`](Self::compile), for a module that declares the functions of `objects` and calls them.
+    ///
+    /// They must have had the same options, except that their stack may start higher.
+    pub fn link(
+        &self,
+        mlir: &str,
+        objects: &[&Object],
+        options: &Options,
+    ) -> Result<Program, Error> {
+        let (module, mut mlir) = self.context.canonicalise(mlir)?;
+        let externals: Vec<_> = objects.iter().map(|object| &object.compiled).collect();
+        let main = passes::compile(&module, "main", &externals, options)?;
+        let units = || [&main].into_iter().chain(externals.iter().copied());
+        let routines = link::distinct(units().flat_map(|unit| &unit.routines));
+        let loops = routines.iter().flat_map(|routine| routine.loops.clone()).collect();
+        mlir.extend(objects.iter().map(|object| object.mlir.as_str()));
         let bytes = routines.iter().map(|routine| routine.bytes).sum();
         if bytes > xdna_isa::PROGRAM_BYTES {
             return Err(Error::TooLarge { bytes });
@@ -134,29 +158,22 @@ impl Codegen {
                 hazard.address, hazard.message
             )));
         }
-        let (elf, functions) =
-            (link::elf(&text, &routines)?, routines.iter().map(link::Routine::report).collect());
+        let functions = routines.iter().map(|routine| routine.report()).collect();
+        let (elf, stack_bytes) = (link::elf(&text, &routines)?, main.entry.stack_bytes);
         Ok(Program { elf, text, assembly, mlir, functions, stack_bytes, loops })
     }
+}
 
-    /// The bytes of code that the `no_inline` function `name` takes, with the functions that it calls.
-    ///
-    /// The module needs no `@main`. The process remembers each answer.
-    pub fn routine_bytes(&self, mlir: &str, name: &str, options: &Options) -> Result<usize, Error> {
-        type Question = (String, String, Options);
-        static ANSWERS: LazyLock<Mutex<HashMap<Question, usize>>> = LazyLock::new(Mutex::default);
-        let answers = || ANSWERS.lock().unwrap_or_else(PoisonError::into_inner);
-        let question = (mlir.to_owned(), name.to_owned(), options.clone());
-        if let Some(&bytes) = answers().get(&question) {
-            return Ok(bytes);
-        }
-        let (module, _) = self.context.canonicalise(mlir, false)?;
-        let bytes = passes::compile(&module, name, options)?
-            .routines
-            .iter()
-            .map(|routine| routine.bytes)
-            .sum();
-        answers().insert(question, bytes);
-        Ok(bytes)
+/// A function that is compiled, with those that it calls.
+pub struct Object {
+    compiled: passes::Compiled,
+    mlir: String,
+}
+
+impl Object {
+    /// The bytes of code that `objects` add to a program. A function that several call counts once.
+    pub fn bytes<'a>(objects: impl IntoIterator<Item = &'a Object>) -> usize {
+        let routines = objects.into_iter().flat_map(|object| &object.compiled.routines);
+        link::distinct(routines).iter().map(|routine| routine.bytes).sum()
     }
 }

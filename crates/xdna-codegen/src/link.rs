@@ -1,7 +1,8 @@
 //! Lays functions out in program memory, and writes the bytes, the listing and the ELF.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::fmt::Write;
+use std::rc::Rc;
 
 use object::elf;
 use object::write::elf::{FileHeader, ProgramHeader, SectionHeader, Sym, Writer};
@@ -9,17 +10,26 @@ use xdna_isa::{Bundle, Instr, pad_to_alignment};
 
 use crate::machine::Label;
 use crate::schedule::{Issue, Piece};
-use crate::{Error, FunctionReport};
+use crate::{Error, FunctionReport, LoopReport};
 
 /// `EM_AIE`, and the flags that name AIE2P (documented: `BinaryFormat/ELF.h` of llvm-aie).
 const MACHINE: u16 = 264;
 const FLAGS: u32 = 3;
 
+/// A function's code. Objects that give one symbol have the same code for it.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Symbol {
+    pub name: String,
+    /// Whether its object had to save stack, which changes its code.
+    pub spare_stack: bool,
+}
+
 /// One function with its bundles sized. It starts and ends on a branch target's alignment.
 pub(crate) struct Routine {
-    pub name: String,
-    /// Its number among the imported functions.
-    pub index: usize,
+    pub symbol: Symbol,
+    /// What its labels of functions stand for.
+    callees: Rc<[Symbol]>,
+    pub loops: Vec<LoopReport>,
     pub bytes: usize,
     bundles: Vec<(Issue, usize)>,
     /// Offsets from its start.
@@ -32,9 +42,21 @@ fn internal(error: impl std::fmt::Display) -> Error {
 
 impl Routine {
     /// Aligns each label by widening the bundles before it, which costs no cycles.
-    pub fn new(name: String, index: usize, pieces: Vec<Piece>) -> Result<Routine, Error> {
-        let mut routine =
-            Routine { name, index, bytes: 0, bundles: Vec::new(), labels: HashMap::new() };
+    pub fn new(
+        index: usize,
+        callees: Rc<[Symbol]>,
+        pieces: Vec<Piece>,
+        loops: Vec<LoopReport>,
+    ) -> Result<Routine, Error> {
+        let symbol = callees[index].clone();
+        let mut routine = Routine {
+            symbol,
+            callees,
+            loops,
+            bytes: 0,
+            bundles: Vec::new(),
+            labels: HashMap::new(),
+        };
         let mut run = Vec::new();
         for piece in pieces {
             match piece {
@@ -61,23 +83,30 @@ impl Routine {
     }
 
     pub fn report(&self) -> FunctionReport {
-        FunctionReport { name: self.name.clone(), bytes: self.bytes }
+        FunctionReport { name: self.symbol.name.clone(), bytes: self.bytes }
     }
 }
 
+/// The first routine of each symbol.
+pub(crate) fn distinct<'a>(routines: impl Iterator<Item = &'a Routine>) -> Vec<&'a Routine> {
+    let mut seen = HashSet::new();
+    routines.filter(|routine| seen.insert(&routine.symbol)).collect()
+}
+
 /// The bytes of `routines`, one after another, and their listing.
-pub(crate) fn encode(routines: &[Routine]) -> Result<(Vec<u8>, String), Error> {
+pub(crate) fn encode(routines: &[&Routine]) -> Result<(Vec<u8>, String), Error> {
     let mut end = 0;
     let mut starts = HashMap::new();
     for routine in routines {
-        starts.insert(Label::Function(routine.index), end);
+        starts.insert(&routine.symbol, end);
         end += routine.bytes;
     }
     let (mut text, mut listing) = (Vec::new(), String::new());
     for routine in routines {
         let start = text.len();
-        let address = |label| {
-            routine.labels.get(&label).map(|offset| start + offset).or(starts.get(&label).copied())
+        let address = |label| match label {
+            Label::Function(index) => starts.get(&routine.callees[index]).copied(),
+            Label::Local(_) => routine.labels.get(&label).map(|offset| start + offset),
         };
         let resolve = |&(instr, label): &(Instr, Option<Label>)| {
             let Some(label) = label else { return Ok(instr) };
@@ -88,7 +117,7 @@ pub(crate) fn encode(routines: &[Routine]) -> Result<(Vec<u8>, String), Error> {
             Instr::new(instr.form(), &[others, &[(address as i32).into()]].concat())
                 .map_err(internal)
         };
-        writeln!(listing, "{}:", routine.name).map_err(internal)?;
+        writeln!(listing, "{}:", routine.symbol.name).map_err(internal)?;
         for (issue, size) in &routine.bundles {
             let bundle = Bundle::new(issue.iter().map(resolve).collect::<Result<Vec<_>, _>>()?)
                 .map_err(internal)?;
@@ -108,7 +137,7 @@ pub(crate) fn encode(routines: &[Routine]) -> Result<(Vec<u8>, String), Error> {
 }
 
 /// An executable with one segment at address 0, and a symbol for each routine.
-pub(crate) fn elf(text: &[u8], routines: &[Routine]) -> Result<Vec<u8>, Error> {
+pub(crate) fn elf(text: &[u8], routines: &[&Routine]) -> Result<Vec<u8>, Error> {
     let mut bytes = Vec::new();
     let mut writer = Writer::new(object::Endianness::Little, false, &mut bytes);
     let (size, alignment) = (text.len() as u64, xdna_isa::BRANCH_ALIGNMENT as usize);
@@ -118,7 +147,7 @@ pub(crate) fn elf(text: &[u8], routines: &[Routine]) -> Result<Vec<u8>, Error> {
         (writer.reserve_section_index(), writer.add_section_name(b".text"));
     let offset = writer.reserve(text.len(), alignment) as u64;
     let names: Vec<_> =
-        routines.iter().map(|routine| writer.add_string(routine.name.as_bytes())).collect();
+        routines.iter().map(|routine| writer.add_string(routine.symbol.name.as_bytes())).collect();
     names.iter().for_each(|_| _ = writer.reserve_symbol_index(Some(section)));
     writer.reserve_symtab_section_index();
     writer.reserve_symtab();

@@ -1,41 +1,59 @@
 //! The back end's passes, in order.
 
+use std::rc::Rc;
+
 use xdna_isa::{Op, Reg};
 
 use crate::allocate::{Allocation, Policy, STACK_ALIGNMENT, STACK_REACH, allocate};
 use crate::check::{self, Footprint};
 use crate::ir::{self, Field, Function};
-use crate::link::Routine;
+use crate::link::{Routine, Symbol};
 use crate::machine::{Code, Inst, Operand};
 use crate::mlir::syntax::Region;
-use crate::{Error, LoopReport, Options, import, optimise, schedule, select, target};
+use crate::{Error, Options, import, optimise, schedule, select, target};
 
 pub(crate) struct Compiled {
     /// The entry comes first.
     pub routines: Vec<Routine>,
-    pub loops: Vec<LoopReport>,
-    pub stack_bytes: u32,
+    pub entry: Allocation,
+    /// The sign registers that it reads.
+    signs: Vec<(Reg, i32)>,
 }
 
-pub(crate) fn compile(module: &Region, entry: &str, options: &Options) -> Result<Compiled, Error> {
-    let mut functions = import::import(module, entry)?;
+/// `entry` may call the entries of `externals`.
+pub(crate) fn compile(
+    module: &Region,
+    entry: &str,
+    externals: &[&Compiled],
+    options: &Options,
+) -> Result<Compiled, Error> {
+    let names: Vec<&str> =
+        externals.iter().map(|unit| unit.routines[0].symbol.name.as_str()).collect();
+    let mut functions = import::import(module, entry, &names)?;
     functions.iter_mut().for_each(optimise::optimise);
-    let allocated = match allocate_all(&functions, options, false) {
-        Err(Error::Stack { .. }) => allocate_all(&functions, options, true),
-        outcome => outcome,
-    }?;
-    let stack_bytes = allocated.last().map_or(0, |(_, allocation)| allocation.stack_bytes);
-    let mut compiled = Compiled { routines: Vec::new(), loops: Vec::new(), stack_bytes };
-    for (index, (mut code, allocation)) in allocated.into_iter().enumerate().rev() {
+    let (allocated, spare_stack) = match allocate_all(&functions, externals, options, false) {
+        Err(Error::Stack { .. }) => (allocate_all(&functions, externals, options, true)?, true),
+        outcome => (outcome?, false),
+    };
+    let own = functions[externals.len()..]
+        .iter()
+        .map(|function| Symbol { name: function.name.clone(), spare_stack });
+    let symbols: Rc<[Symbol]> =
+        externals.iter().map(|unit| unit.routines[0].symbol.clone()).chain(own).collect();
+    let entry = allocated.last().expect("the entry is imported").1;
+    let mut compiled =
+        Compiled { routines: Vec::new(), entry, signs: signs(&functions, externals) };
+    for (index, (mut code, allocation)) in
+        allocated.into_iter().enumerate().skip(externals.len()).rev()
+    {
         let name = &functions[index].name;
         if name == "main" {
-            code.insts
-                .splice(0..0, start_up(&functions, (stack_bytes > 0).then(|| stack_top(options))));
+            let stack = (entry.stack_bytes > 0).then(|| (Reg::SP, stack_top(options) as i32));
+            code.insts.splice(0..0, stack.iter().chain(&compiled.signs).map(set_register));
         }
         let (pieces, loops) =
             schedule::schedule(&mut code, name, allocation.clobbers, options.conservative)?;
-        compiled.routines.push(Routine::new(name.clone(), index, pieces)?);
-        compiled.loops.extend(loops);
+        compiled.routines.push(Routine::new(index, symbols.clone(), pieces, loops)?);
     }
     Ok(compiled)
 }
@@ -47,12 +65,14 @@ fn stack_top(options: &Options) -> u32 {
 /// Selects and allocates callees first, so that a caller knows which registers and how much stack they take.
 fn allocate_all(
     functions: &[Function],
+    externals: &[&Compiled],
     options: &Options,
     spare_stack: bool,
 ) -> Result<Vec<(Code, Allocation)>, Error> {
     let available = stack_top(options).saturating_sub(options.stack_address).min(STACK_REACH);
-    let mut done: Vec<(Code, Allocation)> = Vec::new();
-    for function in functions {
+    let mut done: Vec<(Code, Allocation)> =
+        externals.iter().map(|unit| (Code::default(), unit.entry)).collect();
+    for function in &functions[externals.len()..] {
         let clobbers: Vec<u128> = done.iter().map(|(_, allocation)| allocation.clobbers).collect();
         let mut code = select::select(function, &clobbers, options.conservative);
         let mut stack_below = 0;
@@ -82,8 +102,8 @@ fn allocate_all(
     Ok(done)
 }
 
-/// Sets the registers that keep one value for the whole program, if it uses them.
-fn start_up(functions: &[Function], stack_top: Option<u32>) -> Vec<Inst> {
+/// The registers that keep one value for the whole program, if it uses them.
+fn signs(functions: &[Function], externals: &[&Compiled]) -> Vec<(Reg, i32)> {
     let mut fields = Vec::new();
     for function in functions {
         function.body.walk(&mut |node| {
@@ -91,9 +111,13 @@ fn start_up(functions: &[Function], stack_top: Option<u32>) -> Vec<Inst> {
         });
     }
     let signs = target::SIGNS.into_iter().flat_map(|pair| pair.into_iter().zip(0..));
-    let used = signs.filter(|&(sign, _)| fields.contains(&&Field::Fixed(sign)));
-    let settings = stack_top.map(|top| (Reg::SP, top as i32)).into_iter().chain(used);
-    settings
-        .map(|(reg, value)| Inst::machine(Op::Move, &[Operand::Fixed(reg), Operand::Imm(value)]))
-        .collect()
+    let is_used = |sign: &(Reg, i32)| {
+        fields.contains(&&Field::Fixed(sign.0))
+            || externals.iter().any(|unit| unit.signs.contains(sign))
+    };
+    signs.filter(is_used).collect()
+}
+
+fn set_register(&(reg, value): &(Reg, i32)) -> Inst {
+    Inst::machine(Op::Move, &[Operand::Fixed(reg), Operand::Imm(value)])
 }

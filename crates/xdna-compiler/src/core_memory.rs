@@ -4,7 +4,9 @@
 //! |---|---|
 //! | 0, 1 | free; a product's sums |
 //! | 2 | the column ring |
-//! | 3 | stack, pipe states, frames, script, the out ring and the row ring |
+//! | 3 | the row ring; then the stack, frames, pipe states, script and out ring |
+//!
+//! What is fixed lies last, so a loop that reads past an array stays inside the core's memory.
 
 use std::ops::Range;
 
@@ -15,7 +17,10 @@ pub(crate) const BANK: u32 = 16 << 10;
 /// The start of the free banks.
 pub(crate) const FREE: u32 = OWN_CORE_MEMORY;
 const COLUMN_RING: u32 = OWN_CORE_MEMORY + 2 * BANK;
-pub(crate) const STACK: u32 = OWN_CORE_MEMORY + 3 * BANK;
+pub(crate) const ROW_RING: u32 = OWN_CORE_MEMORY + 3 * BANK;
+/// The bytes from the stack to the end of memory.
+pub(crate) const FIXED_BYTES: u32 = 5 << 10;
+pub(crate) const STACK: u32 = ROW_RING + BANK - FIXED_BYTES;
 pub(crate) const STACK_BYTES: u32 = 0x340;
 /// The interpreter's frames, three words each.
 const FRAMES: u32 = STACK + STACK_BYTES;
@@ -29,8 +34,7 @@ pub(crate) const BOOT_BYTES: usize = 64;
 const OUT_RING: u32 = SCRIPT + SCRIPT_BYTES as u32;
 /// Bytes in a message of the out pipe.
 pub(crate) const OUT_MESSAGE: usize = 1 << 10;
-const ROW_RING: u32 = OUT_RING + 2 * OUT_MESSAGE as u32;
-const END: u32 = STACK + BANK;
+const _: () = assert!(OUT_RING + 2 * OUT_MESSAGE as u32 == STACK + FIXED_BYTES);
 
 /// What kernels name, as in `arith.constant #SCRIPT`.
 pub(crate) const ADDRESSES: &[(&str, u32)] = &[
@@ -45,8 +49,8 @@ pub(crate) const ADDRESSES: &[(&str, u32)] = &[
     ("SUMS", FREE),
     ("SUMS_CURSOR", Pipe::Out.address() + 0x18),
     // A product's widened FP8 operands, in what their rings leave of each bank.
-    ("WIDE_B", STACK - (8 << 10)),
-    ("WIDE_A", END - (4 << 10)),
+    ("WIDE_B", ROW_RING - (8 << 10)),
+    ("WIDE_A", STACK - (4 << 10)),
 ];
 
 /// One of a core's three streams of messages. Each passes through a ring of two slots.
@@ -123,7 +127,7 @@ impl Rings {
 
     /// What the rings leave of banks 2 and 3.
     pub fn spare(self) -> [Range<u32>; 2] {
-        [COLUMN_RING + 2 * self.column as u32..STACK, ROW_RING + 2 * self.row as u32..END]
+        [COLUMN_RING + 2 * self.column as u32..ROW_RING, ROW_RING + 2 * self.row as u32..STACK]
     }
 
     /// The words at [`PIPES`] before a script starts: for each pipe the slot to open next, what

@@ -1,15 +1,24 @@
-//! Core programs: the script interpreter, with the routines that some stages call.
+//! Core programs: the script interpreter, linked with the routines that some stages call.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 
 use xdna_array::PROGRAM_BYTES;
-use xdna_codegen::Codegen;
+use xdna_codegen::{Codegen, Object};
 
 use crate::core_memory::{STACK, STACK_BYTES};
 use crate::error::{Error, Result};
 use crate::routines::{Routine, library};
 use crate::script::FIRST_ROUTINE;
+
+/// A bound on the interpreter's code, and on what each routine adds to it.
+const INTERPRETER_BYTES: usize = 576;
+const CASE_BYTES: usize = 64;
+/// The stack that routines leave to the interpreter.
+const INTERPRETER_STACK_BYTES: u32 = 64;
+/// Pipelining takes most of the time of compiling, so only this many generated loops of a graph get
+/// it. That is several program memories' worth.
+const PIPELINED_LOOPS: usize = 48;
 
 pub(crate) type Routines = BTreeSet<Routine>;
 
@@ -20,12 +29,14 @@ pub(crate) struct Program {
     pub code: xdna_codegen::Program,
 }
 
-/// Compiles each distinct program once.
+/// Compiles each routine once, and links each distinct program once.
 pub(crate) struct Programs {
     codegen: Codegen,
     options: xdna_codegen::Options,
-    /// `None` for routines that do not fit together.
-    compiled: BTreeMap<Routines, Option<Rc<Program>>>,
+    objects: BTreeMap<Routine, Object>,
+    /// How many more generated loops may be pipelined.
+    pipelined: usize,
+    linked: BTreeMap<Routines, Rc<Program>>,
 }
 
 impl Programs {
@@ -33,40 +44,57 @@ impl Programs {
         let mut options = xdna_codegen::Options::default();
         (options.stack_address, options.stack_bytes) = (STACK, STACK_BYTES);
         options.conservative = conservative;
-        Ok(Self { codegen: Codegen::new().map_err(internal)?, options, compiled: BTreeMap::new() })
+        let (objects, linked, pipelined) = (BTreeMap::new(), BTreeMap::new(), PIPELINED_LOOPS);
+        Ok(Self { codegen: Codegen::new().map_err(internal)?, options, objects, pipelined, linked })
     }
 
-    /// The program with these routines, unless it is too large for program memory.
+    /// For tests that share one among many graphs.
+    #[cfg(test)]
+    pub fn unlimited(conservative: bool) -> Self {
+        Self { pipelined: usize::MAX, ..Self::new(conservative).unwrap() }
+    }
+
+    /// The program with these routines, unless they do not [fit](Self::fit).
     pub fn compile(&mut self, routines: &Routines) -> Result<Option<Rc<Program>>> {
-        if let Some(known) = self.compiled.get(routines) {
-            return Ok(known.clone());
+        if let Some(known) = self.linked.get(routines) {
+            return Ok(Some(known.clone()));
         }
-        let program = match self.codegen.compile(&source(routines), &self.options) {
-            Ok(code) => {
-                Some(Rc::new(Program { routines: routines.iter().cloned().collect(), code }))
-            }
-            Err(xdna_codegen::Error::TooLarge { .. }) => None,
-            Err(error) => return Err(internal(error)),
-        };
-        self.compiled.insert(routines.clone(), program.clone());
-        Ok(program)
+        if !self.fit(routines)? {
+            return Ok(None);
+        }
+        let objects: Vec<_> = routines.iter().map(|routine| &self.objects[routine]).collect();
+        let code = self.codegen.link(&interpreter(routines), &objects, &self.options);
+        let code = code.map_err(internal)?;
+        let program = Rc::new(Program { routines: routines.iter().cloned().collect(), code });
+        self.linked.insert(routines.clone(), program.clone());
+        Ok(Some(program))
     }
 
-    /// Whether these routines fit one program, judged by their sizes when compiled apart.
+    /// Whether these routines fit one program.
     pub fn fit(&mut self, routines: &Routines) -> Result<bool> {
-        /// Room for what differs when they are compiled together.
-        const MARGIN: usize = 512;
-        let mut size = |routines: &[&Routine]| -> Result<usize> {
-            let program =
-                self.compile(&routines.iter().copied().cloned().chain(["pass".into()]).collect())?;
-            Ok(program.map_or(usize::MAX >> 16, |program| program.code.text.len()))
-        };
-        let interpreter = size(&[])?;
-        let mut total = interpreter + MARGIN;
-        for routine in routines {
-            total += size(&[routine])?.saturating_sub(interpreter);
+        Ok(INTERPRETER_BYTES + self.bytes(routines)? <= PROGRAM_BYTES as usize)
+    }
+
+    /// The program memory that these routines take beside the interpreter.
+    pub fn bytes(&mut self, routines: &Routines) -> Result<usize> {
+        routines.iter().try_for_each(|routine| self.compile_routine(routine))?;
+        let objects = routines.iter().map(|routine| &self.objects[routine]);
+        Ok(Object::bytes(objects) + routines.len() * CASE_BYTES)
+    }
+
+    fn compile_routine(&mut self, routine: &Routine) -> Result<()> {
+        if self.objects.contains_key(routine) {
+            return Ok(());
         }
-        Ok(total <= PROGRAM_BYTES as usize)
+        let source = routine.source(self.pipelined > 0);
+        self.pipelined = self.pipelined.saturating_sub(routine.is_generated().into());
+        let mut options = self.options.clone();
+        options.stack_address += INTERPRETER_STACK_BYTES;
+        options.stack_bytes -= INTERPRETER_STACK_BYTES;
+        let object = self.codegen.compile_object(&source, &routine.entry(), &options);
+        let object = object.map_err(|error| Error::Internal(format!("@{routine}: {error}")))?;
+        self.objects.insert(routine.clone(), object);
+        Ok(())
     }
 }
 
@@ -74,14 +102,14 @@ fn internal(error: xdna_codegen::Error) -> Error {
     Error::Internal(error.to_string())
 }
 
-/// The whole MLIR module: the interpreter's loop with a case for each routine, and all it calls.
-fn source(routines: &Routines) -> String {
-    let mut cases = String::new();
-    for (opcode, routine) in (FIRST_ROUTINE..).zip(routines) {
-        cases += &CASE.replace("OPCODE", &opcode.to_string()).replace("ROUTINE", &routine.entry());
+/// The module of the interpreter's loop, with a case and a declaration for each routine.
+fn interpreter(routines: &Routines) -> String {
+    let (mut cases, mut declarations) = (String::new(), String::new());
+    for (opcode, entry) in (FIRST_ROUTINE..).zip(routines.iter().map(Routine::entry)) {
+        cases += &CASE.replace("OPCODE", &opcode.to_string()).replace("ROUTINE", &entry);
+        declarations += &format!("func.func private @{entry}(i32)\n");
     }
-    let entries: String = routines.iter().map(Routine::source).collect();
-    library::module(&(entries + &MAIN.replace(CASE_MARK, &cases)))
+    library::module(&(declarations + &MAIN.replace(CASE_MARK, &cases)))
 }
 
 const MAIN: &str = include_str!("../../../kernels/main.mlir");
@@ -91,3 +119,24 @@ const CASE: &str = "    case OPCODE {
       scf.yield %next, %frame : i32, i32
     }
 ";
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_program_takes_no_more_than_was_foretold() {
+        let idle = |number| Routine::generated(&format!("idle{number}"), "", "");
+        for (conservative, count) in
+            [0, 1, 2, 3, 60].into_iter().flat_map(|n| [(false, n), (true, n)])
+        {
+            let mut programs = Programs::new(conservative).unwrap();
+            // The product leaves the interpreter no register.
+            let routines =
+                (1..count).map(idle).chain((count > 0).then(|| "product_block".into())).collect();
+            let bytes = programs.compile(&routines).unwrap().unwrap().code.text.len();
+            let bound = INTERPRETER_BYTES + programs.bytes(&routines).unwrap();
+            assert!(bytes <= bound, "{count} routines take {bytes} bytes, not {bound}");
+        }
+    }
+}

@@ -27,6 +27,7 @@ pub(crate) struct Policy {
     pub stack_below: u32,
 }
 
+#[derive(Clone, Copy)]
 pub(crate) struct Allocation {
     /// The units that the function or its callees overwrite.
     pub clobbers: u128,

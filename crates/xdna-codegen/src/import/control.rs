@@ -118,6 +118,7 @@ impl<'a> Importer<'a> {
                 count("max_stages")?.unwrap_or(i32::MAX) as u32
             },
             prefetch: op.has("prefetch"),
+            run_ahead: count("run_ahead")?.unwrap_or(0) as u32,
         };
         Ok(self.structure(
             op,

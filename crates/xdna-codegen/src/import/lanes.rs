@@ -59,6 +59,15 @@ impl Builder {
         self.each_register(&Template::new(opcode, &[Result(X), Arg(X), Arg(X)]), &[a, b])
     }
 
+    /// An `or` with itself, since the allocator would coalesce a move.
+    pub(super) fn copy(&mut self, value: Value) -> Option<Value> {
+        match self.values.shape(value) {
+            Shape::Scalar => Some(self.scalar(Op::Or, &[value, value])),
+            Shape::Vector(_) => Some(self.binary(Op::VOr, value, value)),
+            Shape::Pair | Shape::Block => None,
+        }
+    }
+
     pub(super) fn lanewise(&mut self, expression: &Expression) -> Option<Value> {
         let (name, args, ty) = (expression.name(), expression.args, expression.ty);
         let lane = ty.element();

@@ -16,7 +16,7 @@ use std::collections::HashMap;
 use builder::Builder;
 
 use crate::Error;
-use crate::ir::{Block, Buffer, Function, Kind, Node, Shape, Value};
+use crate::ir::{Block, Buffer, Function, Kind, Node, Shape, Value, Values};
 use crate::mlir::syntax::{Attribute, Element, Name, Operation, Region, Type};
 
 /// Scalars that a real call passes or returns.
@@ -41,6 +41,7 @@ impl From<Value> for Binding {
 
 struct Importer<'a> {
     module: &'a Region,
+    externals: &'a [&'a str],
     /// Callees come before their callers.
     functions: Vec<Function>,
     active: Vec<&'a str>,
@@ -51,11 +52,21 @@ struct Importer<'a> {
     depth: usize,
 }
 
-/// Imports `entry` and every function that it really calls. `entry` comes last.
-pub(crate) fn import(module: &Region, entry: &str) -> Result<Vec<Function>, Error> {
+/// Imports `entry` and every function that it really calls. `externals` come first, and `entry` last.
+pub(crate) fn import(
+    module: &Region,
+    entry: &str,
+    externals: &[&str],
+) -> Result<Vec<Function>, Error> {
+    let declared = |&name: &&str| Function {
+        name: name.into(),
+        values: Values::default(),
+        body: Block::default(),
+    };
     let mut importer = Importer {
         module,
-        functions: Vec::new(),
+        externals,
+        functions: externals.iter().map(declared).collect(),
         active: Vec::new(),
         build: Builder::default(),
         bindings: HashMap::new(),
@@ -134,11 +145,17 @@ impl<'a> Importer<'a> {
     }
 
     fn call(&mut self, op: &'a Operation, args: &[Binding]) -> Result<Vec<Binding>, Error> {
-        let callee = self.find(op.text("callee"))?;
-        if !callee.has("no_inline") {
-            return self.enter(callee, args);
-        }
-        let index = self.function(callee)?;
+        let name = op.text("callee");
+        let index = match self.externals.iter().position(|&external| external == name) {
+            Some(index) => index,
+            None => {
+                let callee = self.find(name)?;
+                if !callee.has("no_inline") {
+                    return self.enter(callee, args);
+                }
+                self.function(callee)?
+            }
+        };
         Ok(self.structure(op, Kind::Call(index), values(args), Vec::new()))
     }
 
@@ -225,14 +242,16 @@ impl<'a> Importer<'a> {
         let ([result], [_, ..]) = (&op.results[..], args) else { return Err(unknown()) };
         let expression = Expression { op, args, ty: result.ty };
         let build = &mut self.build;
-        let value =
-            if result.ty.is_vector() || op.operands.iter().any(|operand| operand.ty.is_vector()) {
-                let family =
-                    [Builder::rearrange, Builder::accumulate, Builder::convert, Builder::lanewise];
-                family.into_iter().find_map(|import| import(build, &expression))
-            } else {
-                build.arithmetic(&expression)
-            };
+        let value = if op.name == "aie.copy" {
+            build.copy(args[0])
+        } else if result.ty.is_vector() || op.operands.iter().any(|operand| operand.ty.is_vector())
+        {
+            let family =
+                [Builder::rearrange, Builder::accumulate, Builder::convert, Builder::lanewise];
+            family.into_iter().find_map(|import| import(build, &expression))
+        } else {
+            build.arithmetic(&expression)
+        };
         value
             .filter(|&value| Some(build.values.shape(value)) == shape_of(result.ty))
             .ok_or_else(unknown)

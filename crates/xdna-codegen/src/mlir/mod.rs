@@ -68,16 +68,14 @@ impl Context {
 
     /// Parses, verifies and canonicalises `text`. Gives the module's operations and its new text.
     ///
-    /// With `prune`, private functions that nothing calls are dropped first.
-    pub fn canonicalise(&self, text: &str, prune: bool) -> Result<(syntax::Region, String), Error> {
+    /// Private functions that nothing calls are dropped first.
+    pub fn canonicalise(&self, text: &str) -> Result<(syntax::Region, String), Error> {
         let module = self.parse(text)?;
         // SAFETY: the module is live throughout, and the manager owns its passes and is destroyed once.
         unsafe {
             let root = mlirModuleGetOperation(module.0);
             let passes = mlirPassManagerCreate(self.raw);
-            if prune {
-                mlirPassManagerAddOwnedPass(passes, mlirCreateTransformsSymbolDCE());
-            }
+            mlirPassManagerAddOwnedPass(passes, mlirCreateTransformsSymbolDCE());
             mlirPassManagerAddOwnedPass(passes, mlirCreateTransformsCanonicalizer());
             mlirPassManagerAddOwnedPass(passes, mlirCreateTransformsCSE());
             let outcome = mlirPassManagerRunOnOp(passes, root);

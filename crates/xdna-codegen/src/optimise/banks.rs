@@ -2,15 +2,17 @@
 
 use xdna_isa::Op;
 
-use crate::ir::{Field, Function, Kind, Shape, Value};
+use crate::ir::{Block, Field, Function, Kind, Shape, Value};
 use crate::sets::DisjointSets;
 use crate::target::Bank;
+
+const READER: i64 = 1 << 20;
 
 /// The bank for each value that a load, a concatenation or a join of control flow makes.
 ///
 /// Values that those connect form a family. It goes where most of its readers want it, or else where its writers put it.
+/// Those in an innermost loop count for more.
 pub(crate) fn choose_banks(function: &Function) -> Vec<Bank> {
-    const READER: i64 = 1 << 20;
     let values = &function.values;
     let mut families = DisjointSets::new(values.len());
     let mut votes: Vec<(Value, i64)> = Vec::new();
@@ -35,20 +37,9 @@ pub(crate) fn choose_banks(function: &Function) -> Vec<Bank> {
             join(&before.yields[1..], &node.results);
             join(&after.params, &node.results);
         }
-        (Kind::Instr(template), _) if !matches!(template.opcode.op, Op::Load | Op::Store) => {
-            let mut args = node.args.iter();
-            for field in &template.fields {
-                let (value, file, weight) = match *field {
-                    Field::Arg(file) => (args.next(), file, READER),
-                    Field::Result(file) => (node.results.first(), file, 1),
-                    _ => continue,
-                };
-                let side = if Bank::of(file) == Some(Bank::Accumulator) { weight } else { -weight };
-                votes.extend(value.map(|&value| (value, side)));
-            }
-        }
         (_, blocks) => blocks.iter().for_each(|block| join(&block.yields, &node.results)),
     });
+    vote(&function.body, 1, &mut votes);
     let mut balance = vec![0; values.len()];
     votes.into_iter().for_each(|(value, vote)| balance[families.find(value.index())] += vote);
     (0..values.len())
@@ -58,4 +49,26 @@ pub(crate) fn choose_banks(function: &Function) -> Vec<Bank> {
             _ => Bank::Vector,
         })
         .collect()
+}
+
+/// A vote for the accumulators is positive.
+fn vote(block: &Block, weight: i64, votes: &mut Vec<(Value, i64)>) {
+    for node in &block.nodes {
+        for inner in &node.blocks {
+            let is_hot = matches!(node.kind, Kind::For(_)) && inner.is_straight();
+            vote(inner, if is_hot { 16 } else { 1 }, votes);
+        }
+        let template =
+            node.template().filter(|each| !matches!(each.opcode.op, Op::Load | Op::Store));
+        let mut args = node.args.iter();
+        for field in template.iter().flat_map(|template| &template.fields) {
+            let (value, file, weight) = match *field {
+                Field::Arg(file) => (args.next(), file, weight * READER),
+                Field::Result(file) => (node.results.first(), file, weight),
+                _ => continue,
+            };
+            let side = if Bank::of(file) == Some(Bank::Accumulator) { weight } else { -weight };
+            votes.extend(value.map(|&value| (value, side)));
+        }
+    }
 }

@@ -136,6 +136,12 @@ impl Emitter<'_> {
                 continue;
             }
             match &inst.kind {
+                Kind::Machine(_) if inst.op() == Some(Op::Done) => {
+                    // The core fetches on for a few cycles after `done`.
+                    self.add(inst)?;
+                    self.flush(&Exit::default())?;
+                    self.pieces.extend((0..DELAY_SLOTS).map(|_| Piece::Issue(Issue::new())));
+                }
                 Kind::Machine(_) => self.add(inst)?,
                 Kind::Label(label) => self.mark(*label)?,
                 Kind::Jump(target) => self.jump(*target)?,
@@ -155,11 +161,7 @@ impl Emitter<'_> {
                     let back = self.code.label();
                     self.mark(back)?;
                 }
-                Kind::Return if self.name == "main" => {
-                    // The core fetches on for a few cycles after `done`.
-                    self.flush(&Exit::default())?;
-                    self.pieces.extend((0..DELAY_SLOTS).map(|_| Piece::Issue(Issue::new())));
-                }
+                Kind::Return if self.name == "main" => {}
                 Kind::Return => {
                     self.leave(&Inst::machine(Op::Return, &[Operand::Fixed(Reg::LR)]))?
                 }
@@ -254,10 +256,13 @@ impl Emitter<'_> {
     ) -> Result<(), Error> {
         let Some(pipeline) = pipeline else { return self.plain_loop(counted) };
         let (kernel, end) = (self.code.label(), self.code.label());
-        let may_be_short = counted.info.hints.min_trips.max(1) < pipeline.stages as u32;
+        let may_be_short = counted.info.hints.min_trips.max(1) < pipeline.least_trips() as u32;
         if may_be_short {
             let (long, spare) = (self.code.label(), counted.spare);
-            self.add(&Inst::machine(Op::Move, &[spare.write(R), Operand::Imm(pipeline.stages)]))?;
+            self.add(&Inst::machine(
+                Op::Move,
+                &[spare.write(R), Operand::Imm(pipeline.least_trips())],
+            ))?;
             self.add(&Inst::machine(
                 Opcode::signed(Op::Lt, false),
                 &[spare.write(R), counted.counter.read(R), spare.read(R)],
@@ -274,7 +279,7 @@ impl Emitter<'_> {
 
     /// Ends the trace in the prologue, emits the kernel, and starts the next trace with the epilogue.
     fn kernel(&mut self, counted: Counted, pipeline: &Pipeline, label: Label) -> Result<(), Error> {
-        self.add(&counted.count(-pipeline.stages))?;
+        self.add(&counted.count(-pipeline.least_trips()))?;
         self.flush(&pipeline.entrance(0))?;
         self.mark(label)?;
         self.issue(pipeline.interval, &pipeline.kernel());
@@ -341,7 +346,7 @@ impl Restart {
         pipeline: &Pipeline,
         peeled: i32,
     ) -> Result<Option<Restart>, Error> {
-        let passes = pipeline.stages + peeled;
+        let passes = pipeline.least_trips() + peeled;
         let mut restart = Restart {
             tasks: tasks(&[before, &[inner.count(-passes)]].concat())?,
             exit: pipeline.entrance(peeled),

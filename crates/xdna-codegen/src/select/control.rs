@@ -95,6 +95,9 @@ impl Selector<'_> {
     }
 
     fn jump_unless(&mut self, condition: Value, target: Label) {
+        if self.values.int(condition).is_some_and(|known| known != 0) {
+            return;
+        }
         let (mut tested, mut if_zero) = (self.argument(condition, R), true);
         // A comparison with zero that only this branch reads is the branch's own test.
         if let (Some(last), 1) = (self.code.insts.last(), self.uses[condition.index()])

@@ -5,7 +5,7 @@ use object::{LittleEndian, Object, ObjectSegment, ObjectSymbol};
 use xdna_codegen::{Codegen, Error, Options};
 
 use crate::generator::{MEMORY_BYTES, generate};
-use crate::harness::{CODEGEN, compile, optimised};
+use crate::harness::{CODEGEN, MEMORY, compile, every_mode, optimised, run};
 
 const CALLS: &str = include_str!("cases/calls.mlir");
 const PRESSURE: &str = include_str!("cases/spills.mlir");
@@ -35,10 +35,43 @@ fn the_elf_holds_the_text_and_names_each_function() {
 }
 
 #[test]
-fn a_routine_takes_the_bytes_that_were_foretold() {
-    let program = compile(CALLS, &optimised()).unwrap();
-    let foretold = CODEGEN.with(|codegen| codegen.routine_bytes(CALLS, "twice", &optimised()));
-    assert_eq!(foretold, Ok(program.text.len() - program.functions[0].bytes));
+fn an_object_links_as_if_compiled_with_its_caller() {
+    const CALLER: &str = r#"func.func @main() {
+      %c0 = arith.constant 0 : index
+      %address = arith.constant 0x70000 : i32
+      %words = "aie.buffer"(%address) : (i32) -> memref<?xi32>
+      %x = memref.load %words[%c0] : memref<?xi32>
+      %y = func.call @first(%x) : (i32) -> i32
+      %z = func.call @second(%y) : (i32) -> i32
+      memref.store %z, %words[%c0] : memref<?xi32>
+      return
+    }
+    func.func private @first(i32) -> i32
+    func.func private @second(i32) -> i32"#;
+    const CALLEE: &str = "func.func @NAME(%x: i32) -> i32 {
+      %square = func.call @square(%x) : (i32) -> i32
+      %sum = arith.addi %square, %x : i32
+      return %sum : i32
+    }
+    func.func private @square(%x: i32) -> i32 attributes {no_inline} {
+      %square = arith.muli %x, %x : i32
+      return %square : i32
+    }";
+    for options in every_mode() {
+        CODEGEN.with(|codegen| {
+            let objects = ["first", "second"].map(|name| {
+                codegen.compile_object(&CALLEE.replace("NAME", name), name, &options).unwrap()
+            });
+            let program = codegen.link(CALLER, &objects.each_ref(), &options).unwrap();
+            let names: Vec<_> = program.functions.iter().map(|each| &each.name[..]).collect();
+            assert_eq!(names, ["main", "first", "square", "second"]);
+            assert_eq!(
+                xdna_codegen::Object::bytes(&objects),
+                program.text.len() - program.functions[0].bytes
+            );
+            assert_eq!(run(&program, &[3, 0, 0, 0]).unwrap().memory(MEMORY, 1), [156]);
+        });
+    }
 }
 
 /// This program reads one half of a register while a load of which only the other half is used is in flight.

@@ -4,52 +4,46 @@
 
 use xdna_graph::DType::{Bf16, Fp16, Fp32, Int8, Int16, Int32};
 
-use super::{Arg, Expression, Kind, Origin, Value, pattern, sign_bit};
+use super::vectorise::{Modes, Rounding, Type};
+use super::{Arg, Cycles, Expression, Library, Value, element_mask, sign_bit};
 
 /// The largest right shift of an accumulator (documented for AIE2).
-const LARGEST_SHIFT: u32 = 59;
-/// The arguments of `@multiply_add_i32` before its terms.
-pub(super) const MULTIPLY_ADD_ARGUMENTS: u32 = 7;
+pub(super) const LARGEST_SHIFT: u32 = 59;
+/// How TOSA's integer operators round.
+pub(super) const HALF_UP: Modes =
+    Modes { rounding: Some(Rounding::HalfUp), saturates: Some(true), long: None };
+const FLOOR: Modes = Modes { rounding: Some(Rounding::Floor), saturates: Some(false), long: None };
+
+const ADD_F32: Library = ("add_f32", Cycles::each(282));
+pub(super) const TIMES_F32: Library = ("times_f32", Cycles::each(178));
 
 impl Expression {
     pub(super) fn add(&mut self, a: Value, b: Value, subtracts: bool) -> Option<Value> {
-        let (first, second) = self.larger_first(a, b);
+        let (name, operation) =
+            if subtracts { ("sub", "arith.subi") } else { ("add", "arith.addi") };
         Some(match self.dtype(a) {
-            Bf16 if subtracts => {
-                let negated = match self.constant_bits(b) {
-                    Some(bits) => self.constant(Bf16, bits ^ sign_bit(Bf16)),
-                    None => self.negate(b, 0)?,
-                };
-                return self.add(a, negated, false);
+            Bf16 => {
+                self.map(name, Bf16, [a, b], move |body, [a, b]| body.add_bf16(a, b, subtracts))
             }
-            Bf16 => self.arithmetic_bf16(first, second, false),
             Fp16 => return self.through_f32(a, b, |this, a, b| this.add(a, b, subtracts)),
-            Fp32 if subtracts => self.binary("add_f32", a, b, &[sign_bit(Bf16)]),
-            Fp32 => self.binary("add_f32", first, second, &[0]),
-            Int32 if subtracts => self.binary("subtract_i32", a, b, &[]),
-            Int32 => {
-                let sum = self.binary("add_i32", first, second, &[]);
-                if (self.kind(first), self.kind(second)) == (Kind::Block, Kind::Column) {
-                    self.nodes[sum.0].origin = Origin::Biased(first, second);
-                }
-                sum
+            Fp32 if subtracts => self.binary(ADD_F32, a, b, &[sign_bit(Bf16)]),
+            Fp32 => {
+                let (a, b) = self.larger_first(a, b);
+                self.binary(ADD_F32, a, b, &[0])
             }
+            Int32 => self.map(name, Int32, [a, b], move |body, [a, b]| body.each(operation, a, b)),
             _ => return None,
         })
-    }
-
-    fn arithmetic_bf16(&mut self, a: Value, b: Value, multiplies: bool) -> Value {
-        self.binary("arithmetic_bf16", a, b, &[multiplies.into(), sign_bit(Bf16), Bf16.encode(1.0)])
     }
 
     pub(super) fn multiply(&mut self, a: Value, b: Value, shift: u8) -> Option<Value> {
         let (a, b) = self.larger_first(a, b);
         Some(match self.dtype(a) {
-            Bf16 => self.arithmetic_bf16(a, b, true),
+            Bf16 => self.map("mul", Bf16, [a, b], |body, [a, b]| body.multiply_bf16(a, b)),
             Fp16 => return self.through_f32(a, b, |this, a, b| this.multiply(a, b, 0)),
-            Fp32 => self.binary("times_f32", a, b, &[]),
+            Fp32 => self.binary(TIMES_F32, a, b, &[]),
             Int8 | Int16 | Int32 => {
-                let (a, b) = (self.cast(a, Int32), self.cast(b, Int32));
+                let b = self.cast(b, Int32);
                 match shift {
                     0 => self.multiply_words(a, b, 0),
                     _ => self.multiply_rounding(a, b, shift.into()),
@@ -59,31 +53,39 @@ impl Expression {
         })
     }
 
+    /// `a * b >> shift`, for any integer `a` and an INT32 `b`.
+    fn shifted_product(&mut self, a: Value, b: Value, shift: u32, modes: Modes) -> Value {
+        self.map("mul", Int32, [a, b], move |body, [a, b]| {
+            let (b, shift) = (body.planes(b), body.parameter(Type::Scalar, shift));
+            let product = body.long_product(a, b);
+            body.shift_round(product, shift, Type::Words, modes)
+        })
+    }
+
     /// The low word of `a * b >> shift`.
     pub(super) fn multiply_words(&mut self, a: Value, b: Value, shift: u32) -> Value {
-        self.binary("multiply_i32", a, b, &[shift])
+        self.shifted_product(a, b, shift, FLOOR)
     }
 
     /// `a * b >> shift`, with halves rounded up, and saturated.
     pub(super) fn multiply_rounding(&mut self, a: Value, b: Value, shift: u32) -> Value {
         if shift <= LARGEST_SHIFT {
-            return self.horner(a, b, shift, &[0]);
+            return self.shifted_product(a, b, shift, HALF_UP);
         }
         let (high, one) = (self.multiply_words(a, b, 32), self.constant(Int32, 1));
-        self.horner(high, one, shift - 32, &[0])
+        self.shifted_product(high, one, shift - 32, HALF_UP)
     }
 
     /// Starts from `first`, and for each term multiplies by `t`, shifts, and adds the term.
     pub(super) fn horner(&mut self, first: Value, t: Value, shift: u32, terms: &[i32]) -> Value {
-        let mut words = vec![shift, MULTIPLY_ADD_ARGUMENTS + terms.len() as u32];
+        let mut words = vec![shift, terms.len() as u32];
         words.extend(terms.iter().map(|&term| term as u32));
-        let kind = self.kind(first).join(self.kind(t));
-        let (first, t) = (self.expand(first, kind), self.periodic(t, kind));
-        let out = self.result(Int32, kind);
-        let arrays =
-            [Arg::Write(out), Arg::Read(first), Arg::Held(t, 0), Arg::Count(out), Arg::Count(t)];
-        self.call("multiply_add_i32", &arrays, &words);
-        out
+        let first = self.expand(first, self.kind(t));
+        let horner = ("horner_i32", Cycles::each(32 * terms.len() as u64));
+        let result = self.result(Int32, self.kind(t));
+        let arrays = [Arg::Write(result), Arg::Read(first), Arg::Held(t, 0), Arg::Count(t)];
+        self.call(horner, &arrays, &words);
+        result
     }
 
     fn through_f32(
@@ -100,10 +102,11 @@ impl Expression {
     pub(super) fn abs(&mut self, x: Value) -> Option<Value> {
         match self.dtype(x) {
             dtype @ (Bf16 | Fp16 | Fp32) => Some(self.change_signs(x, !sign_bit(dtype), false)),
-            Int32 => {
-                let negated = self.negate(x, 0)?;
-                Some(self.binary("maximum_i32", x, negated, &[]))
-            }
+            Int32 => Some(self.map("abs", Int32, [x], |body, [x]| {
+                let zero = body.fixed(Type::Words, 0);
+                let negated = body.each("arith.subi", zero, x);
+                body.each("arith.maxsi", x, negated)
+            })),
             _ => None,
         }
     }
@@ -125,7 +128,11 @@ impl Expression {
     /// The bits of the float `x` that `mask` keeps, with the sign then flipped or not.
     pub(super) fn change_signs(&mut self, x: Value, mask: u32, flips: bool) -> Value {
         let dtype = self.dtype(x);
-        let addend = pattern(dtype, u32::from(flips) * sign_bit(dtype));
-        self.unary("change_signs", x, dtype, &[pattern(dtype, mask), addend])
+        self.map("sign", dtype, [x], move |body, [mut x]| {
+            if !mask & element_mask(dtype) != 0 {
+                x = body.each_with("arith.andi", x, mask);
+            }
+            if flips { body.each_with("arith.addi", x, sign_bit(dtype)) } else { x }
+        })
     }
 }

@@ -1,8 +1,10 @@
-//! Turning one kind of value into a larger one.
+//! Turning one kind of value into a larger one. A fused loop needs none of this: it reads each kind
+//! in its own way.
 
 use xdna_graph::DType;
 
-use super::{Arg, Expression, Instruction, Kind, Origin, Value, element_mask, pattern};
+use super::fuse::Map;
+use super::{Arg, Cycles, Expression, Instruction, Kind, Origin, Value, pattern};
 
 impl Expression {
     /// `value` in memory, broadcast to the join of its kind and `kind`.
@@ -11,14 +13,11 @@ impl Expression {
         let kind = kind.join(from);
         if let Some(bits) = self.constant_bits(value) {
             let out = self.result(dtype, kind);
-            self.call("fill_words", &[Arg::Write(out), Arg::Words(out)], &[pattern(dtype, bits)]);
+            let fill = ("fill_words", Cycles::each(6 * dtype.size() as u64));
+            self.call(fill, &[Arg::Write(out), Arg::Words(out)], &[pattern(dtype, bits)]);
             return out;
         }
-        match from {
-            _ if from == kind => value,
-            Kind::Column => self.repeat(value, kind),
-            _ => self.spread(value, kind),
-        }
+        if from == kind { value } else { self.copy(value, kind) }
     }
 
     /// `value` in memory.
@@ -31,15 +30,16 @@ impl Expression {
         match self.kind(value) {
             Kind::Row => self.expand(value, kind),
             Kind::Scalar if kind != Kind::Scalar && self.constant_bits(value).is_none() => {
-                self.spread(value, Kind::Scalar)
+                self.copy(value, Kind::Scalar)
             }
             _ => self.stored(value),
         }
     }
 
-    pub(super) fn repeat(&mut self, value: Value, kind: Kind) -> Value {
+    /// A new array of `kind`. A scalar fills all of it, padding included.
+    pub(super) fn copy(&mut self, value: Value, kind: Kind) -> Value {
         let out = self.result(self.dtype(value), kind);
-        self.instructions.push(copy(out, value));
+        self.push(Instruction::Map(Map::copy(out, value)));
         out
     }
 
@@ -60,24 +60,4 @@ impl Expression {
     pub(super) fn row_words(&self, value: Value) -> u32 {
         (self.pitch() * self.dtype(value).size() / 4) as u32
     }
-
-    /// Fills each row of a block with its element of `value`, or a whole array with a scalar.
-    fn spread(&mut self, value: Value, kind: Kind) -> Value {
-        let dtype = self.dtype(value);
-        let out = self.result(dtype, kind);
-        let [rows, row] = match self.kind(value) {
-            Kind::Row => [Arg::PerRow(1), Arg::Word(self.row_words(value))],
-            _ => [Arg::Word(1), Arg::Words(out)],
-        };
-        let element = [8 * dtype.size() as u32, element_mask(dtype), pattern(dtype, 1)];
-        let arrays = [Arg::Write(out), Arg::Held(value, 0), rows, row];
-        self.call("spread_rows", &arrays, &element);
-        out
-    }
-}
-
-/// Fills `out` with as many copies of `from` as it takes.
-pub(super) fn copy(out: Value, from: Value) -> Instruction {
-    let args = vec![Arg::Write(out), Arg::Read(from), Arg::Words(out), Arg::Words(from)];
-    Instruction { routine: "repeat_words", args }
 }

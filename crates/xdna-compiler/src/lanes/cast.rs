@@ -2,45 +2,58 @@
 
 use xdna_graph::DType::{self, Bf16, Bool, Fp8E4M3, Fp8E5M2, Fp16, Fp32, Int8, Int16, Int32};
 
-use super::{Expression, Value, sign_bit};
+use super::vectorise::{Planes, Type};
+use super::{Cycles, Expression, Value, sign_bit};
 
 impl Expression {
     /// `x` as another type, rounded once.
     pub fn cast(&mut self, x: Value, to: DType) -> Value {
         let from = self.dtype(x);
-        let (routine, step, words): (_, _, &[u32]) = match (from, to) {
+        let next = match (from, to) {
             _ if from == to => return x,
-            (Fp8E4M3, _) => ("cast_e4m3_bf16", Bf16, &[]),
-            (Fp8E5M2, _) => ("cast_e5m2_bf16", Bf16, &[]),
-            (Bf16, _) => ("cast_bf16_f32", Fp32, &[]),
-            (Fp16, _) => ("cast_f16_f32", Fp32, &[]),
-            (Fp32, Bf16) => ("cast_f32_bf16", Bf16, &[]),
-            (Fp32, Fp16) => ("cast_f32_f16", to, &small_float(to)),
-            (Fp32, Fp8E4M3 | Fp8E5M2) => ("cast_f32_fp8", to, &small_float(to)),
+            (Fp8E4M3, _) => self.unary(("cast_e4m3_bf16", Cycles::each(10)), x, Bf16, &[]),
+            (Fp8E5M2, _) => self.unary(("cast_e5m2_bf16", Cycles::each(8)), x, Bf16, &[]),
+            (Bf16, _) => self.map("widen", Fp32, [x], |body, [x]| body.widen(x)),
+            (Fp16, _) => self.unary(("cast_f16_f32", Cycles::each(44)), x, Fp32, &[]),
+            (Fp32, Bf16) => self.map("narrow", to, [x], |body, [x]| body.narrow(x)),
+            (Fp32, Fp16) => self.unary(("cast_f32_f16", Cycles::each(86)), x, to, &small_float(to)),
+            (Fp32, Fp8E4M3 | Fp8E5M2) => {
+                self.unary(("cast_f32_fp8", Cycles::each(86)), x, to, &small_float(to))
+            }
             (Fp32, _) => {
                 let word = self.fixed_from_f32(x, 0);
-                return self.saturate(word, to);
+                self.saturate(word, to)
             }
-            (Bool | Int8, _) => ("cast_i8_i32", Int32, &[0]),
-            (Int16, _) => ("cast_i16_i32", Int32, &[]),
-            (Int32, Bool) => {
-                let sign = self.clamp_integers(x, -1.0, 1.0);
-                let square = self.multiply_words(sign, sign, 0);
-                return self.unary("cast_i32_i8", square, Bool, &[]);
+            (Bool | Int8 | Int16, _) => {
+                self.map("widen", Int32, [x], |body, [x]| body.upshift(x, 0))
             }
-            (Int32, Int8) => ("cast_i32_i8", to, &[]),
-            (Int32, Int16) => ("cast_i32_i16", to, &[]),
-            (Int32, Bf16) => ("cast_i32_f32_odd", Fp32, &plane_units(0)),
+            (Int32, Bool) => self.map("nonzero", to, [x], |body, [x]| {
+                let Planes { high, low } = body.planes(x);
+                let either = body.each("arith.ori", high, low);
+                body.each_with("arith.minui", either, 1)
+            }),
+            (Int32, Int8) => self.map("narrow", to, [x], |body, [x]| {
+                let low = body.planes(x).low;
+                let unsigned = body.each_with("arith.addi", low, 0x80);
+                let byte = body.each_with("arith.andi", unsigned, 0xff);
+                body.each_with("arith.subi", byte, 0x80)
+            }),
+            (Int32, Int16) => self.map("narrow", to, [x], |body, [x]| body.planes(x).low),
+            (Int32, Bf16) => {
+                self.unary(("cast_i32_f32_odd", Cycles::each(84)), x, Fp32, &plane_units(0))
+            }
             // The other small floats overflow before FP32 has to round.
-            (Int32, _) => ("cast_i32_f32", Fp32, &plane_units(0)),
+            (Int32, _) => self.f32_from_fixed(x, 0),
         };
-        let next = self.unary(routine, x, step, words);
         self.cast(next, to)
     }
 
-    /// The INT32 `x + offset`, for an INT8 `x`.
-    pub(super) fn widen_int8(&mut self, x: Value, offset: i32) -> Value {
-        self.unary("cast_i8_i32", x, Int32, &[offset as u32])
+    /// The INT16 `x + offset`, for an INT8 `x`.
+    pub(super) fn offset_int8(&mut self, x: Value, offset: i32) -> Value {
+        self.map("offset", Int16, [x], move |body, [x]| {
+            let offset = body.parameter(Type::Halves, offset as u32);
+            body.each("arith.addi", x, offset)
+        })
     }
 
     /// The integer of type `to` that is nearest to the INT32 `x`.
@@ -54,12 +67,12 @@ impl Expression {
     /// The INT32 nearest to `x * 2^bits`.
     pub(super) fn fixed_from_f32(&mut self, x: Value, bits: i32) -> Value {
         let limit = Fp32.encode(2f64.powi(31 - bits));
-        self.unary("cast_f32_i32", x, Int32, &[limit, (bits << 23) as u32])
+        self.unary(("cast_f32_i32", Cycles::each(156)), x, Int32, &[limit, (bits << 23) as u32])
     }
 
     /// The FP32 nearest to `x / 2^bits`.
     pub(super) fn f32_from_fixed(&mut self, x: Value, bits: i32) -> Value {
-        self.unary("cast_i32_f32", x, Fp32, &plane_units(bits))
+        self.unary(("cast_i32_f32", Cycles::each(72)), x, Fp32, &plane_units(bits))
     }
 }
 

@@ -4,7 +4,8 @@
 use xdna_graph::DType::{self, Bf16, Fp16, Fp32, Int8, Int16, Int32};
 use xdna_graph::NanMode;
 
-use super::{Expression, Origin, Value, pattern, sign_bit};
+use super::vectorise::Type;
+use super::{Expression, Origin, Value};
 
 impl Expression {
     pub(super) fn extreme(
@@ -15,18 +16,20 @@ impl Expression {
         nan: NanMode,
     ) -> Option<Value> {
         let dtype = self.dtype(a);
-        let routine = match (dtype, larger) {
-            (Bf16 | Fp16, true) => "maximum_i16",
-            (Bf16 | Fp16, false) => "minimum_i16",
-            (Fp32 | Int32, true) => "maximum_i32",
-            (Fp32 | Int32, false) => "minimum_i32",
-            _ => return None,
-        };
-        let (a, b) = self.larger_first(a, b);
+        let (name, operation) =
+            if larger { ("max", "arith.maxsi") } else { ("min", "arith.minsi") };
         let nan_is_largest = larger == (nan == NanMode::Propagate);
-        let (a, b) = (self.keys(a, nan_is_largest), self.keys(b, nan_is_largest));
-        let key = self.binary(routine, a, b, &[]);
-        Some(self.of_keys(key, dtype))
+        Some(match dtype {
+            Int32 => self.map(name, dtype, [a, b], move |body, [a, b]| body.each(operation, a, b)),
+            Bf16 | Fp16 | Fp32 => self.map(name, dtype, [a, b], move |body, operands| {
+                body.by_register(operands, |body, operands| {
+                    let [a, b] = operands.map(|x| body.keys(x, dtype, nan_is_largest));
+                    let key = body.each(operation, a, b);
+                    body.reorder(key, dtype)
+                })
+            }),
+            _ => return None,
+        })
     }
 
     /// Integers in the order of `x`, with NaN at one end.
@@ -35,19 +38,19 @@ impl Expression {
         if !dtype.is_float() {
             return x;
         }
-        let largest = sign_bit(dtype) - 1;
-        let nan = if nan_is_largest { largest } else { sign_bit(dtype) };
-        let words = float_format(dtype, dtype.encode(f64::INFINITY), nan);
-        self.unary(key_routine(dtype), x, key_type(dtype), &words)
+        self.map("keys", key_type(dtype), [x], move |body, x| {
+            body.by_register(x, |body, [x]| body.keys(x, dtype, nan_is_largest))
+        })
     }
 
-    /// The reverse of [`keys`](Self::keys).
+    /// The reverse of [`keys`](Self::keys). Either end of the keys is a NaN.
     pub(super) fn of_keys(&mut self, keys: Value, dtype: DType) -> Value {
         if !dtype.is_float() {
             return keys;
         }
-        // No magnitude is above this "infinity", and either end of the keys is a NaN.
-        self.unary(key_routine(dtype), keys, dtype, &float_format(dtype, sign_bit(dtype) - 1, 0))
+        self.map("floats", dtype, [keys], move |body, keys| {
+            body.by_register(keys, |body, [keys]| body.reorder(keys, dtype))
+        })
     }
 
     pub(super) fn clamp(&mut self, x: Value, min: f64, max: f64, nan: NanMode) -> Option<Value> {
@@ -55,26 +58,38 @@ impl Expression {
             return Some(self.rescale_to_int8(rescale.clamped(min as i32, max as i32)));
         }
         let dtype = self.dtype(x);
-        let routine = match dtype {
+        match dtype {
             Int8 | Int32 => return Some(self.clamp_integers(x, min, max)),
-            Bf16 | Fp16 => "clamp_f16",
-            Fp32 => "clamp_f32",
+            Bf16 | Fp16 | Fp32 => {}
             _ => return None,
-        };
+        }
         let for_nan = dtype.encode(if nan == NanMode::Ignore { min } else { f64::NAN });
-        let mut words = float_format(dtype, dtype.encode(f64::INFINITY), for_nan).to_vec();
-        words.extend([min, max].map(|bound| {
+        let [least, greatest] = [min, max].map(|bound| {
             let magnitude = dtype.encode(bound.abs());
-            pattern(dtype, if bound.is_sign_negative() { !magnitude } else { magnitude })
-        }));
-        Some(self.unary(routine, x, dtype, &words))
+            if bound.is_sign_negative() { !magnitude } else { magnitude }
+        });
+        Some(self.map("clamp", dtype, [x], move |body, [x]| {
+            let [least, greatest, for_nan] =
+                [least, greatest, for_nan].map(|bits| body.parameter(Type::of(dtype), bits));
+            body.by_register(
+                [x, least, greatest, for_nan],
+                |body, [x, least, greatest, for_nan]| {
+                    let key = body.reorder(x, dtype);
+                    let clamped = body.clamp(key, [least, greatest]);
+                    let (number, is_nan) = (body.reorder(clamped, dtype), body.is_nan(x, dtype));
+                    body.select(is_nan, for_nan, number)
+                },
+            )
+        }))
     }
 
-    /// Clamps INT8 or INT32.
     pub(super) fn clamp_integers(&mut self, x: Value, min: f64, max: f64) -> Value {
         let dtype = self.dtype(x);
-        let routine = if dtype == Int8 { "clamp_i8" } else { "clamp_i32" };
-        self.unary(routine, x, dtype, &[min, max].map(|bound| pattern(dtype, dtype.encode(bound))))
+        self.map("clamp", dtype, [x], move |body, [x]| {
+            let bounds =
+                [min, max].map(|bound| body.parameter(Type::of(dtype), bound as i32 as u32));
+            body.clamp(x, bounds)
+        })
     }
 }
 
@@ -85,13 +100,4 @@ pub(super) fn key_type(dtype: DType) -> DType {
         Fp32 => Int32,
         _ => dtype,
     }
-}
-
-fn key_routine(dtype: DType) -> &'static str {
-    if dtype == Fp32 { "keys_f32" } else { "keys_f16" }
-}
-
-/// The arguments of `@order_floats` that describe a float, and what its NaN becomes.
-fn float_format(dtype: DType, infinity: u32, for_nan: u32) -> [u32; 3] {
-    [sign_bit(dtype) - 1, infinity, for_nan].map(|bits| pattern(dtype, bits))
 }

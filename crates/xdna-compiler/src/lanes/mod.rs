@@ -1,7 +1,9 @@
-//! Elementwise and reduction arithmetic, as calls of the routines in `kernels/lanes/`.
+//! Elementwise and reduction arithmetic, as generated loops and calls of `kernels/lanes/`.
 //!
 //! An [`Expression`] describes what to compute on one block of rows and columns in a core's
 //! memory. Every operator rounds to its own type, so the bits do not depend on what is fused.
+//! Most operators share [loops](fuse) that keep their values in registers. A reduction, or an
+//! operator that needs every register for itself, is a routine of the library.
 //! `docs/numerics.md` gives each method and its error.
 
 mod arithmetic;
@@ -11,17 +13,24 @@ mod compare;
 mod cost;
 mod emit;
 mod functions;
+mod fuse;
 mod parts;
 mod polynomials;
 mod reduce;
 mod rescale;
 #[cfg(test)]
 mod tests;
+mod vectorise;
 
+use std::sync::{Arc, OnceLock};
+
+use cost::Cycles;
 pub(crate) use emit::Emitted;
 pub(crate) use parts::Part;
 pub(crate) use reduce::Reduction;
 use xdna_graph::{DType, Op};
+
+use crate::routines::Routine;
 
 /// Arrays hold a multiple of this many elements.
 pub(crate) const LANES: usize = 64;
@@ -67,8 +76,10 @@ enum Origin {
     Computed,
     /// A reduction's workspace: one vector for each row.
     Workspace,
-    /// Computed as the INT32 sum of a block and a bias for each column.
-    Biased(Value, Value),
+    /// This many vectors, in which a loop keeps its constants.
+    Pool(usize),
+    /// Computed as a reduction's states, from these elements.
+    Lifted(Value),
     /// Computed by a RESCALE that can also clamp.
     Rescaled(rescale::ToInt8),
 }
@@ -94,16 +105,28 @@ enum Arg {
     Padding(Value, u32),
     /// The elements of an array.
     Count(Value),
+    /// The elements of an array that a generated loop has to compute.
+    Needed(Value),
     /// The 32-bit words of an array.
     Words(Value),
     /// The block's rows, times this.
     PerRow(u32),
 }
 
+/// A routine of `kernels/lanes/`.
+type Library = (&'static str, Cycles);
+
 #[derive(Clone, Debug)]
-struct Instruction {
-    routine: &'static str,
+struct Call {
+    routine: Routine,
     args: Vec<Arg>,
+    cycles: Cycles,
+}
+
+#[derive(Clone, Debug)]
+enum Instruction {
+    Map(fuse::Map),
+    Call(Call),
 }
 
 /// Operators on a block. Only what an [`output`](Self::output) needs is emitted.
@@ -113,12 +136,15 @@ pub(crate) struct Expression {
     nodes: Vec<Node>,
     instructions: Vec<Instruction>,
     outputs: Vec<Value>,
+    /// Planners emit an expression for many sizes of block, and its loops are the same for all.
+    fused: OnceLock<Arc<emit::Fused>>,
 }
 
 impl Expression {
     /// For blocks with this many valid columns.
     pub fn new(columns: usize) -> Self {
-        Self { columns, nodes: Vec::new(), instructions: Vec::new(), outputs: Vec::new() }
+        let (nodes, instructions, outputs, fused) = Default::default();
+        Self { columns, nodes, instructions, outputs, fused }
     }
 
     /// Elements from one row of a block to the next.
@@ -168,8 +194,9 @@ impl Expression {
     pub fn output(&mut self, value: Value) -> Value {
         let mut value = self.stored(value);
         if self.is_input(value) || self.outputs.contains(&value) {
-            value = self.repeat(value, self.kind(value));
+            value = self.copy(value, self.kind(value));
         }
+        self.fused.take();
         self.outputs.push(value);
         value
     }
@@ -193,17 +220,33 @@ impl Expression {
 
     /// The memory that `value` takes in a block of `rows`.
     pub fn bytes(&self, value: Value, rows: usize) -> usize {
-        let elements = match (self.origin(value), self.kind(value)) {
-            (Origin::Workspace, _) => return rows.next_multiple_of(2) * VECTOR_BYTES,
-            (_, Kind::Scalar) => LANES,
-            (_, Kind::Row) => rows.next_multiple_of(LANES),
-            (_, Kind::Column) => self.pitch(),
-            (_, Kind::Block) => rows * self.pitch(),
-        };
-        elements * self.dtype(value).size()
+        match self.origin(value) {
+            Origin::Workspace => rows.next_multiple_of(2) * VECTOR_BYTES,
+            Origin::Pool(vectors) => vectors * VECTOR_BYTES,
+            _ => self.elements(value, rows) * self.dtype(value).size(),
+        }
+    }
+
+    /// The elements of `value`, with its padding.
+    fn elements(&self, value: Value, rows: usize) -> usize {
+        match self.kind(value) {
+            Kind::Scalar => LANES,
+            Kind::Row => rows.next_multiple_of(LANES),
+            Kind::Column => self.pitch(),
+            Kind::Block => rows * self.pitch(),
+        }
+    }
+
+    /// The elements that a generated loop computes. The loop over a few rows is mostly latency.
+    fn needed(&self, value: Value, rows: usize) -> usize {
+        match self.kind(value) {
+            Kind::Row => rows.next_multiple_of(vectorise::WIDTH),
+            _ => self.elements(value, rows),
+        }
     }
 
     fn node(&mut self, dtype: DType, kind: Kind, origin: Origin) -> Value {
+        self.fused.take();
         self.nodes.push(Node { dtype, kind, origin });
         Value(self.nodes.len() - 1)
     }
@@ -232,27 +275,32 @@ impl Expression {
         self.node(dtype, kind, Origin::Computed)
     }
 
-    fn call(&mut self, routine: &'static str, args: &[Arg], words: &[u32]) {
-        let args = args.iter().copied().chain(words.iter().map(|&word| Arg::Word(word))).collect();
-        self.instructions.push(Instruction { routine, args });
+    fn push(&mut self, instruction: Instruction) {
+        self.fused.take();
+        self.instructions.push(instruction);
     }
 
-    /// Calls `routine(out, x, extent, words...)`.
-    fn unary(&mut self, routine: &'static str, x: Value, to: DType, words: &[u32]) -> Value {
+    fn call(&mut self, (name, cycles): Library, args: &[Arg], words: &[u32]) {
+        let args = args.iter().copied().chain(words.iter().map(|&word| Arg::Word(word))).collect();
+        self.push(Instruction::Call(Call { routine: name.into(), args, cycles }));
+    }
+
+    /// Calls `routine(out, x, count, words...)`.
+    fn unary(&mut self, routine: Library, x: Value, to: DType, words: &[u32]) -> Value {
         let x = self.stored(x);
         let out = self.result(to, self.kind(x));
-        self.call(routine, &[Arg::Write(out), Arg::Read(x), extent(routine, out)], words);
+        self.call(routine, &[Arg::Write(out), Arg::Read(x), Arg::Count(out)], words);
         out
     }
 
-    /// Calls `routine(out, a, b, extent, period of b, words...)`.
-    fn binary(&mut self, routine: &'static str, a: Value, b: Value, words: &[u32]) -> Value {
+    /// Calls `routine(out, a, b, count, period of b, words...)`.
+    fn binary(&mut self, routine: Library, a: Value, b: Value, words: &[u32]) -> Value {
         let kind = self.kind(a).join(self.kind(b));
         let a = self.expand(a, kind);
         let b = self.periodic(b, kind);
         let out = self.result(self.dtype(a), kind);
-        let (count, period) = (extent(routine, out), extent(routine, b));
-        self.call(routine, &[Arg::Write(out), Arg::Read(a), Arg::Read(b), count, period], words);
+        let args = [Arg::Write(out), Arg::Read(a), Arg::Read(b), Arg::Count(out), Arg::Count(b)];
+        self.call(routine, &args, words);
         out
     }
 
@@ -261,11 +309,6 @@ impl Expression {
         let rank = |value| (self.constant_bits(value).is_none(), self.kind(value) as u8);
         if rank(a) < rank(b) { (b, a) } else { (a, b) }
     }
-}
-
-/// The length of an array, in the unit that `routine` counts.
-fn extent(routine: &str, value: Value) -> Arg {
-    if cost::counts_words(routine) { Arg::Words(value) } else { Arg::Count(value) }
 }
 
 fn element_mask(dtype: DType) -> u32 {

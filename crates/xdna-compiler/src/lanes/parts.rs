@@ -8,6 +8,8 @@ use std::ops::Range;
 
 use xdna_graph::DType::{Bf16, Fp32};
 
+use super::arithmetic::TIMES_F32;
+use super::vectorise::{Body, Planes, Reg, Test, Type, mode};
 use super::{Expression, Value};
 
 /// The last place of the smallest normal FP32 is normal once it is raised by so many binades.
@@ -75,15 +77,46 @@ impl Expression {
         let mut rest = self.cast(x, Fp32);
         if let Part::Raised(_) = part {
             let factor = self.number(Fp32, RAISE.into());
-            rest = self.binary("times_f32", rest, factor, &[]);
+            rest = self.binary(TIMES_F32, rest, factor, &[]);
         }
         for _ in 0..part.term() {
-            rest = self.unary("truncation_error_f32", rest, Fp32, &[]);
+            rest = self.map("remainder", Fp32, [rest], |body, [x]| truncation_error(body, x));
         }
-        let specials = if part == Part::Leading { 0xffff } else { 0 };
-        let term = self.unary("truncate_f32_bf16", rest, Bf16, &[specials]);
-        part.band().map_or(term, |(kept, addend)| {
-            self.unary("band_bf16", term, Bf16, &[kept.start, kept.end - kept.start, addend])
+        self.map("part", Bf16, [rest], move |body, [x]| {
+            let Planes { high, low } = body.planes(x);
+            // A NaN may show only in the low half.
+            let any_low = body.each_with("arith.minui", low, 1);
+            let marked = body.each("arith.ori", high, any_low);
+            let special = if part == Part::Leading { marked } else { body.halves(0) };
+            let is_special = is_special(body, high);
+            let term = body.select(is_special, special, high);
+            part.band().map_or(term, |(kept, addend)| band(body, term, kept, addend))
         })
     }
+}
+
+/// Which BF16 lanes are infinite or NaN.
+fn is_special(body: &mut Body, x: Reg) -> Reg {
+    let exponent = body.each_with("arith.andi", x, INFINITY);
+    body.test_with(exponent, Test::NotBelow, INFINITY)
+}
+
+/// What truncating FP32 to BF16 drops, exactly; 0 for infinity and NaN.
+fn truncation_error(body: &mut Body, x: Reg) -> Reg {
+    let planes = body.planes(x);
+    let is_special = is_special(body, planes.high);
+    let [high, low] = [planes.high, planes.low].map(|plane| body.replace(is_special, 0, plane));
+    let (finite, one) = (body.join(Planes { high, low }), body.bf16(1.0));
+    body.multiply_add(Some(finite), high, one, mode::FLOAT | mode::NEGATE_PRODUCT)
+}
+
+/// Adds to the code of each BF16 whose magnitude is `kept`, and gives 0 for the others.
+fn band(body: &mut Body, x: Reg, kept: Range<u32>, addend: u32) -> Reg {
+    let [low, span, addend] =
+        [kept.start, kept.end - kept.start, addend].map(|bits| body.parameter(Type::Halves, bits));
+    let magnitude = body.each_with("arith.andi", x, 0x7fff);
+    let offset = body.each("arith.subi", magnitude, low);
+    let is_outside = body.test(offset, Test::NotBelow, span);
+    let moved = body.each("arith.addi", x, addend);
+    body.replace(is_outside, 0, moved)
 }

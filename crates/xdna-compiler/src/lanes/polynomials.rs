@@ -1,19 +1,33 @@
-//! The functions' polynomials. Each has the least relative error of its degree over its range.
+//! The functions' polynomials. Each has the least relative error of its degree over its range, except
+//! that those of an [`Odd`] function are fitted to give the nearest BF16 as often as they can.
 
 /// A polynomial in fixed point. Every partial result of Horner's rule fits its lanes.
 pub(super) struct Polynomial {
     /// Fraction bits of the variable.
     pub t_bits: u32,
     /// Fraction bits of the coefficients and of the result.
-    pub bits: i32,
+    pub bits: u32,
     /// From the highest power down.
     pub coefficients: &'static [i32],
 }
 
-/// 2^t, for t from 0 to 1.
+/// An odd BF16 function that reaches 1, as `x * polynomial(x² - centre)`.
+///
+/// At zero the polynomial is at least 1, and at least its nearest BF16. So no product is flushed,
+/// and a zero keeps its sign.
+pub(super) struct Odd {
+    /// The least x for which the result is 1.
+    pub limit: f64,
+    /// Fraction bits of x² and of `centre`. The polynomial reads the difference as having 15.
+    pub square_bits: u32,
+    pub centre: u32,
+    pub polynomial: Polynomial,
+}
+
+/// 2^t - 2, for t from 0 to 1.
 pub(super) const EXP_BF16: Polynomial =
-    Polynomial { t_bits: 14, bits: 14, coefficients: &[1278, 3704, 11401, 16383] };
-/// The same.
+    Polynomial { t_bits: 15, bits: 14, coefficients: &[1278, 3704, 11401, -16385] };
+/// 2^t.
 pub(super) const EXP_F32: Polynomial = Polynomial {
     t_bits: 31,
     bits: 29,
@@ -21,7 +35,7 @@ pub(super) const EXP_F32: Polynomial = Polynomial {
 };
 /// 1 / (1.5 + t), for t within 0.5.
 pub(super) const RECIPROCAL_BF16: Polynomial =
-    Polynomial { t_bits: 7, bits: 14, coefficients: &[-1712, 2568, -3210, 4815, -7282, 10923] };
+    Polynomial { t_bits: 15, bits: 15, coefficients: &[-3424, 5136, -6420, 9630, -14564, 21846] };
 /// The same.
 pub(super) const RECIPROCAL_F32: Polynomial = Polynomial {
     t_bits: 23,
@@ -33,9 +47,9 @@ pub(super) const RECIPROCAL_F32: Polynomial = Polynomial {
 };
 /// 1 / sqrt(2.5 + 2t), for t within 0.75.
 pub(super) const RSQRT_BF16: Polynomial = Polynomial {
-    t_bits: 8,
-    bits: 14,
-    coefficients: &[-1053, 1283, -537, 883, -1708, 2521, -4143, 10362],
+    t_bits: 15,
+    bits: 15,
+    coefficients: &[-2106, 2566, -1074, 1766, -3416, 5042, -8286, 20724],
 };
 /// The same.
 pub(super) const RSQRT_F32: Polynomial = Polynomial {
@@ -46,11 +60,15 @@ pub(super) const RSQRT_F32: Polynomial = Polynomial {
         -30513351, 40646388, -54698756, 76022811, -108657653, 162983537, -271637551, 679093952,
     ],
 };
-/// erf(x) / x at x = (t + 1) / 0.75, for t within 1.
-pub(super) const ERF_BF16: Polynomial = Polynomial {
-    t_bits: 15,
-    bits: 14,
-    coefficients: &[-315, 607, 669, -2718, 1912, 2868, -8438, 11559],
+pub(super) const ERF_BF16: Odd = Odd {
+    limit: 2.203125,
+    square_bits: 13,
+    centre: 19881,
+    polynomial: Polynomial {
+        t_bits: 15,
+        bits: 15,
+        coefficients: &[-4125, 7798, -9574, 11938, -14149, 20458],
+    },
 };
 /// erf(x) / x at x = 2(t + 1), for t within 1.
 pub(super) const ERF_F32: Polynomial = Polynomial {
@@ -62,9 +80,13 @@ pub(super) const ERF_F32: Polynomial = Polynomial {
         423404529, -512168573, 534359572,
     ],
 };
-/// tanh(x) / x at x = 2(t + 1), for t within 1.
-pub(super) const TANH_BF16: Polynomial = Polynomial {
-    t_bits: 15,
-    bits: 14,
-    coefficients: &[-720, 1087, 1001, -2895, 2131, -335, -1821, 4483, -6735, 7898],
+pub(super) const TANH_BF16: Odd = Odd {
+    limit: 3.46875,
+    square_bits: 12,
+    centre: 24642,
+    polynomial: Polynomial {
+        t_bits: 15,
+        bits: 14,
+        coefficients: &[31574, -3244, -26894, -4919, 12904, -1695, 1661, -3403, 3609, -4055, 6581],
+    },
 };

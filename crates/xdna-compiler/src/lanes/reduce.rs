@@ -6,8 +6,11 @@
 use xdna_graph::DType::{self, Bf16, Fp16, Fp32, Int8, Int16, Int32};
 use xdna_graph::{NanMode, Op};
 
+use super::arithmetic::TIMES_F32;
 use super::compare::key_type;
-use super::{Arg, Expression, Kind, Origin, VECTOR_BYTES, Value, pattern, sign_bit};
+use super::{
+    Arg, Cycles, Expression, Kind, Library, Origin, VECTOR_BYTES, Value, pattern, sign_bit,
+};
 
 const VECTOR_WORDS: u32 = VECTOR_BYTES as u32 / 4;
 
@@ -63,13 +66,25 @@ impl Reduction {
     }
 
     /// The routines that fold vectors, and that collapse each to one lane.
-    fn routines(self) -> [&'static str; 2] {
-        match (self.maximum, self.state_type()) {
+    fn routines(self) -> [Library; 2] {
+        let names = match (self.maximum, self.state_type()) {
             (None, Fp32) => ["fold_sum_f32", "collapse_sum_f32"],
             (None, _) => ["fold_sum_i32", "collapse_sum_i32"],
             (_, Int8) => ["fold_maximum_i8", "collapse_maximum_i8"],
             (_, Int16) => ["fold_maximum_i16", "collapse_maximum_i16"],
             _ => ["fold_maximum_i32", "collapse_maximum_i32"],
+        };
+        names.map(|name| (name, Cycles::Rows))
+    }
+
+    /// The routine that goes from rows of elements straight to their states, if there is one.
+    fn direct(self) -> Option<Library> {
+        match (self.dtype, self.maximum) {
+            (Bf16, None) => Some(("sum_rows_bf16", Cycles::Groups { group: 80, each: 3 })),
+            (Bf16, Some(NanMode::Propagate)) => {
+                Some(("maximum_rows_bf16", Cycles::Groups { group: 60, each: 6 }))
+            }
+            _ => None,
         }
     }
 }
@@ -77,25 +92,34 @@ impl Reduction {
 impl Expression {
     /// Each element of `x` as a state of its own.
     pub fn lift(&mut self, reduction: Reduction, x: Value) -> Value {
-        match reduction.maximum {
+        let states = match reduction.maximum {
             Some(nan) => self.keys(x, nan == NanMode::Propagate),
-            None if reduction.dtype == Int8 => self.widen_int8(x, -reduction.input_zp),
+            None if reduction.dtype == Int8 => {
+                let centred = self.offset_int8(x, -reduction.input_zp);
+                self.cast(centred, Int32)
+            }
             None => self.cast(x, reduction.state_type()),
+        };
+        if states != x {
+            self.nodes[states.0].origin = Origin::Lifted(x);
         }
+        states
     }
 
     /// Joins the valid columns of each row of `states`, to a [`Kind::Row`].
     pub fn across(&mut self, reduction: Reduction, states: Value) -> Value {
+        if let (&Origin::Lifted(x), Some(routine)) = (self.origin(states), reduction.direct()) {
+            let x = self.expand(x, Kind::Block);
+            let bytes = self.pad_rows(x, reduction.padding());
+            let out = self.result(reduction.state_type(), Kind::Row);
+            let arrays = [Arg::Write(out), Arg::Held(x, 0), Arg::PerRow(1)];
+            self.call(routine, &arrays, &[4 * self.row_words(x), bytes]);
+            return out;
+        }
         let (dtype, [fold, collapse]) = (reduction.state_type(), reduction.routines());
         let states = self.expand(states, Kind::Block);
-        let (row_words, valid_bytes) = (self.row_words(states), self.columns * dtype.size());
-        let bytes = valid_bytes.next_multiple_of(VECTOR_BYTES) as u32;
-        if bytes > valid_bytes as u32 {
-            let last = Arg::Padding(states, bytes - VECTOR_BYTES as u32);
-            let identity = pattern(dtype, reduction.identity());
-            let words = [row_words, bytes - valid_bytes as u32, identity];
-            self.call("pad_rows", &[last, Arg::PerRow(1)], &words);
-        }
+        let (row_words, bytes) =
+            (self.row_words(states), self.pad_rows(states, reduction.identity()));
         // A fold takes at least one step, so only a longer row can start from its own first vector.
         let (start, start_stride, skipped) = if bytes > VECTOR_BYTES as u32 {
             (states, row_words, VECTOR_BYTES as u32)
@@ -113,6 +137,19 @@ impl Expression {
         let arrays = [Arg::Write(out), Arg::Held(work, 0), Arg::PerRow(1)];
         self.call(collapse, &arrays, &[passes]);
         out
+    }
+
+    /// Fills each row of `block` up to a whole vector, and gives the bytes of that much.
+    fn pad_rows(&mut self, block: Value, padding: u32) -> u32 {
+        let (dtype, vector) = (self.dtype(block), VECTOR_BYTES as u32);
+        let valid = (self.columns * dtype.size()) as u32;
+        let bytes = valid.next_multiple_of(vector);
+        if bytes > valid {
+            let words = [self.row_words(block), bytes - valid, pattern(dtype, padding)];
+            let routine = ("pad_rows", Cycles::Groups { group: 60, each: 0 });
+            self.call(routine, &[Arg::Padding(block, bytes - vector), Arg::PerRow(1)], &words);
+        }
+        bytes
     }
 
     /// Joins the rows of `states` to `start` one by one, so the result does not depend on where
@@ -151,7 +188,7 @@ impl Expression {
         }
         let bits: Vec<_> = counts.iter().map(|&n| Fp32.encode(1.0 / f64::from(n))).collect();
         let reciprocals = self.table(Fp32, kind, &bits);
-        let mean = self.binary("times_f32", sum, reciprocals, &[]);
+        let mean = self.binary(TIMES_F32, sum, reciprocals, &[]);
         self.cast(mean, reduction.dtype)
     }
 }

@@ -3,38 +3,71 @@
 use xdna_graph::DType::{Int8, Int16, Int32};
 use xdna_graph::Rescale;
 
-use super::{Arg, Expression, Kind, Origin, Value};
+use super::arithmetic::{HALF_UP, LARGEST_SHIFT};
+use super::vectorise::{Body, Planes, Reg, Type, mode};
+use super::{Expression, Kind, Origin, Value};
 
-/// The last shift of `@rescale`.
+/// The second shift of a RESCALE by channel.
 const FINAL_SHIFT: u32 = 33;
-/// The least that `@rescale` leaves for its second step, so that the power of two fits a word.
+/// The least that its first shift leaves for the second, so that the power of two fits a word.
 const LEAST_LEFT: u32 = 3;
 /// The most that it may leave when its first step can saturate: a saturated word still shifts to
 /// beyond INT8's range and any zero point.
 const MOST_LEFT: u32 = 22;
 
-/// The operands of one call of `@rescale`.
+/// A RESCALE to INT8, with the CLAMP after it.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct ToInt8 {
-    words: Value,
-    bias: Option<Value>,
-    /// The high and low halves of the multipliers, and then of the powers of two.
-    planes: [Value; 4],
-    first_shift: u32,
+    x: Value,
+    factors: Factors,
+    /// For channels that differ, the odd shift that all take first.
+    shift: u32,
     zero_point: i32,
     bounds: [i32; 2],
+}
+
+#[derive(Clone, Copy, Debug)]
+enum Factors {
+    Tensor(Value),
+    /// The high and low halves of the multipliers, and then of the powers of two.
+    Channels([Value; 4]),
 }
 
 impl ToInt8 {
     pub fn clamped(self, min: i32, max: i32) -> Self {
         Self { bounds: self.bounds.map(|bound| bound.max(min).min(max)), ..self }
     }
+
+    /// Shifts a product right, adds the zero point and clamps.
+    fn finish(self, body: &mut Body, product: Reg, shift: Reg) -> Reg {
+        let scaled = body.shift_round(product, shift, Type::Halves, HALF_UP);
+        let mut halves = |number: i32| body.parameter(Type::Halves, number as u32);
+        let bounds = self.bounds.map(|bound| halves(bound - self.zero_point));
+        let zero_point = halves(self.zero_point);
+        let clamped = body.clamp(scaled, bounds);
+        body.each("arith.addi", clamped, zero_point)
+    }
+
+    /// All lanes shift right by one amount, rounding down. Each is then multiplied by its own power
+    /// of two, and all shift again, rounding halves up.
+    fn by_channel(self, body: &mut Body, x: Reg, [multiplier, power]: [Planes; 2]) -> Reg {
+        let product = body.long_product(x, multiplier);
+        // A loop has one rounding mode, so half a unit comes off first.
+        let root = body.parameter(Type::Halves, 1 << (self.shift / 2));
+        let lowered =
+            body.multiply_add(Some(product), root, root, mode::LONGS | mode::NEGATE_PRODUCT);
+        let first = body.parameter(Type::Scalar, self.shift);
+        let coarse = body.shift_round(lowered, first, Type::Words, HALF_UP);
+        let (aligned, last) =
+            (body.long_product(coarse, power), body.fixed(Type::Scalar, FINAL_SHIFT));
+        self.finish(body, aligned, last)
+    }
 }
 
 impl Expression {
     pub(super) fn rescale(&mut self, x: Value, rescale: &Rescale) -> Option<Value> {
         let words = match self.dtype(x) {
-            Int8 => self.widen_int8(x, -rescale.input_zp),
+            Int8 => self.offset_int8(x, -rescale.input_zp),
             Int32 => x,
             _ => return None,
         };
@@ -74,54 +107,48 @@ impl Expression {
         kind: Kind,
         zero_point: i32,
     ) -> Value {
+        let bounds = [i8::MIN.into(), i8::MAX.into()];
+        let (multiplier, shift) = scales[0];
+        if scales.iter().all(|scale| *scale == scales[0]) && shift <= LARGEST_SHIFT {
+            let factors = Factors::Tensor(self.constant(Int32, multiplier));
+            return self.rescale_to_int8(ToInt8 { x, factors, shift, zero_point, bounds });
+        }
         let shifts = scales.iter().map(|scale| scale.1);
         let (least, most) = (shifts.clone().fold(u32::MAX, u32::min), shifts.fold(0, u32::max));
-        let first_shift = least.saturating_sub(LEAST_LEFT).min(31);
-        let fits = least >= LEAST_LEFT && (first_shift == 31 || most - first_shift <= MOST_LEFT);
-        let is_uniform = scales.iter().all(|scale| *scale == scales[0]);
-        if !fits || !is_uniform && kind != Kind::Column {
+        let shift = (least.saturating_sub(LEAST_LEFT + 1) | 1).min(31);
+        let fits = least > LEAST_LEFT && (shift == 31 || most - shift <= MOST_LEFT);
+        if !fits || kind != Kind::Column || scales.iter().all(|scale| *scale == scales[0]) {
             let scaled = self.scale(x, scales, kind);
             return self.scale_to_int8(scaled, &[(1 << 30, 30)], kind, zero_point);
         }
-        let planes = [0, 1, 2, 3].map(|plane| {
-            let halves = scales.iter().map(|&(multiplier, shift)| {
-                let word = [multiplier, 1 << (FINAL_SHIFT + first_shift - shift)][plane / 2];
+        let factors = Factors::Channels([0, 1, 2, 3].map(|plane| {
+            let halves = scales.iter().map(|&(multiplier, own)| {
+                let word = [multiplier, 1 << (FINAL_SHIFT + shift - own)][plane / 2];
                 if plane % 2 == 0 { word >> 16 } else { word & 0xffff }
             });
-            let halves: Vec<_> = halves.collect();
-            match is_uniform {
-                true => self.constant(Int16, halves[0]),
-                false => self.varying_table(Int16, kind, &halves),
-            }
-        });
-        let (words, bias) = match *self.origin(x) {
-            Origin::Biased(block, bias) => (block, Some(bias)),
-            _ => (x, None),
-        };
-        let bounds = [i8::MIN.into(), i8::MAX.into()];
-        self.rescale_to_int8(ToInt8 { words, bias, planes, first_shift, zero_point, bounds })
+            self.varying_table(Int16, kind, &halves.collect::<Vec<_>>())
+        }));
+        self.rescale_to_int8(ToInt8 { x, factors, shift, zero_point, bounds })
     }
 
     pub(super) fn rescale_to_int8(&mut self, rescale: ToInt8) -> Value {
-        let ToInt8 { words, bias, planes, first_shift, zero_point, bounds } = rescale;
-        let per_column = self.kind(planes[0]) == Kind::Column;
-        let words = self.expand(words, if per_column { Kind::Column } else { Kind::Scalar });
-        let out = self.node(Int8, self.kind(words), Origin::Rescaled(rescale));
-        let mut args = vec![Arg::Write(out), Arg::Read(words), Arg::Count(out)];
-        let period = self.pitch() as i32;
-        let scalars = [period, first_shift as i32, 2 * zero_point + 1, bounds[0], bounds[1]];
-        args.extend(scalars.map(|scalar| Arg::Word(scalar as u32)));
-        args.extend(
-            planes.map(|plane| self.constant_bits(plane).map_or(Arg::Held(plane, 0), Arg::Word)),
-        );
-        args.push(bias.map_or(Arg::Word(0), |bias| Arg::Held(bias, 0)));
-        let routine = match (per_column, bias.is_some()) {
-            (false, false) => "rescale_tensor",
-            (false, true) => "rescale_tensor_biased",
-            (true, false) => "rescale_columns",
-            (true, true) => "rescale_columns_biased",
+        let out = match rescale.factors {
+            Factors::Tensor(multiplier) => {
+                self.map("rescale", Int8, [rescale.x, multiplier], move |body, [x, multiplier]| {
+                    let multiplier = body.planes(multiplier);
+                    let product = body.long_product(x, multiplier);
+                    let shift = body.parameter(Type::Scalar, rescale.shift);
+                    rescale.finish(body, product, shift)
+                })
+            }
+            Factors::Channels([a, b, c, d]) => {
+                self.map("rescale", Int8, [rescale.x, a, b, c, d], move |body, [x, a, b, c, d]| {
+                    let factors = [(a, b), (c, d)].map(|(high, low)| Planes { high, low });
+                    rescale.by_channel(body, x, factors)
+                })
+            }
         };
-        self.call(routine, &args, &[]);
+        self.nodes[out.0].origin = Origin::Rescaled(rescale);
         out
     }
 }

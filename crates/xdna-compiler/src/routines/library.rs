@@ -14,16 +14,14 @@ macro_rules! kernels {
 /// Every file holds top-level `func.func`s, each starting and ending at the left margin.
 const FILES: &[&str] = kernels![
     "interpreter.mlir",
-    "lanes/arithmetic_bf16.mlir",
     "lanes/arithmetic_f32.mlir",
     "lanes/broadcast.mlir",
     "lanes/cast_float.mlir",
     "lanes/cast_integer.mlir",
     "lanes/common.mlir",
-    "lanes/compare.mlir",
     "lanes/functions.mlir",
     "lanes/reduce.mlir",
-    "lanes/scale_integer.mlir",
+    "lanes/reduce_bf16.mlir",
     "maps/bytes.mlir",
     "maps/transpose.mlir",
     "matmul_block.mlir",

@@ -43,11 +43,30 @@ impl Routine {
 
     /// A function with these parameters and this body, which may call the library. Its name is
     /// `stem` and a hash of the text, so equal functions are one routine.
-    #[cfg_attr(not(test), expect(dead_code))]
     pub fn generated(stem: &str, parameters: &str, body: &str) -> Self {
+        Self::with_callees(stem, parameters, body, "")
+    }
+
+    /// One routine that runs two different generated ones, and takes the arguments of both.
+    pub fn then(&self, next: &Self) -> Self {
+        let both = [("first", self), ("second", next)];
+        let [first, second] =
+            both.map(|(prefix, routine)| routine.0.signature.forward(prefix, routine.name()));
+        let stem =
+            both.map(|(_, routine)| routine.name().rsplit_once('_').map_or("", |parts| parts.0));
+        let (parameters, body) = ([first.0, second.0].join(", "), first.1 + &second.1);
+        Self::with_callees(
+            &stem.join("_then_"),
+            &parameters,
+            &body,
+            &(self.0.text.clone() + &next.0.text),
+        )
+    }
+
+    fn with_callees(stem: &str, parameters: &str, body: &str, callees: &str) -> Self {
         let rest = format!("({parameters}) {{\n{body}  return\n}}\n");
         let name = format!("{stem}_{:016x}", fnv1a(&rest));
-        let text = format!("func.func private @{name}{rest}");
+        let text = format!("func.func private @{name}{rest}{callees}");
         let signature = Signature::parse(&text).unwrap_or_else(|why| panic!("@{name}: {why}"));
         Self(Arc::new(Definition { name, signature, text }))
     }
@@ -74,10 +93,17 @@ impl Routine {
         format!("run_{self}")
     }
 
-    /// Its [`entry`](Self::entry), and its own text unless the library has that.
-    pub fn source(&self) -> String {
+    pub fn is_generated(&self) -> bool {
+        !self.0.text.is_empty()
+    }
+
+    /// The module of its [`entry`](Self::entry). A generated loop that is not `pipelined` is smaller,
+    /// slower and quicker to compile.
+    pub fn source(&self, pipelined: bool) -> String {
         let (entry, call) = (self.entry(), self.0.signature.call(self.name()));
-        format!("{}func.func private @{entry}(%words: i32) {{\n{call}  return\n}}\n", self.0.text)
+        let hints = if pipelined { "{min_trips" } else { "{no_pipeline, min_trips" };
+        let text = self.0.text.replace("{min_trips", hints);
+        library::module(&format!("{text}func.func @{entry}(%words: i32) {{\n{call}  return\n}}\n"))
     }
 }
 

@@ -28,7 +28,7 @@ pub(super) struct Signature {
 }
 
 impl Signature {
-    /// Reads the header of the one function in `text`.
+    /// Reads the header of the first function in `text`.
     pub fn parse(text: &str) -> Result<Self, String> {
         let header = text.split_once("func.func ").and_then(|(_, after)| after.split_once('('));
         let (list, after) =
@@ -61,6 +61,17 @@ impl Signature {
             }
         }
         Ok(())
+    }
+
+    /// The parameters renamed with `prefix`, and MLIR that passes them on to `@name`.
+    pub fn forward(&self, prefix: &str, name: &str) -> (String, String) {
+        let list = |each: &dyn Fn(&str, String) -> String| {
+            let items = self.parameters.iter().map(|(name, kind)| each(&name[1..], kind.mlir()));
+            items.collect::<Vec<_>>().join(", ")
+        };
+        let values = list(&|name, _| format!("%{prefix}_{name}"));
+        let call = format!("  func.call @{name}({values}) : ({}) -> ()\n", list(&|_, mlir| mlir));
+        (list(&|name, mlir| format!("%{prefix}_{name}: {mlir}")), call)
     }
 
     /// MLIR that calls `@name` with the words at the `i32` address `%words`.

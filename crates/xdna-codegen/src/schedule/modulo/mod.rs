@@ -7,6 +7,8 @@ mod check;
 mod problem;
 mod search;
 
+use std::ops::Range;
+
 use problem::Problem;
 
 use super::Counted;
@@ -20,6 +22,8 @@ pub(super) struct Pipeline {
     pub interval: i32,
     /// How many trips are under way at once.
     pub stages: i32,
+    /// The first stages, which also run for trips past the last. That spares their epilogue.
+    ahead: i32,
     /// Times count from the start of the trip's first pass through the kernel.
     trip: Vec<Timed>,
     branch: Task,
@@ -29,7 +33,7 @@ pub(super) struct Pipeline {
 impl Pipeline {
     /// The fewest trips that it can run: those that take one pass through the kernel.
     pub fn least_trips(&self) -> i32 {
-        self.stages
+        self.stages - self.ahead
     }
 
     /// The tasks of those `stages` in one pass through the kernel that starts at cycle `start`.
@@ -71,11 +75,17 @@ impl Pipeline {
 }
 
 /// What the last trips have left to do when the kernel ends, without the results that only a further trip would read.
-fn epilogue(counted: &Counted, trip: &[Timed], interval: i32, stages: i32) -> Vec<Timed> {
+/// `unfinished` has the next stage of each, from the last trip back.
+fn epilogue(
+    counted: &Counted,
+    trip: &[Timed],
+    interval: i32,
+    unfinished: Range<i32>,
+) -> Vec<Timed> {
     let (mut live, mut epilogue) = (counted.live_after, Vec::new());
-    for later_trips in 0..stages - 1 {
+    for stage in unfinished {
         for (inst, (time, task)) in counted.body.iter().zip(trip).rev() {
-            let time = time - (later_trips + 1) * interval;
+            let time = time - stage * interval;
             let (read, written) = (inst.units(false), inst.units(true));
             if time >= 0 && written != 0 && written & live == 0 && !task.stores() {
                 continue;
@@ -85,6 +95,14 @@ fn epilogue(counted: &Counted, trip: &[Timed], interval: i32, stages: i32) -> Ve
         }
     }
     epilogue
+}
+
+/// How many of the first stages may run for trips that do not exist.
+fn harmless_stages(counted: &Counted, trip: &[Timed], interval: i32) -> i32 {
+    let leaves_results = counted.body.iter().any(|inst| inst.units(true) & counted.live_after != 0);
+    let stores = trip.iter().filter(|(_, task)| task.stores());
+    let first_store = stores.map(|(time, _)| time / interval).min().filter(|_| !leaves_results);
+    first_store.unwrap_or(0).min(counted.info.hints.run_ahead as i32)
 }
 
 /// Whether some result is read only after the loop. A prologue would write it for nobody, which looks like a hazard.
@@ -111,7 +129,7 @@ pub(super) fn pipeline(
     let (hints, branch) = (counted.info.hints, counted.repeat()?);
     let max_stages =
         hints.max_stages.min(counted.info.trips.unwrap_or(u32::MAX)).min(MAX_STAGES as u32) as i32;
-    let problem = Problem::new(counted.body, &body, &branch, counted.live, writable);
+    let problem = Problem::new(counted, &body, &branch, writable);
     let pays = |interval: i32, stages: i32| {
         let trips = i64::from(counted.info.trips.unwrap_or(u32::MAX));
         10 * (trips + i64::from(stages) - 1) * i64::from(interval)
@@ -123,8 +141,9 @@ pub(super) fn pipeline(
             Ok(solution) => {
                 let trip = problem.rename(counted.body, &body, &solution)?;
                 let stages = trip.iter().map(|(time, _)| time / interval + 1).max().unwrap_or(1);
-                let epilogue = epilogue(counted, &trip, interval, stages);
-                let pipeline = Pipeline { interval, stages, trip, branch, epilogue };
+                let ahead = harmless_stages(counted, &trip, interval);
+                let epilogue = epilogue(counted, &trip, interval, ahead + 1..stages);
+                let pipeline = Pipeline { interval, stages, ahead, trip, branch, epilogue };
                 check::check(&pipeline, counted, &body, writable).map_err(|problem| {
                     Error::Internal(format!(
                         "the loop at line {} is pipelined wrongly: {problem}",

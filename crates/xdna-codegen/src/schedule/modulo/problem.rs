@@ -7,6 +7,7 @@ use xdna_isa::{Access, Units};
 use super::search::Solution;
 use crate::Error;
 use crate::machine::{Inst, Operand, Register};
+use crate::schedule::Counted;
 use crate::schedule::task::{FIRST_SLOT, MAX_STAGES, Task, register_distance};
 use crate::schedule::trace::{BRANCH_CYCLES, Timed};
 use crate::sets::DisjointSets;
@@ -48,6 +49,9 @@ pub(super) struct Problem {
     pub edges: Vec<Edge>,
     pub webs: Vec<Web>,
     pub resources: usize,
+    pub runs_ahead: bool,
+    /// Of each task, whether it makes a scalar out of vectors, directly or not.
+    pub makes_mask: Vec<bool>,
     /// The interval that the busiest resource needs.
     busiest: i32,
 }
@@ -64,14 +68,8 @@ fn register_of(inst: &Inst, access: &Access) -> Option<Register> {
 }
 
 impl Problem {
-    /// `live` holds the units that are live between trips.
-    pub fn new(
-        insts: &[Inst],
-        tasks: &[Task],
-        branch: &Task,
-        live: u128,
-        writable: u128,
-    ) -> Problem {
+    pub fn new(counted: &Counted, tasks: &[Task], branch: &Task, writable: u128) -> Problem {
+        let (insts, live) = (counted.body, counted.live);
         // The accesses of each unit in sequential order. Units that the allocator does not manage come after the others.
         let mut events: Vec<Vec<Event>> = vec![Vec::new(); UNITS + Units::COUNT];
         for (at, task) in tasks.iter().enumerate() {
@@ -91,6 +89,15 @@ impl Problem {
         }
         let (mut webs, web_of, fixed) = find_webs(insts, tasks, &events[..UNITS], live);
         let mut edges = memory_edges(tasks);
+        let runs_ahead = counted.info.hints.run_ahead > 0;
+        // A loop that runs ahead needs no epilogue if all its stores are in the branch's pass.
+        for (store, _) in
+            tasks.iter().enumerate().filter(|(_, task)| runs_ahead && task.has_effect())
+        {
+            let branch = tasks.len();
+            edges.push(Edge { from: store, to: branch, trips: 0, distance: 1 - BRANCH_CYCLES });
+            edges.push(Edge { from: branch, to: store, trips: 1, distance: BRANCH_CYCLES });
+        }
         for (unit, events) in events.iter().enumerate() {
             if unit >= UNITS || fixed >> unit & 1 == 1 {
                 order_accesses(events, &mut edges);
@@ -117,7 +124,8 @@ impl Problem {
         webs.iter_mut().for_each(|web| web.shifts = shifts(web, insts, writable & !fixed));
         let all: Vec<&Task> = tasks.iter().chain([branch]).collect();
         let (choices, resources) = claims(&all);
-        Problem { choices, edges, webs, resources, busiest: busiest(&all) }
+        let makes_mask = makes_mask(insts);
+        Problem { choices, edges, webs, resources, runs_ahead, makes_mask, busiest: busiest(&all) }
     }
 
     /// The earliest time of each task, if the recurrences fit `interval`.
@@ -184,6 +192,21 @@ impl Problem {
     }
 }
 
+/// See [`Problem::makes_mask`]. The last entry is the branch's.
+fn makes_mask(insts: &[Inst]) -> Vec<bool> {
+    let mut sources = Bank::Vector.units();
+    let each = |inst: &Inst| {
+        let written = inst.units(true);
+        let makes = written != 0
+            && written & !Bank::Scalar.units() == 0
+            && inst.units(false) & sources != 0;
+        sources =
+            if makes { sources | written } else { sources & !(written & Bank::Scalar.units()) };
+        makes
+    };
+    insts.iter().map(each).chain([false]).collect()
+}
+
 /// The cycle after the issue in which an access needs its register to hold the value.
 fn held_at(&(task, access): &Event) -> (usize, i32) {
     // A forwarded read would see a write that lands in its own cycle.
@@ -243,6 +266,8 @@ fn order_accesses(events: &[Event], edges: &mut Vec<Edge>) {
             .chain(events.iter().map(|event| (1, event)));
         for (trips, (to, access)) in later {
             let distance = register_distance(earlier, access).filter(|_| trips > 0 || from != to);
+            // The hazard checker looks for a value's reader from its writer on, so none issues before it.
+            let distance = distance.map(|cycles| if access.write { cycles } else { cycles.max(0) });
             edges.extend(distance.map(|distance| Edge { from: *from, to: *to, trips, distance }));
             if access.write {
                 break;

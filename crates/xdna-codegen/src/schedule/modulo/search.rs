@@ -6,6 +6,7 @@
 
 use super::problem::Problem;
 use crate::schedule::trace::BRANCH_CYCLES;
+use crate::target::{Bank, UNITS};
 
 const UNPLACED: i32 = i32::MIN;
 const FAR: i32 = 1 << 20;
@@ -15,6 +16,12 @@ const EFFORT: usize = 800;
 const HOPELESS: i32 = 12;
 /// Moves without progress after which an attempt ends, for each task.
 const PATIENCE: usize = 6;
+/// The same in a loop that runs ahead. That is deep, and short of registers rather than of slots. So there a move also pays
+/// for the cycles in which it holds registers, or values would drift apart until none was free.
+const DEEP_PATIENCE: usize = 15;
+/// How many such cycles a conflict is worth, and how many a move may add by chance.
+const CONFLICT_WEIGHT: i32 = 4;
+const HELD_SLACK: i32 = 2;
 /// The most tasks that one move may push along.
 const MAX_PUSHED: usize = 24;
 
@@ -32,6 +39,10 @@ struct Table {
     prices: Vec<i32>,
     cost: i32,
     conflicts: i32,
+    /// The claims on vector registers and accumulators.
+    held: i32,
+    /// The units that count towards that.
+    wide: u128,
 }
 
 /// A resource, and the first and the count of the cycles in which it is claimed.
@@ -55,6 +66,9 @@ impl Table {
     }
 
     fn change(&mut self, run: Run, sign: i16) {
+        if (run.0 as usize) < UNITS && self.wide >> run.0 & 1 == 1 {
+            self.held += i32::from(sign) * run.2;
+        }
         for cell in self.cells(run) {
             let after = self.claims[cell].wrapping_add_signed(sign);
             if after.max(self.claims[cell]) > 1 {
@@ -63,6 +77,11 @@ impl Table {
             }
             self.claims[cell] = after;
         }
+    }
+
+    /// What a move must not make worse.
+    fn score(&self) -> i32 {
+        CONFLICT_WEIGHT * self.cost + self.held
     }
 
     fn raise_prices(&mut self) {
@@ -111,7 +130,8 @@ pub(super) fn search(problem: &Problem, interval: i32, max_stages: i32) -> Resul
     webs_of.iter_mut().for_each(Vec::dedup);
 
     let mut fewest = i32::MAX;
-    for attempt in 0..(EFFORT / count).clamp(2, 16) as i32 {
+    let patience = if problem.runs_ahead { DEEP_PATIENCE } else { PATIENCE };
+    for attempt in 0..(EFFORT * PATIENCE / (count * patience)).clamp(2, 16) as i32 {
         let cells = problem.resources * interval as usize;
         let mut search = Search {
             problem,
@@ -124,6 +144,12 @@ pub(super) fn search(problem: &Problem, interval: i32, max_stages: i32) -> Resul
                 prices: vec![1; cells],
                 cost: 0,
                 conflicts: 0,
+                held: 0,
+                wide: if problem.runs_ahead {
+                    Bank::Vector.units() | Bank::Accumulator.units()
+                } else {
+                    0
+                },
             },
             state: Solution {
                 times: vec![UNPLACED; count],
@@ -134,7 +160,7 @@ pub(super) fn search(problem: &Problem, interval: i32, max_stages: i32) -> Resul
             random: fastrand::Rng::with_seed(attempt as u64),
         };
         search.place_greedily(attempt % 2 == 1, attempt > 1);
-        let conflicts = search.repair();
+        let conflicts = search.repair(patience * count);
         if conflicts == 0
             && let Some(solution) = search.finish()
         {
@@ -292,7 +318,10 @@ impl<'a> Search<'a> {
     fn greedy_order(&self, forwards: bool) -> Vec<(usize, bool)> {
         let count = self.state.times.len();
         if !forwards {
-            return (0..count).rev().map(|task| (task, true)).collect();
+            // Masks wait for their vectors and then go early, since scalar registers are plentiful.
+            let is_mask = |task: &usize| self.problem.makes_mask[*task];
+            let others = (0..count).rev().filter(|task| !is_mask(task)).map(|task| (task, true));
+            return others.chain((0..count).filter(is_mask).map(|task| (task, false))).collect();
         }
         // A task with no input waits for its first user, and then goes just before it.
         let inputs = |task: usize| {
@@ -397,19 +426,20 @@ impl<'a> Search<'a> {
     }
 
     /// Gives the fewest conflicts that it saw.
-    fn repair(&mut self) -> i32 {
+    fn repair(&mut self, patience: usize) -> i32 {
         let (mut fewest, mut stale) = (self.table.conflicts, 0);
-        let patience = PATIENCE * self.state.times.len();
         while self.table.conflicts > 0 && stale < patience {
             let (culprits, before) = (self.culprits(), self.table.cost);
             for _ in 0..culprits.len().clamp(4, 24) {
                 let task = culprits[self.random.usize(..culprits.len())];
                 let reach = if self.random.u8(..4) == 0 { self.table.interval.min(12) } else { 2 };
                 let time = self.state.times[task] + self.random.i32(-reach..=reach);
-                let cost = self.table.cost;
+                let slack =
+                    if self.problem.runs_ahead { self.random.i32(0..=HELD_SLACK) } else { 0 };
+                let score = self.table.score() + slack;
                 self.try_move(task, time, |this| {
                     let (first, last) = this.extent();
-                    this.table.cost <= cost && last - first <= this.max_span
+                    this.table.score() <= score && last - first <= this.max_span
                 });
                 stale += 1;
                 if self.table.conflicts < fewest {
@@ -445,11 +475,15 @@ impl<'a> Search<'a> {
             }
         }
         let (first, last) = self.extent();
-        let start = (0..interval).map(|lead| first - lead).find(|start| {
-            self.try_move(branch, start + interval - BRANCH_CYCLES, |this| {
-                this.table.conflicts == 0
-            })
-        })?;
+        let start = if self.problem.runs_ahead {
+            first - (first - self.state.times[branch] - BRANCH_CYCLES).rem_euclid(interval)
+        } else {
+            (0..interval).map(|lead| first - lead).find(|start| {
+                self.try_move(branch, start + interval - BRANCH_CYCLES, |this| {
+                    this.table.conflicts == 0
+                })
+            })?
+        };
         // The code that overlaps the prologue and the epilogue has most use for the slots of the later choices.
         for task in (0..branch).chain(0..branch) {
             self.apply(&[(task, self.state.times[task])], &[], false);

@@ -1,36 +1,32 @@
 //! Runs expressions on the strict single-core bench.
 
+use std::cell::RefCell;
 use std::collections::HashMap;
 use std::ops::Range;
 use std::slice;
-use std::sync::{Arc, LazyLock, Mutex};
+use std::sync::Arc;
 
-use xdna_graph::{Graph, TensorId, Value as Tensor};
+use xdna_graph::{Graph, Op, TensorId, Value as Tensor};
 use xdna_sim::core::{Bench, FloatModel, Program, Stop};
 
-use crate::core_memory::{FREE, SCRIPT, STACK};
+use crate::core_memory::{FREE, ROW_RING, SCRIPT};
 use crate::lanes::{Emitted, Expression, Kind, Value};
-use crate::program::Programs;
-use crate::routines::Routine;
+use crate::program::{Programs, Routines};
 use crate::script::{Call, Encoder, Step};
 
-/// A routine, and whether it is scheduled conservatively.
-type Build = (Routine, bool);
-
-/// Each routine as a program of its own.
-static PROGRAMS: LazyLock<Mutex<HashMap<Build, Arc<Program>>>> = LazyLock::new(Mutex::default);
+thread_local! {
+    /// For the default schedule, and for the conservative one.
+    static PROGRAMS: [RefCell<Programs>; 2] =
+        [false, true].map(|conservative| Programs::unlimited(conservative).into());
+}
 
 /// The first KiB is left for arrays that a test places.
-pub const MEMORY: &[Range<u32>] = slice::from_ref(&(FREE + 1024..STACK));
+pub const MEMORY: &[Range<u32>] = slice::from_ref(&(FREE + 1024..ROW_RING));
 
-fn program(routine: &Routine, conservative: bool) -> Arc<Program> {
-    let compile = || {
-        let compiled = Programs::new(conservative).unwrap().compile(&[routine.clone()].into());
-        let compiled = compiled.unwrap_or_else(|error| panic!("@{routine}: {error}"));
-        Program::new(&compiled.unwrap().code.text)
-    };
-    let mut programs = PROGRAMS.lock().unwrap_or_else(|poisoned| poisoned.into_inner());
-    programs.entry((routine.clone(), conservative)).or_insert_with(compile).clone()
+fn program(routines: &Routines, conservative: bool) -> Arc<Program> {
+    let compiled =
+        PROGRAMS.with(|both| both[usize::from(conservative)].borrow_mut().compile(routines));
+    Program::new(&compiled.unwrap().expect("the routines fit one program").code.text)
 }
 
 /// One core, whose memory and registers last from call to call.
@@ -41,14 +37,12 @@ pub struct Core {
 
 impl Core {
     pub fn new(conservative: bool, model: FloatModel) -> Self {
-        Self {
-            bench: Bench::with(program(&"fill_words".into(), conservative), 7, model),
-            conservative,
-        }
+        Self { bench: Bench::with(program(&Routines::new(), conservative), 7, model), conservative }
     }
 
     pub fn run(&mut self, calls: &[Call]) {
-        self.repeat(calls, 1);
+        // A long chain would not fit one script, or one program.
+        calls.chunks(4).for_each(|calls| _ = self.repeat(calls, 1));
     }
 
     /// The cycles that `calls` add to a script.
@@ -56,21 +50,21 @@ impl Core {
         self.repeat(calls, 2) - self.repeat(calls, 1)
     }
 
-    /// Runs each call so many times in a script of its own, and returns the cycles of all.
+    /// Runs the calls so many times in one script, and returns its cycles.
     fn repeat(&mut self, calls: &[Call], times: usize) -> u64 {
-        let mut cycles = 0;
-        for call in calls {
-            let mut script = Encoder::default();
-            script.stage(&vec![Step::Call(call.clone()); times], slice::from_ref(&call.routine));
-            self.bench.set_memory(SCRIPT, &script.finish());
-            self.bench.core.start(program(&call.routine, self.conservative), 0);
-            let start = self.bench.core.clock();
-            let stop =
-                self.bench.run(10_000_000).unwrap_or_else(|fault| panic!("{call:x?}: {fault}"));
-            assert_eq!(stop, Stop::Done, "{call:x?}");
-            cycles += self.bench.core.clock() - start;
-        }
-        cycles
+        // With these beside them, the interpreter dispatches through a table, as in any model.
+        let others = ["pass", "fill_words"].map(Into::into);
+        let routines: Routines =
+            calls.iter().map(|call| call.routine.clone()).chain(others).collect();
+        let steps = calls.iter().cycle().take(times * calls.len()).cloned().map(Step::Call);
+        let mut script = Encoder::default();
+        script.stage(&Vec::from_iter(steps), &Vec::from_iter(routines.clone()));
+        self.bench.set_memory(SCRIPT, &script.finish());
+        self.bench.core.start(program(&routines, self.conservative), 0);
+        let start = self.bench.core.clock();
+        let stop = self.bench.run(10_000_000).unwrap_or_else(|fault| panic!("{calls:x?}: {fault}"));
+        assert_eq!(stop, Stop::Done, "{calls:x?}");
+        self.bench.core.clock() - start
     }
 
     /// Runs `expression` on as many blocks as `inputs` take, and returns each of `outputs`.
@@ -160,13 +154,8 @@ pub fn float_models() -> [FloatModel; 5] {
     })
 }
 
-/// A graph of matrices as an expression, with its inputs and its one output. Its constants are
-/// scalars.
-pub fn lower(graph: &Graph) -> (Expression, Vec<Value>, Value) {
-    lower_output(graph, graph.outputs()[0])
-}
-
-fn lower_output(graph: &Graph, output: TensorId) -> (Expression, Vec<Value>, Value) {
+/// A graph of matrices as an expression, with its inputs and outputs. Its constants are scalars.
+pub fn lower(graph: &Graph) -> (Expression, Vec<Value>, Vec<Value>) {
     let columns = graph.inputs().iter().map(|&input| graph[input].shape[1]).max().unwrap();
     let mut expression = Expression::new(columns);
     let mut values: HashMap<TensorId, Value> = HashMap::new();
@@ -189,21 +178,36 @@ fn lower_output(graph: &Graph, output: TensorId) -> (Expression, Vec<Value>, Val
         let result = expression.apply(&node.op, &operands);
         values.insert(node.output, result.unwrap_or_else(|| panic!("{}", graph.describe(node))));
     }
-    let output = expression.output(values[&output]);
-    (expression, graph.inputs().iter().map(|input| values[input]).collect(), output)
+    let outputs = graph.outputs().iter().map(|output| expression.output(values[output])).collect();
+    (expression, graph.inputs().iter().map(|input| values[input]).collect(), outputs)
+}
+
+/// Every tensor of `graph`, with each operator given to `run` on its own.
+pub fn apart(
+    graph: &Graph,
+    inputs: &[Tensor],
+    mut run: impl FnMut(&Op, &[Tensor]) -> Tensor,
+) -> HashMap<TensorId, Tensor> {
+    let mut known: HashMap<_, _> = graph.inputs().iter().copied().zip(inputs.to_vec()).collect();
+    for node in graph.nodes() {
+        let operand =
+            |id: &TensorId| graph[*id].constant.clone().unwrap_or_else(|| known[id].clone());
+        let operands: Vec<_> = node.inputs.iter().map(operand).collect();
+        known.insert(node.output, run(&node.op, &operands));
+    }
+    known
+}
+
+/// The outputs of `graph` as one expression.
+pub fn run(graph: &Graph, inputs: &[Tensor], conservative: bool, model: FloatModel) -> Vec<Tensor> {
+    let (expression, values, outputs) = lower(graph);
+    let bound: Vec<_> = values.into_iter().zip(inputs).collect();
+    Core::new(conservative, model).evaluate(&expression, &bound, &outputs)
 }
 
 /// Runs `graph` under each float model, and conservatively, which must give the same bits as the
 /// default. Returns the default's result.
 pub fn check(graph: &Graph, inputs: &[Tensor]) -> Tensor {
-    let run = |graph: &Graph, inputs: &[Tensor], conservative, model| {
-        let result = |&output| {
-            let (expression, values, output) = lower_output(graph, output);
-            let bound: Vec<_> = values.into_iter().zip(inputs).collect();
-            Core::new(conservative, model).evaluate(&expression, &bound, &[output])
-        };
-        graph.outputs().iter().flat_map(result).collect::<Vec<_>>()
-    };
     let name = graph.describe(graph.nodes().last().unwrap());
     let is_float = graph.tensor_ids().any(|id| graph[id].dtype.is_float());
     let conservative = run(graph, inputs, true, FloatModel::default());

@@ -8,7 +8,7 @@ use super::bench::{self, Core, MEMORY};
 use super::graph;
 use super::structure::{gelu, layer_norm, softmax};
 use crate::lanes::{Expression, Kind, Reduction};
-use crate::program::{Programs, Routines};
+use crate::program::Programs;
 
 /// A graph on a block and two per-column vectors.
 struct Chain {
@@ -82,6 +82,7 @@ fn operators_keep_their_cycle_budgets() {
         let named = |((name, chain), budget)| (format!("{dtype} {name}"), chain, budget);
         cases.extend(chains.zip(budgets).map(named));
     }
+    let mut missed = Vec::new();
     for (name, chain, budget) in cases {
         bench::check(&chain.graph, &chain.inputs);
         let emitted = chain.expression().emit(chain.inputs[0].shape()[0], MEMORY, &[]).unwrap();
@@ -91,9 +92,11 @@ fn operators_keep_their_cycle_budgets() {
             "{name}: {each:.2} cycles an element, estimated at {:.0}%",
             100.0 * estimate / cycles
         );
-        assert!(each <= budget, "{name} takes {each:.2} cycles an element");
-        assert!((0.7..1.4).contains(&(estimate / cycles)), "{name}: {estimate} for {cycles}");
+        if each > budget || !(0.7..1.4).contains(&(estimate / cycles)) {
+            missed.push(name);
+        }
     }
+    assert!(missed.is_empty(), "{missed:?}");
 }
 
 /// The routines of a transformer layer whose norms and softmax are in `dtype`.
@@ -133,9 +136,6 @@ fn quantised_residual_network() -> Vec<Expression> {
 #[test]
 fn a_model_leaves_half_of_program_memory_free() {
     let mut programs = Programs::new(false).unwrap();
-    let mut size =
-        |routines: &Routines| programs.compile(routines).unwrap().unwrap().code.text.len();
-    let interpreter = size(&Routines::new());
     let models = [
         ("BF16 transformer", transformer(Bf16)),
         ("transformer with FP32 norms", transformer(Fp32)),
@@ -143,7 +143,7 @@ fn a_model_leaves_half_of_program_memory_free() {
     ];
     for (name, expressions) in models {
         let calls = expressions.iter().flat_map(|each| each.emit(4, MEMORY, &[]).unwrap().calls);
-        let bytes = size(&calls.map(|call| call.routine).collect()) - interpreter;
+        let bytes = programs.bytes(&calls.map(|call| call.routine).collect()).unwrap();
         println!("{name}: {bytes} bytes");
         assert!(bytes <= 8 << 10, "{name} takes {bytes} bytes");
     }

@@ -2,6 +2,7 @@
 
 mod bench;
 mod budgets;
+mod chains;
 mod floats;
 mod integers;
 mod structure;

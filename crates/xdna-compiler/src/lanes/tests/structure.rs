@@ -186,15 +186,8 @@ fn a_fused_chain_gives_the_bits_of_its_operators_run_apart() {
             let gated = gelu(builder, normal, dtype);
             softmax(builder, gated)
         });
-        let mut known: std::collections::HashMap<_, _> =
-            chain.inputs().iter().copied().zip(inputs.clone()).collect();
-        for node in chain.nodes() {
-            let operand =
-                |id: &TensorId| chain[*id].constant.clone().unwrap_or_else(|| known[id].clone());
-            let operands: Vec<_> = node.inputs.iter().map(operand).collect();
-            known.insert(node.output, check(node.op.clone(), &operands));
-        }
-        assert_eq!(bench::check(&chain, &inputs).bytes(), known[&chain.outputs()[0]].bytes());
+        let apart = bench::apart(&chain, &inputs, |op, operands| check(op.clone(), operands));
+        assert_eq!(bench::check(&chain, &inputs).bytes(), apart[&chain.outputs()[0]].bytes());
     }
 }
 

@@ -12,9 +12,7 @@ pub(super) struct Memory(pub Vec<Range<u32>>);
 impl Memory {
     /// The free banks but for `margin` bytes at each end, and what the standard rings leave.
     pub fn standard(margin: usize) -> Self {
-        let [_, mut spare] = Rings::STANDARD.spare();
-        // Unaligned copies read past their source, and the core's memory ends here.
-        spare.end -= 2 * VECTOR_BYTES as u32;
+        let [_, spare] = Rings::STANDARD.spare();
         Self(vec![FREE + margin as u32..FREE + 2 * BANK - margin as u32, spare])
     }
 
