@@ -12,6 +12,8 @@
 #[cfg(test)]
 mod parse;
 mod print;
+#[cfg(test)]
+mod random;
 mod task;
 #[cfg(test)]
 mod tests;

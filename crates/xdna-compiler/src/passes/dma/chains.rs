@@ -124,9 +124,8 @@ impl Chains {
                 joined(last, next, self.limits).map(|both| *last = both).is_some()
             });
             let rolled = Pattern::rolled(patterns.clone());
-            if alike.len() == all.len() && rolled.len() == 1
-                || rolled.iter().all(|p| self.fits(p, 0))
-            {
+            let fit = |patterns: &[Pattern]| patterns.iter().all(|pattern| self.fits(pattern, 0));
+            if fit(&rolled) || !fit(&patterns) || patterns.len() > self.max_links {
                 patterns = rolled;
             }
             links.extend(patterns.into_iter().map(|pattern| Link { pattern, ..alike[0] }));

@@ -61,7 +61,7 @@ pub(crate) fn run(schedule: Schedule, programs: &mut Programs) -> Result<Emitted
 /// Each stage ends with the last wait for a drain of it or of an earlier one, so its operations
 /// include some that prepare later stages.
 fn stages_of(phase: &Phase, mut ops: Vec<Op>, buffers: &Buffers) -> Result<Vec<artifact::Stage>> {
-    ops.extend(tasks::start_phase(phase)?);
+    let mut encoder = tasks::Encoder::start(phase, &mut ops)?;
     let mut ends = vec![0; phase.stages.len()];
     for (at, action) in phase.firmware.iter().enumerate() {
         if let &Action::Wait { task } = action
@@ -76,9 +76,11 @@ fn stages_of(phase: &Phase, mut ops: Vec<Op>, buffers: &Buffers) -> Result<Vec<a
         let actions = &phase.firmware[start..end.max(start)];
         start += actions.len();
         for action in actions {
-            ops.extend(tasks::action(action, &phase.tasks)?);
+            encoder.add(action, &mut ops)?;
         }
-        let cycles = buffers.cycles(stage).max(actions.iter().map(forecast::cycles).sum());
+        let cycles = buffers
+            .cycles(stage)
+            .max(actions.iter().map(|action| forecast::cycles(action, &phase.tasks)).sum());
         stages.push(artifact::Stage {
             name: stage.name[..stage.name.floor_char_boundary(MAX_NAME_BYTES)].to_owned(),
             estimate: Duration::from_secs_f64(cycles as f64 / CYCLES_PER_SECOND),

@@ -24,31 +24,47 @@ pub(super) fn start_command(area: Area) -> Result<Vec<Op>> {
     Ok(ops)
 }
 
-/// Stops the rings that earlier phases left going round, and sets the locks.
-pub(super) fn start_phase(phase: &Phase) -> Result<Vec<Op>> {
-    let inlets =
-        phase.tasks.iter().filter(|task| matches!(task.dma, Dma::Receive(_) | Dma::Send(_)));
-    let channels: BTreeSet<_> = inlets.map(|task| task.dma.channel(task.column)).collect();
-    let mut ops = Vec::new();
-    for channel in channels {
-        ops.extend(reset(channel)?);
-    }
-    for &(column, lock, value) in &phase.locks {
-        ops.push(Op::lock(Tile::memory(column), lock.number(), value)?);
-    }
-    Ok(ops)
+/// Encodes the actions of a phase, in order.
+pub(super) struct Encoder<'a> {
+    tasks: &'a [Task],
+    /// Each lock is set when the first descriptor names it, so that the first stage starts sooner.
+    unset: Vec<(u8, Lock, u8)>,
 }
 
-pub(super) fn action(action: &Action, tasks: &[Task]) -> Result<Vec<Op>> {
-    let channel = |task: usize| tasks[task].dma.channel(tasks[task].column);
-    Ok(match *action {
-        Action::Write { task, ref descriptors } => write(&tasks[task], descriptors)?,
-        Action::Push { task, descriptor, token } => {
-            let runs = tasks[task].runs.unwrap_or(1) as u32;
-            vec![Op::push(channel(task), Push { descriptor, runs, token })?]
+impl<'a> Encoder<'a> {
+    /// Stops the rings that earlier phases left going round.
+    pub fn start(phase: &'a Phase, ops: &mut Vec<Op>) -> Result<Self> {
+        let inlets =
+            phase.tasks.iter().filter(|task| matches!(task.dma, Dma::Receive(_) | Dma::Send(_)));
+        for channel in inlets.map(|task| task.dma.channel(task.column)).collect::<BTreeSet<_>>() {
+            ops.extend(reset(channel)?);
         }
-        Action::Wait { task } => vec![Op::wait(channel(task))],
-    })
+        Ok(Self { tasks: &phase.tasks, unset: phase.locks.clone() })
+    }
+
+    pub fn add(&mut self, action: &Action, ops: &mut Vec<Op>) -> Result<()> {
+        let task = &self.tasks[action.task()];
+        let channel = task.dma.channel(task.column);
+        match *action {
+            Action::Write { ref descriptors, .. } => {
+                let requests =
+                    || task.transfers.iter().flat_map(|t| t.acquire.iter().chain(&t.release));
+                let is_named = |&mut (column, lock, _): &mut (u8, Lock, u8)| {
+                    column == task.column && requests().any(|request| request.0 == lock)
+                };
+                for (column, lock, value) in self.unset.extract_if(.., is_named) {
+                    ops.push(Op::lock(Tile::memory(column), lock.number(), value)?);
+                }
+                ops.extend(write(task, descriptors)?);
+            }
+            Action::Push { descriptor, token, .. } => {
+                let runs = task.runs.unwrap_or(1) as u32;
+                ops.push(Op::push(channel, Push { descriptor, runs, token })?);
+            }
+            Action::Wait { .. } => ops.push(Op::wait(channel)),
+        }
+        Ok(())
+    }
 }
 
 /// Consecutive descriptors share one write, and the relocations follow.

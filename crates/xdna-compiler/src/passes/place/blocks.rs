@@ -1,6 +1,8 @@
-//! A column's share of a tensor, stored in its memory tile as the blocks that its cores send.
+//! A column's share of a tensor, as its memory tile stores the blocks that its cores send.
 //!
-//! No channel is free to rearrange blocks on their way in, so the reader does it on the way out.
+//! The channel that stores a block can scatter it, but cannot leave words out. So the tile holds a
+//! piece of the tensor as it is if the blocks are nothing else. Otherwise it holds the blocks as they
+//! came, and the reader picks its words out of them.
 
 use std::ops::Range;
 
@@ -25,15 +27,18 @@ pub(super) struct Blocks {
 }
 
 impl Blocks {
-    /// Stores the blocks of `drains` one after another in `buffer`, if that takes few descriptors
-    /// and at most `room` words.
+    /// Stores the blocks of `drains` in `buffer`, if that takes few descriptors and at most `room`
+    /// words.
     pub fn new(drains: &[Drain], buffer: Id, room: usize) -> Option<Self> {
+        let as_sent = Self::as_sent(drains, buffer, room)?;
+        [as_sent.as_tensor(), Some(as_sent)].into_iter().flatten().find(Self::is_cheap)
+    }
+
+    fn as_sent(drains: &[Drain], buffer: Id, room: usize) -> Option<Self> {
         let mut blocks = Self { drains: Vec::new(), words: 0, runs: Vec::new() };
         for drain in drains {
-            let (mut stored, mut starts) = (
-                Drain { takes: Vec::new(), regions: Vec::new(), ..*drain },
-                [0; CORE_ROWS as usize],
-            );
+            let mut stored = Drain { takes: Vec::new(), regions: Vec::new(), ..*drain };
+            let mut starts = [0; CORE_ROWS as usize];
             for row in (0..CORE_ROWS).filter(|&row| drain.takes.iter().any(|take| take.0 == row)) {
                 let pattern = Pattern::run(blocks.words, drain.block_words);
                 stored.takes.push((row, pattern.at(0)));
@@ -44,21 +49,40 @@ impl Blocks {
             if blocks.words > room {
                 return None;
             }
-            let taken = drain
-                .takes
-                .iter()
-                .flat_map(|(row, take)| take.at(starts[usize::from(*row)] + take.offset).runs());
+            let in_buffer =
+                |(row, take): &(u8, Pattern)| take.at(starts[usize::from(*row)] + take.offset);
+            let taken = drain.takes.iter().flat_map(|take| in_buffer(take).runs());
             blocks.note(drain.regions.iter().flat_map(|region| region.pattern.runs()), taken);
             blocks.drains.push(stored);
         }
         blocks.runs.sort_unstable_by_key(|run| run.0.start);
-        let limits = TileKind::Memory.limits();
-        let is_cheap = |row| {
-            let stores = stores(&blocks.drains, row);
-            stores.len() <= MAX_STORES && stores.iter().all(|store| store.fit(limits).is_some())
-        };
-        let has_one_writer = blocks.runs.windows(2).all(|pair| pair[0].0.end <= pair[1].0.start);
-        (has_one_writer && (0..CORE_ROWS).all(is_cheap)).then_some(blocks)
+        blocks.runs.windows(2).all(|pair| pair[0].0.end <= pair[1].0.start).then_some(blocks)
+    }
+
+    /// The same words in the tensor's order, if they are one run of it and the blocks have no others.
+    fn as_tensor(&self) -> Option<Self> {
+        let whole = self.runs.first()?.0.start..self.runs.last()?.0.end;
+        let mut runs = self.runs.clone();
+        runs.sort_unstable_by_key(|run| run.1);
+        let taken: usize = runs.iter().map(|run| run.0.len()).sum();
+        let has_gaps = runs.windows(2).any(|pair| pair[0].1 + pair[0].0.len() != pair[1].1);
+        if has_gaps || taken != self.words || whole.len() != self.words {
+            return None;
+        }
+        let mut drains = self.drains.clone();
+        for Region { pattern, .. } in drains.iter_mut().flat_map(|drain| &mut drain.regions) {
+            let place = |word| runs.partition_point(|run| run.1 < word);
+            let own = runs[place(pattern.offset)..place(pattern.end())].iter();
+            let own = own.map(|run| run.0.start - whole.start..run.0.end - whole.start);
+            [*pattern] = fewest_patterns(&own.collect::<Vec<_>>()).try_into().ok()?;
+        }
+        Some(Self { drains, words: self.words, runs: vec![(whole, 0)] })
+    }
+
+    fn is_cheap(&self) -> bool {
+        let fits = |store: &Pattern| store.fit(TileKind::Memory.limits()).is_some();
+        let mut rows = (0..CORE_ROWS).map(|row| stores(&self.drains, row));
+        rows.all(|stores| stores.len() <= MAX_STORES && stores.iter().all(fits))
     }
 
     /// Pairs off the words of the tensor with those of the buffer.
@@ -82,6 +106,10 @@ impl Blocks {
 
     /// The patterns of the buffer that give these words of the tensor, if it has them all.
     pub fn find(&self, pattern: &Pattern) -> Option<Vec<Pattern>> {
+        let (run, first) = self.run_with(pattern.offset)?;
+        if pattern.end() <= run.end {
+            return Some(vec![pattern.at(first + pattern.offset - run.start)]);
+        }
         // Words that are read over and over are looked up once.
         let mut inner = pattern.simplified();
         if let Some((count, _)) = inner.dims.pop_if(|&mut (_, step)| step == 0) {
@@ -95,22 +123,33 @@ impl Blocks {
         let mut found: Vec<Range<usize>> = Vec::new();
         for mut wanted in pattern.runs() {
             while !wanted.is_empty() {
-                let at = self.runs.partition_point(|run| run.0.end <= wanted.start);
-                let (run, first) = self.runs.get(at).filter(|run| run.0.start <= wanted.start)?;
-                let (start, words) =
-                    (first + wanted.start - run.start, run.end.min(wanted.end) - wanted.start);
-                match found.last_mut() {
-                    Some(last) if last.end == start => last.end += words,
-                    _ => found.push(start..start + words),
-                }
+                let (run, first) =
+                    self.run_with(wanted.start).filter(|_| found.len() < MAX_RUNS)?;
+                let start = first + wanted.start - run.start;
+                let words = run.end.min(wanted.end) - wanted.start;
+                found.push(start..start + words);
                 wanted.start += words;
             }
-            if found.len() > MAX_RUNS {
-                return None;
-            }
         }
-        Some(Pattern::rolled(
-            found.into_iter().map(|run| Pattern::run(run.start, run.len())).collect(),
-        ))
+        Some(fewest_patterns(&found))
     }
+
+    fn run_with(&self, word: usize) -> Option<&(Range<usize>, usize)> {
+        let at = self.runs.partition_point(|run| run.0.end <= word);
+        self.runs.get(at).filter(|run| run.0.start <= word)
+    }
+}
+
+/// Joining the runs that adjoin evens out some lists, and spoils the regularity of others.
+fn fewest_patterns(runs: &[Range<usize>]) -> Vec<Pattern> {
+    let rolled = |runs: &[Range<usize>]| {
+        Pattern::rolled(runs.iter().map(|run| Pattern::run(run.start, run.len())).collect())
+    };
+    let apart = rolled(runs);
+    if apart.len() == 1 {
+        return apart;
+    }
+    let adjoining = runs.chunk_by(|first, second| first.end == second.start);
+    let joined: Vec<_> = adjoining.map(|runs| runs[0].start..runs[runs.len() - 1].end).collect();
+    std::cmp::min_by_key(apart, rolled(&joined), Vec::len)
 }

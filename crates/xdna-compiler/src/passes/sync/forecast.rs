@@ -1,17 +1,25 @@
 //! A guess at when stages end, which decides how far firmware works ahead before it waits. It
 //! changes only speed.
 
-use crate::ir::schedule::Action;
+use xdna_array::artifact::Buffer;
+
+use crate::ir::schedule::{Action, Task, Transfer};
 
 /// Cycles that firmware takes over a descriptor, a push and a token (measured: artlite).
 const WRITE_CYCLES: u64 = 144;
 const PUSH_CYCLES: u64 = 270;
 const WAIT_CYCLES: u64 = 540;
+/// What it takes over the address of a slot (fitted to 1bit-MONSTER's designs).
+const PATCH_CYCLES: u64 = 900;
 
 /// Roughly what firmware spends on an action, apart from waiting.
-pub(crate) fn cycles(action: &Action) -> u64 {
-    match action {
-        Action::Write { descriptors, .. } => descriptors.len() as u64 * WRITE_CYCLES,
+pub(crate) fn cycles(action: &Action, tasks: &[Task]) -> u64 {
+    let write = |transfer: &Transfer| match transfer.buffer {
+        Some(Buffer::Slot(_)) => WRITE_CYCLES + PATCH_CYCLES,
+        _ => WRITE_CYCLES,
+    };
+    match *action {
+        Action::Write { task, .. } => tasks[task].transfers.iter().map(write).sum(),
         Action::Push { .. } => PUSH_CYCLES,
         Action::Wait { .. } => WAIT_CYCLES,
     }
@@ -30,15 +38,16 @@ impl Forecast {
         Self { durations, ends: Vec::new(), now: 0 }
     }
 
-    pub fn spend(&mut self, action: &Action) {
-        self.now += cycles(action);
+    pub fn spend(&mut self, action: &Action, tasks: &[Task]) {
+        self.now += cycles(action, tasks);
     }
 
     /// Notes that the stages before this one have been queued whole.
     pub fn reach(&mut self, stage: usize) {
         while self.ends.len() < stage {
             let start = self.ends.last().map_or(self.now, |&end| end.max(self.now));
-            self.ends.push(start + self.durations[self.ends.len()]);
+            // Working ahead for too long delays a stage, and stopping too soon seldom does.
+            self.ends.push(start + self.durations[self.ends.len()] * 3 / 4);
         }
     }
 

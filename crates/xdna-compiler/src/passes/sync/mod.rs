@@ -74,15 +74,43 @@ impl<'a> Firmware<'a> {
             }
             let pushed = blockers.into_iter().filter(|&task| self.pushes[task].is_some());
             let first = pushed.min_by_key(|&task| (self.end(task), self.places[task]));
-            let first = first.ok_or_else(|| stuck(stage))?;
+            let mut first = first.ok_or_else(|| stuck(stage))?;
             if self.tasks[first].dma == Dma::Write {
-                for ahead in 1..QUEUE_DEPTH {
-                    self.advance(stage + ahead, Some(self.end(first).stage))?;
-                }
+                first = self.work_ahead(stage, first)?;
+            }
+            if self.tasks[first].dma == Dma::Write {
+                self.see_earlier_stages_end(first);
             }
             self.wait(first);
         }
         Ok(())
+    }
+
+    /// Uses the time until a drain ends on the stages after `stage`. Returns what to wait for: that
+    /// drain, or a task of an earlier stage that holds up such work.
+    fn work_ahead(&mut self, stage: usize, drain: usize) -> Result<usize> {
+        let until = self.end(drain).stage;
+        for ahead in 1..=QUEUE_DEPTH {
+            self.advance(stage + ahead, Some(until))?;
+        }
+        let blockers = self.queues.iter().filter_map(|queue| queue.blocker);
+        let earlier =
+            blockers.filter(|&task| self.end(task).stage < until && !self.has_finished(task));
+        let first = earlier.min_by_key(|&task| (self.end(task), self.places[task]));
+        Ok(first.filter(|_| self.forecast.is_before(until)).unwrap_or(drain))
+    }
+
+    /// On the way to a drain's token, takes one from each earlier stage that no wait has marked the
+    /// end of. They come first anyway, and a profile times stages by them.
+    fn see_earlier_stages_end(&mut self, task: usize) {
+        let seen = self.drained.map(|time| time.stage);
+        let stage = |task: &usize| self.end(*task).stage;
+        let by_stage =
+            self.queues[self.places[task].0].running().chunk_by(|a, b| stage(a) == stage(b));
+        let last = by_stage.map(|tasks| tasks[tasks.len() - 1]);
+        let unseen: Vec<usize> =
+            last.filter(|last| seen < Some(stage(last)) && stage(last) < stage(&task)).collect();
+        unseen.into_iter().for_each(|earlier| self.wait(earlier));
     }
 
     /// Ends the phase. Firmware has nothing else to do, so it sees each stage finish.
@@ -195,7 +223,7 @@ impl<'a> Firmware<'a> {
     }
 
     fn act(&mut self, action: Action) {
-        self.forecast.spend(&action);
+        self.forecast.spend(&action, self.tasks);
         self.actions.push(action);
     }
 
