@@ -133,7 +133,7 @@ impl Listing {
         say!("{title}: {}, with {tasks} and {waits}", counted(ops.len(), "operation"));
         self.programs.add(ops);
         for (index, op) in ops.iter().enumerate().filter(|_| self.full) {
-            say!("{index:6}  {}", self.describe(op));
+            self.describe(op).lines().for_each(|line| say!("{index:6}  {line}"));
         }
     }
 
@@ -143,6 +143,15 @@ impl Listing {
                 let named = Buffer::from_argument(argument).map(|buffer| buffer.to_string());
                 let numbered = format!("buffer {argument}");
                 op.to_string().replace(&numbered, named.as_ref().unwrap_or(&numbered))
+            }
+            // One write may hold several descriptors, which then get a line each.
+            Op::BlockWrite { address, ref words } if holds_descriptors(address, words) => {
+                let each =
+                    (address..).step_by(4 * DESCRIPTOR_WORDS).zip(words.chunks(DESCRIPTOR_WORDS));
+                let line = |(address, words): (u32, &[u32])| {
+                    Op::BlockWrite { address, words: words.into() }.to_string()
+                };
+                each.map(line).collect::<Vec<_>>().join("\n")
             }
             _ => op.to_string(),
         }
@@ -199,4 +208,13 @@ impl Listing {
 /// What a title says of the device, if it is not this one.
 fn device(for_npu1: bool) -> String {
     if for_npu1 { format!(", built for {NPU1}") } else { String::new() }
+}
+
+/// The words from one descriptor to the next, in every kind of tile.
+const DESCRIPTOR_WORDS: usize = 8;
+
+fn holds_descriptors(address: u32, words: &[u32]) -> bool {
+    matches!(Register::decode(address), Some((_, Register::Descriptor(_, 0))))
+        && words.len() > DESCRIPTOR_WORDS
+        && words.len().is_multiple_of(DESCRIPTOR_WORDS)
 }

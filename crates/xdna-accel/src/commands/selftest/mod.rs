@@ -1,5 +1,6 @@
 //! `selftest`: the acceptance suite for a real NPU, which leaves one file for a bug report.
 
+mod layers;
 mod one_core;
 mod probes;
 mod stages;

@@ -7,7 +7,7 @@ use xdna_backend::Backend;
 use xdna_compiler::Options;
 use xdna_graph::{Builder, DType, Graph, Value};
 
-use super::{one_core, run_warm};
+use super::{layers, one_core, run_warm};
 
 const FP8: [DType; 2] = [DType::Fp8E4M3, DType::Fp8E5M2];
 
@@ -19,7 +19,7 @@ pub(super) struct Stage {
     pub run: fn(&Subject) -> Result<Vec<u8>>,
 }
 
-pub(super) const STAGES: [Stage; 7] = [
+pub(super) const STAGES: [Stage; 10] = [
     Stage { name: "no-op", compiled: false, run: no_op },
     Stage { name: "DMA loopback", compiled: false, run: loopback },
     Stage { name: "one core", compiled: false, run: add_one },
@@ -27,6 +27,9 @@ pub(super) const STAGES: [Stage; 7] = [
     Stage { name: "whole array", compiled: true, run: |subject| product(subject, 8) },
     Stage { name: "all FP8 codes", compiled: true, run: fp8_codes },
     Stage { name: "fused equals unfused", compiled: true, run: fused_equals_unfused },
+    Stage { name: "layers through DDR", compiled: true, run: layers::through_ddr },
+    Stage { name: "scripts in pages", compiled: true, run: layers::scripts_in_pages },
+    Stage { name: "tensors on the chip", compiled: true, run: layers::on_the_chip },
 ];
 
 /// What a stage runs on.

@@ -42,7 +42,10 @@ cases! {
     one_column: &STAGES[3..4], &[];
     whole_array: &STAGES[4..5], &[];
     all_fp8_codes: &STAGES[5..6], &[];
-    fused_equals_unfused: &STAGES[6..], &[];
+    fused_equals_unfused: &STAGES[6..7], &[];
+    layers_through_ddr: &STAGES[7..8], &[];
+    scripts_in_pages: &STAGES[8..9], &[];
+    tensors_on_the_chip: &STAGES[9..], &[];
     probes: &[], &PROBES;
 }
 

@@ -128,7 +128,7 @@ impl Schedule {
 
     fn tiles(&self, phase: &Phase) -> Checked {
         for (&column, areas) in &phase.tiles {
-            let mut taken = vec![&areas.blocks, &areas.page, &areas.rings[0], &areas.rings[1]];
+            let mut taken = [&areas.blocks, &areas.page, &areas.rings[0], &areas.rings[1]];
             taken.sort_by_key(|area| (area.start, area.end));
             let are_apart = taken.windows(2).all(|pair| pair[0].end <= pair[1].start);
             let fit = taken.iter().all(|area| 4 * area.end <= MEMORY_TILE_BYTES as usize);
