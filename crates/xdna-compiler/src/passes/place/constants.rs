@@ -124,7 +124,10 @@ impl Packing {
         let Some(list) = self.pieces.get_mut(&region.tensor) else { return };
         let at = piece_of(list, region);
         let Piece { words, offset: offset @ None } = &mut list[at] else { return };
-        if self.sequel != Some((region.tensor, words.start)) {
+        // Aligning a short piece could take more room than the piece does.
+        let is_worth_it =
+            words.len().is_multiple_of(ALIGNMENT) || words.len() > ALIGNMENT * ALIGNMENT;
+        if is_worth_it && self.sequel != Some((region.tensor, words.start)) {
             self.end = self.end.next_multiple_of(ALIGNMENT);
         }
         *offset = Some(self.end);
