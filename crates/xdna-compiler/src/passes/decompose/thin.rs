@@ -11,6 +11,7 @@ use crate::ir::view::{View, inverse};
 
 /// An axis is long from here on.
 const LONG: usize = 4096;
+const LEAST_BLOCK: usize = 256;
 /// A tile's row costs about as much as so many multiply-adds by maps.
 const MAX_TERMS_IN_A_ROW: usize = 9;
 /// The same for a whole tile, which each matrix of a batch takes.
@@ -32,9 +33,14 @@ impl Decomposer<'_> {
         if rows * columns <= MAX_DOT_PRODUCTS && depth >= 2 * LONG {
             Some(self.dot_products(a, b))
         } else if rows >= LONG && depth * columns <= MAX_TERMS_IN_A_ROW {
-            Some(self.along([2, 0, 1], a, b))
+            // Blocks of rows keep DMA's strides short.
+            let mut lengths = (LEAST_BLOCK..=LONG).rev().filter(|length| length.is_multiple_of(4));
+            let block = lengths.find(|&length| rows.is_multiple_of(length)).unwrap_or(rows);
+            let a = a.reshaped(&[batches, rows / block, block, depth])?;
+            self.along([0, 1, 3, 2], a, b.clone().with_axis(1, 1, 0)).reshaped(&shape.output)
         } else if batches >= LONG && rows * depth * columns <= MAX_TERMS_IN_A_MATRIX {
-            Some(self.along([1, 2, 0], a, b))
+            let [a, b] = [a, b].map(|operand| operand.clone().with_axis(0, 1, 0));
+            self.along([0, 2, 3, 1], a, b).reshaped(&shape.output)
         } else {
             None
         }
@@ -52,24 +58,24 @@ impl Decomposer<'_> {
         View::dense(sums.tensor, sums.dtype, &shape[..3])
     }
 
-    /// Computes the result with its axes in `order`, one term after another.
-    fn along(&mut self, order: [usize; 3], a: &View, b: &View) -> View {
-        let result = [a.shape[0], a.shape[1], b.shape[2]];
-        let shape = order.map(|axis| result[axis]);
-        // Each operand as `[term, ..order]`.
-        let factors =
-            [a.permuted(&[2, 0, 1]).with_axis(3, 1, 0), b.permuted(&[1, 0, 2]).with_axis(2, 1, 0)]
-                .map(|factor| factor.permuted(&[0, order[0] + 1, order[1] + 1, order[2] + 1]))
-                .map(|factor| self.builder.copy(&factor));
+    /// Computes the result with its axes in `order`, one term after another. Each operand has two
+    /// axes before its matrices.
+    fn along(&mut self, order: [usize; 4], a: View, b: View) -> View {
+        let result = [a.shape[0], a.shape[1], a.shape[2], b.shape[3]];
+        let (shape, depth) = (order.map(|axis| result[axis]), a.shape[3]);
+        // Each with the result's axes and then the summed one, which is stored after the first two.
+        let stored = [order[0], order[1], 4, order[2], order[3]];
+        let factors = [a.with_axis(3, 1, 0), b.permuted(&[0, 1, 3, 2]).with_axis(2, 1, 0)]
+            .map(|factor| self.builder.copy(&factor.permuted(&stored)).permuted(&[2, 0, 1, 3, 4]));
         let term = |index: usize| {
             factors.each_ref().map(|factor| {
-                let (sizes, strides) = factor.inner::<3>();
-                let one =
-                    View { shape: sizes.into(), strides: strides.into(), ..factor.at(&[index]) };
+                let (sizes, strides) = factor.inner::<4>();
+                let one = View { shape: sizes.into(), strides: strides.into(), ..factor.at(&[index]) };
                 one.broadcast(&shape)
             })
         };
-        self.sum_of_products((0..a.shape[2]).map(term)).permuted(&inverse(&order))
+        let sums = self.sum_of_products((0..depth).map(term));
+        self.builder.copy(&sums.permuted(&inverse(&order)))
     }
 
     /// A convolution from one channel to one: shifted copies of the image, each times a number.
