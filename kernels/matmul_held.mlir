@@ -38,15 +38,12 @@ func.func private @gather_rows(%from: i32, %window: i32, %target: memref<?xi8>, 
   return
 }
 
-// Gathers the pieces at %first and %second of %rows, and adds %pieces of them times B to the sums.
-// It returns where the next rows start.
-func.func private @gather_and_multiply_bf16(%first: i32, %second: i32, %pieces: i32, %gathered: i32, %b: i32,
-    %first_row: i32, %rows: i32, %distance: i32, %offset: i32, %left: i32, %window: i32, %line_groups: i32,
-    %line_skip: i32) -> (i32, i32) attributes {no_inline} {
+// Gathers the pieces at %first and %second of %rows. It returns where the next rows start.
+func.func private @gather_bf16(%first: i32, %second: i32, %gathered: i32, %rows: i32, %offset: i32, %left: i32,
+    %window: i32, %line_groups: i32, %line_skip: i32) -> (i32, i32) attributes {no_inline} {
   %c0 = arith.constant 0 : index
   %c64 = arith.constant 64 : index
   %zero = arith.constant 0 : i32
-  %five = arith.constant 5 : i32
   %eight = arith.constant 8 : i32
   %group_bytes = arith.constant 1024 : i32
   %end:3 = scf.for %row = %zero to %rows step %eight iter_args(%at = %offset, %groups = %left, %to = %gathered) -> (i32, i32, i32) : i32 {
@@ -59,10 +56,16 @@ func.func private @gather_and_multiply_bf16(%first: i32, %second: i32, %pieces: 
     %next_to = arith.addi %to, %group_bytes : i32
     scf.yield %next#0, %next#1, %next_to : i32, i32, i32
   } {min_trips = 1, no_pipeline}
+  return %end#0, %end#1 : i32, i32
+}
+
+// Adds one or two pieces of rows of 128 bytes, times B, to the sums.
+func.func private @multiply_pieces(%a: i32, %b: i32, %first_row: i32, %rows: i32, %pieces: i32, %distance: i32) attributes {no_inline} {
+  %five = arith.constant 5 : i32
   %terms = arith.shli %pieces, %five : i32
   %depth = arith.index_cast %terms : i32 to index
-  func.call @multiply_terms(%gathered, %b, %first_row, %rows, %depth, %distance) : (i32, i32, i32, i32, index, i32) -> ()
-  return %end#0, %end#1 : i32, i32
+  func.call @multiply_terms(%a, %b, %first_row, %rows, %depth, %distance) : (i32, i32, i32, i32, index, i32) -> ()
+  return
 }
 
 // One piece of each of two rows of INT8, side by side.
@@ -113,7 +116,7 @@ func.func private @gather_squares(%from: i32, %window: i32, %target: memref<?xi8
   return
 }
 
-// The same for up to 4 pieces of INT8. An odd last piece meets rows of B that are zero.
+// Gathers up to 4 pieces of INT8, and adds them times B to the sums. An odd last piece meets rows of B that are zero.
 func.func private @gather_and_multiply_int8(%first: i32, %second: i32, %third: i32, %fourth: i32, %pieces: i32,
     %gathered: i32, %b: i32, %first_row: i32, %rows: i32, %distance: i32, %offset: i32, %left: i32, %window: i32,
     %line_groups: i32, %line_skip: i32) -> (i32, i32) attributes {no_inline} {
@@ -177,21 +180,28 @@ func.func private @open_weights(%is_first: i1, %between: i32) -> i32 {
   return %message : i32
 }
 
-// One step of floats, %block_rows at a time.
+// One step of floats, %block_rows at a time. Without an address to gather to, the rows are already
+// as the multiplier takes them.
 func.func private @float_step(%first: i32, %second: i32, %pieces: i32, %gathered: i32, %b: i32, %rows: i32,
     %block_rows: i32, %distance: i32, %window: i32, %line_groups: i32, %line_skip: i32) {
   %zero = arith.constant 0 : i32
-  %done:3 = scf.while (%row = %zero, %offset = %zero, %left = %line_groups) : (i32, i32, i32) -> (i32, i32, i32) {
-    %rest = arith.subi %rows, %row : i32
-    %count = arith.minsi %rest, %block_rows : i32
-    %after:2 = func.call @gather_and_multiply_bf16(%first, %second, %pieces, %gathered, %b, %row, %count, %distance, %offset, %left, %window, %line_groups, %line_skip)
-        : (i32, i32, i32, i32, i32, i32, i32, i32, i32, i32, i32, i32, i32) -> (i32, i32)
-    %next = arith.addi %row, %count : i32
-    %more = arith.cmpi ne, %next, %rows : i32
-    scf.condition(%more) %next, %after#0, %after#1 : i32, i32, i32
-  } do {
-  ^bb0(%row: i32, %offset: i32, %left: i32):
-    scf.yield %row, %offset, %left : i32, i32, i32
+  %is_ready = arith.cmpi eq, %gathered, %zero : i32
+  scf.if %is_ready {
+    func.call @multiply_pieces(%first, %b, %zero, %rows, %pieces, %distance) : (i32, i32, i32, i32, i32, i32) -> ()
+  } else {
+    %done:3 = scf.while (%row = %zero, %offset = %zero, %left = %line_groups) : (i32, i32, i32) -> (i32, i32, i32) {
+      %rest = arith.subi %rows, %row : i32
+      %count = arith.minsi %rest, %block_rows : i32
+      %after:2 = func.call @gather_bf16(%first, %second, %gathered, %count, %offset, %left, %window, %line_groups, %line_skip)
+          : (i32, i32, i32, i32, i32, i32, i32, i32, i32) -> (i32, i32)
+      func.call @multiply_pieces(%gathered, %b, %row, %count, %pieces, %distance) : (i32, i32, i32, i32, i32, i32) -> ()
+      %next = arith.addi %row, %count : i32
+      %more = arith.cmpi ne, %next, %rows : i32
+      scf.condition(%more) %next, %after#0, %after#1 : i32, i32, i32
+    } do {
+    ^bb0(%row: i32, %offset: i32, %left: i32):
+      scf.yield %row, %offset, %left : i32, i32, i32
+    }
   }
   return
 }
@@ -201,8 +211,9 @@ func.func private @product_step(%a: i32, %gathered: i32, %distance: i32, %rows: 
   %zero = arith.constant 0 : i32
   %piece_bytes = arith.constant 64 : i32
   %second = arith.addi %a, %piece_bytes : i32
-  %after:2 = func.call @gather_and_multiply_bf16(%a, %second, %pieces, %gathered, %b, %zero, %rows, %distance, %zero, %rows, %pitch, %rows, %zero)
-      : (i32, i32, i32, i32, i32, i32, i32, i32, i32, i32, i32, i32, i32) -> (i32, i32)
+  %after:2 = func.call @gather_bf16(%a, %second, %gathered, %rows, %zero, %rows, %pitch, %rows, %zero)
+      : (i32, i32, i32, i32, i32, i32, i32, i32, i32) -> (i32, i32)
+  func.call @multiply_pieces(%gathered, %b, %zero, %rows, %pieces, %distance) : (i32, i32, i32, i32, i32, i32) -> ()
   return
 }
 

@@ -201,8 +201,10 @@ pub(crate) fn is_product(nodes: &[Node]) -> bool {
             Some(output) => input.simplified() == *output,
             None => product_port(input, &axes).is_some_and(|(view, _)| view.has_aligned_rows()),
         };
-        let is_map = matches!(node.operation, Operation::Map(Action::Apply(_) | Action::Part(_)))
-            && node.output.elements() == first.output.elements()
+        let is_map = matches!(
+            node.operation,
+            Operation::Map(Action::Apply(_) | Action::Bias | Action::Part(_))
+        ) && node.output.elements() == first.output.elements()
             && node.columns().is_none_or(|columns| columns == axes[2])
             && node.inputs.iter().all(is_served)
             && product_port(&node.output, &axes).is_some();

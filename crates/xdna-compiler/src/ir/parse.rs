@@ -149,6 +149,7 @@ impl Parser<'_> {
         Ok(match self.cursor.token() {
             "composite" => Operation::Composite(self.operator()?),
             "map" => Operation::Map(Action::Apply(self.operator()?)),
+            "bias" => Operation::Map(Action::Bias),
             "part" => Operation::Map(Action::Part(self.part()?)),
             "average" => Operation::Map(Action::Average {
                 phase: self.phase()?,

@@ -47,6 +47,8 @@ pub(crate) enum Operation {
 pub(crate) enum Action {
     /// An elementwise operator.
     Apply(Op),
+    /// Adds a BF16 bias to an FP32 sum in the accumulator, as its last term.
+    Bias,
     /// A BF16 part of a wider float.
     Part(Part),
     /// Divides a pool's sums by counts, each of which serves so many channels.

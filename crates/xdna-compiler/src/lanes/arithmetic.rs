@@ -4,7 +4,7 @@
 
 use xdna_graph::DType::{Bf16, Fp16, Fp32, Int8, Int16, Int32};
 
-use super::vectorise::{Modes, Rounding, Type};
+use super::vectorise::{Modes, Rounding, Type, mode};
 use super::{Arg, Cycles, Expression, Library, Value, element_mask, sign_bit};
 
 /// The largest right shift of an accumulator (documented for AIE2).
@@ -33,6 +33,14 @@ impl Expression {
             }
             Int32 => self.map(name, Int32, [a, b], move |body, [a, b]| body.each(operation, a, b)),
             _ => return None,
+        })
+    }
+
+    /// An FP32 sum with one more term, a BF16, which the accumulator adds as it did the others.
+    pub fn bias(&mut self, sum: Value, bias: Value) -> Value {
+        self.map("bias", Fp32, [sum, bias], |body, [sum, bias]| {
+            let one = body.bf16(1.0);
+            body.multiply_add(Some(sum), bias, one, mode::FLOAT)
         })
     }
 

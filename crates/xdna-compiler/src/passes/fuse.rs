@@ -72,8 +72,13 @@ impl Fuser<'_> {
     /// Lists the waiting nodes that `node` needs, and then itself.
     fn with_waiting(&mut self, node: Node, nodes: &mut Vec<Node>) {
         for input in &node.inputs {
-            if let Some(widening) = self.waiting.remove(&input.tensor) {
-                self.with_waiting(widening, nodes);
+            match self.waiting.remove(&input.tensor) {
+                Some(widening) if widening.output.elements() == input.elements() => {
+                    self.with_waiting(widening, nodes);
+                }
+                // One that is broadcast or sliced cannot share its reader's kernel.
+                Some(widening) => self.add(widening),
+                None => {}
             }
         }
         nodes.push(node);
@@ -142,12 +147,19 @@ impl Fuser<'_> {
             let first = private(rows, &head(rows).inputs[0]).filter(|&k| multiplies_tensors(k))?;
             let keys = private(first, &head(first).inputs[1]);
             let keys = keys.filter(|&keys| head(keys).copied().is_some());
-            Some(keys.into_iter().chain([first, rows, second]).collect::<Vec<usize>>())
+            let queries = private(first, &head(first).inputs[0])
+                .filter(|&k| self.kernels[k].contractions() == 1);
+            Some((queries, keys.into_iter().chain([first, rows, second]).collect::<Vec<usize>>()))
         };
-        if let Some(chain) = multiplies_tensors(second).then(chain).flatten() {
+        if let Some((queries, chain)) = multiplies_tensors(second).then(chain).flatten() {
             let take = |kernel: &usize| std::mem::take(&mut self.kernels[*kernel].nodes);
             let nodes: Vec<Node> = chain.iter().flat_map(take).collect();
             self.record(second, &nodes);
+            // Keys and values go through DDR, and the queries' kernel fills the wait if it is last.
+            if let Some(queries) = queries {
+                let nodes = std::mem::take(&mut self.kernels[queries].nodes);
+                self.record(chain[chain.len() - 2], &nodes);
+            }
         }
     }
 }

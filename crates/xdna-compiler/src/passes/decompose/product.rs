@@ -67,7 +67,11 @@ impl Decomposer<'_> {
             sizes[0] = view.elements() / view.shape[view.rank() - 1];
             View::dense(view.tensor, view.dtype, &sizes)
         };
-        let mut addend = bias.map(|bias| self.builder.cast(&by_column(bias), wide));
+        let widened = |bias: &View| match bias.dtype {
+            DType::Bf16 => by_column(bias),
+            _ => self.builder.cast(&by_column(bias), wide),
+        };
+        let mut addend = bias.map(widened);
 
         // The corrections come first, so that the product's kernel finds them ready.
         let origin = std::mem::replace(&mut self.builder.origin, "zero-point correction");
@@ -90,6 +94,11 @@ impl Decomposer<'_> {
             DType::Fp32 => self.float_sums(operands, shape),
             _ => self.contract(operands[0], operands[1], shape, false),
         };
+        if let Some(bias) = addend.take_if(|bias| bias.dtype == DType::Bf16) {
+            let (bias, output) =
+                (bias.broadcast(&sums.shape), self.builder.temporary(wide, &sums.shape));
+            sums = self.builder.push(Operation::Map(Action::Bias), vec![sums, bias], output);
+        }
         if let Some(addend) = addend {
             sums = self.builder.apply(Op::Add, &[&sums, &addend], wide);
         }

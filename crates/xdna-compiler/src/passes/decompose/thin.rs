@@ -37,7 +37,9 @@ impl Decomposer<'_> {
             let mut lengths = (LEAST_BLOCK..=LONG).rev().filter(|length| length.is_multiple_of(4));
             let block = lengths.find(|&length| rows.is_multiple_of(length)).unwrap_or(rows);
             let a = a.reshaped(&[batches, rows / block, block, depth])?;
-            self.along([0, 1, 3, 2], a, b.clone().with_axis(1, 1, 0)).reshaped(&shape.output)
+            // Each number of B is then a word, which DMA can fetch.
+            let b = self.builder.cast(b, DType::Fp32).with_axis(1, 1, 0);
+            self.along([0, 1, 3, 2], a, b).reshaped(&shape.output)
         } else if batches >= LONG && rows * depth * columns <= MAX_TERMS_IN_A_MATRIX {
             let [a, b] = [a, b].map(|operand| operand.clone().with_axis(0, 1, 0));
             self.along([0, 2, 3, 1], a, b).reshaped(&shape.output)
@@ -70,7 +72,8 @@ impl Decomposer<'_> {
         let term = |index: usize| {
             factors.each_ref().map(|factor| {
                 let (sizes, strides) = factor.inner::<4>();
-                let one = View { shape: sizes.into(), strides: strides.into(), ..factor.at(&[index]) };
+                let one =
+                    View { shape: sizes.into(), strides: strides.into(), ..factor.at(&[index]) };
                 one.broadcast(&shape)
             })
         };

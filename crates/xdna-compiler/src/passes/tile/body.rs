@@ -82,6 +82,7 @@ fn apply(expression: &mut Expression, operation: &Operation, operands: &[Value])
     let x = operands[0];
     Some(match operation {
         Operation::Map(Action::Apply(op)) => expression.apply(op, operands)?,
+        Operation::Map(Action::Bias) => expression.bias(x, operands[1]),
         Operation::Map(Action::Part(part)) => expression.part(x, *part),
         Operation::Map(Action::Average { phase, counts, channels }) => {
             expression.average(phase.reduction(), x, counts, Action::kind_of_counts(*channels))

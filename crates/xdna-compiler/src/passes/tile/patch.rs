@@ -140,7 +140,13 @@ pub(super) struct Patch {
     pub size: [usize; 2],
     /// Bytes from one line to the next, and from one pixel to the next.
     pub pitch: [usize; 2],
+    /// Whether it is a matrix cut into blocks of [`BLOCK_BYTES`] a row, one after another. The
+    /// multiplier reads those where they lie.
+    pub in_blocks: bool,
 }
+
+/// The bytes of a row of A in one step of a product.
+pub(super) const BLOCK_BYTES: usize = 128;
 
 /// On one axis, the indices of the padded image that a patch holds.
 #[derive(Clone, Debug)]
@@ -160,7 +166,8 @@ impl Patch {
         channels: usize,
         cell: [usize; 2],
     ) -> Self {
-        let mut patch = Self { window, taps, channels, size: [0; 2], pitch: [0; 2] };
+        let mut patch =
+            Self { window, taps, channels, size: [0; 2], pitch: [0; 2], in_blocks: false };
         patch.size = [0, 1].map(|axis| patch.entries(axis, cell[axis]));
         let pixel = channels * image.size();
         patch.pitch = [(patch.size[1] * pixel).next_multiple_of(VECTOR_BYTES), pixel];
@@ -230,6 +237,24 @@ impl Patch {
             let first = image.locate(cell.image * sizes.iter().product::<usize>())
                 + (start(upper) - top) * down
                 + (start(pixels) - left) * across;
+            if self.in_blocks {
+                let (length, count) = (BLOCK_BYTES / image.size(), self.pitch[1] / BLOCK_BYTES);
+                let whole = region(
+                    image,
+                    first + channel,
+                    length,
+                    &[(pixels.count, across), (count, length)],
+                );
+                let rows = Rows {
+                    count,
+                    bytes: pixels.count * BLOCK_BYTES,
+                    pitch: self.size[1] * BLOCK_BYTES,
+                };
+                for (row, ..) in group {
+                    round.give(*row, whole.clone(), [take_rows(BY_COLUMN, address, rows)]);
+                }
+                continue;
+            }
             let loops = [(pixels.inside.len(), pixels.step * across), (count, upper.step * down)];
             let sent = round.send(region(image, first + channel, self.channels, &loops));
             let bytes = pixels.inside.len() * self.pitch[1];

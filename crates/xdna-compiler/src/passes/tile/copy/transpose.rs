@@ -44,10 +44,15 @@ pub(super) fn plan(movement: &Move, across: usize, columns: u8) -> Way {
     let grid = Grid::for_demand(Demand::moving(total, total / RATE), columns);
     let most = grid.share(total, BANK as usize).next_power_of_two().max(GOOD_RUN * GOOD_RUN);
     let granule = word_period(unit);
-    let batch = (0..down).filter(|&axis| axis != across).max_by_key(|&axis| shape[axis]);
+    // Short rows that follow each other in the source are one long run, unless matrices take turns.
+    let is_one_run = source.strides[down] == shape[across] * unit
+        && shape[across] * unit < GOOD_RUN
+        && shape[down] * unit >= GOOD_RUN;
+    let others = (0..down).filter(|&axis| axis != across && !is_one_run);
+    let batch = others.max_by_key(|&axis| shape[axis]);
 
     // The rows are a power of two: enough for a good run, or more if they are short.
-    let row = (shape[across] * unit).next_multiple_of(VECTOR_BYTES);
+    let row = (shape[across] * unit).next_multiple_of(if is_one_run { 4 } else { VECTOR_BYTES });
     let tallest = (most / row).clamp(GOOD_RUN / unit, MAX_RUN / unit);
     let mut extent = vec![1; shape.len()];
     extent[last] = unit;

@@ -5,12 +5,10 @@ use crate::core_memory::{BANK, FREE};
 use crate::lanes::VECTOR_BYTES;
 use crate::passes::tile::job::{Level, spread};
 use crate::passes::tile::memory::Memory;
-use crate::passes::tile::patch::Patch;
+use crate::passes::tile::patch::{BLOCK_BYTES, Patch};
 use crate::passes::tile::product::{Product, Sums, format};
 use crate::script::Step;
 
-/// The bytes of a row of A in one step, once it has been gathered.
-const STEP_BYTES: usize = 128;
 /// FP8 is widened so many codes at a time.
 const WIDENED: usize = 512;
 /// Constants are stored for as many passes as fit in the first of these that leaves room.
@@ -94,14 +92,16 @@ impl Buffers {
         let mut wide = (0, 0);
         if problem.b.is_fp8() {
             // Widening a whole message at once frees it sooner.
-            let both = working.largest() >= (2 * 64 + rows.min(32)) * STEP_BYTES;
+            let both = working.largest() >= (2 * 64 + rows.min(32)) * BLOCK_BYTES;
             let rows = if both { 128 } else { 64 };
-            wide = (working.take(rows * STEP_BYTES)?, rows);
+            wide = (working.take(rows * BLOCK_BYTES)?, rows);
         }
         let most =
-            (working.largest() / STEP_BYTES / problem.row_unit() * problem.row_unit()).max(1);
-        let block_rows = rows.div_ceil(rows.div_ceil(most)).next_multiple_of(problem.row_unit());
-        let gathered = working.take(block_rows * STEP_BYTES)?;
+            (working.largest() / BLOCK_BYTES / problem.row_unit() * problem.row_unit()).max(1);
+        let gathers = slabs.iter().any(|(patch, _)| !patch.in_blocks);
+        let blocks = if gathers { rows.div_ceil(most) } else { 1 };
+        let block_rows = rows.div_ceil(blocks).next_multiple_of(problem.row_unit());
+        let gathered = if gathers { working.take(block_rows * BLOCK_BYTES)? } else { 0 };
 
         let is_one_slab = matches!(slabs, [(patch, 1)] if patch.taps == product.window().kernel);
         let keeps_patch = is_one_slab && product.contraction.terms.len() == 1 && passes > 1;
@@ -144,6 +144,9 @@ impl Buffers {
     /// In a patch that is ready, the bytes from one line of windows to the next, from one window of a
     /// line to the next, and from one run of a window to the next.
     fn steps(&self, product: &Product, patch: &Patch) -> [usize; 3] {
+        if patch.in_blocks {
+            return [0, BLOCK_BYTES, patch.size[1] * BLOCK_BYTES];
+        }
         let (line, window) = match Self::aligned_run(product, patch) {
             Some(run) => (self.cell[1] * run, run),
             None => (patch.pitch[0], patch.stride(1) * patch.pitch[1]),
@@ -154,17 +157,25 @@ impl Buffers {
             .map(|bytes| scale * bytes)
     }
 
+    /// The runs of a row of A, and the pieces in each.
+    fn runs(patch: &Patch) -> [usize; 2] {
+        match patch.in_blocks {
+            true => [patch.pitch[1] / BLOCK_BYTES, 2],
+            false => [patch.taps[0], Product::run_pieces(patch)],
+        }
+    }
+
     fn piece_bytes(product: &Product) -> usize {
         if product.problem.is_integer() { PIECE } else { 2 * PIECE }
     }
 
     /// How far gathering reads. Rows of sums past the cell's read garbage, which must be in memory.
     fn reach(&self, product: &Product, patch: &Patch) -> usize {
-        let [line, window, run] = self.steps(product, patch);
+        let ([line, window, run], [runs, pieces]) = (self.steps(product, patch), Self::runs(patch));
         (self.sums.rows - 1) / self.line_rows() * line
             + (self.line_rows() - 1) * window
-            + (patch.taps[0] - 1) * run
-            + Product::run_pieces(patch) * Self::piece_bytes(product)
+            + (runs - 1) * run
+            + pieces * Self::piece_bytes(product)
     }
 
     /// Makes a patch ready that has arrived.
@@ -196,13 +207,14 @@ impl Buffers {
 
     /// Adds a slab's products to the sums. It skips `between` bytes from one message of B to the next.
     pub fn multiply(&self, product: &Product, patch: &Patch, between: usize) -> Step {
-        let ([line, window, run], pieces) =
-            (self.steps(product, patch), Product::run_pieces(patch));
-        let mut args = vec![self.patch[2], self.gathered, self.sums.distance];
+        let ([line, window, run], [runs, pieces]) = (self.steps(product, patch), Self::runs(patch));
+        let (gathered, block_rows) =
+            if patch.in_blocks { (0, self.sums.rows) } else { (self.gathered, self.block_rows) };
+        let mut args = vec![self.patch[2], gathered, self.sums.distance];
         let sizes = [
             self.sums.rows,
-            self.block_rows,
-            patch.taps[0] * pieces,
+            block_rows,
+            runs * pieces,
             pieces,
             run.wrapping_sub(pieces * Self::piece_bytes(product)),
             window,

@@ -10,6 +10,8 @@ mod tape;
 
 use std::collections::HashSet;
 
+use xdna_graph::DType;
+
 use self::buffers::Buffers;
 use super::weights::Run;
 use super::{MAX_TILE_ROWS, Product, TILE_COLUMNS};
@@ -20,7 +22,7 @@ use crate::lanes::Kind;
 use crate::passes::tile::Context;
 use crate::passes::tile::cost::{CALL_CYCLES, INTAKE_RATE, Load, PIPE_RATE};
 use crate::passes::tile::job::{BY_COLUMN, BY_ROW, spread_cycles};
-use crate::passes::tile::patch::{Patch, Shares};
+use crate::passes::tile::patch::{BLOCK_BYTES, Patch, Shares};
 use crate::passes::tile::round::CORES;
 
 /// Each run of terms that follow each other in a patch is padded to a multiple of this.
@@ -128,7 +130,14 @@ impl Product<'_> {
     fn cuts(&self, cell: [usize; 2]) -> Vec<Vec<(Patch, usize)>> {
         let (window, channels) = (self.window(), self.problem.k);
         let image = &self.inputs[self.contraction.terms[0].a];
-        let slab = |taps, channels, count| (Patch::new(image, window, taps, channels, cell), count);
+        let is_plain = self.contraction.window.is_none() && self.problem.a == DType::Bf16;
+        let slab = |taps, channels: usize, count| {
+            let mut patch = Patch::new(image, window, taps, channels, cell);
+            // Blocks are short runs in DDR, which only a low cell can afford.
+            let is_cheap = cell[1] <= 32 || patch.pitch[1] == BLOCK_BYTES;
+            patch.in_blocks = is_plain && is_cheap && patch.pitch[1].is_multiple_of(BLOCK_BYTES);
+            (patch, count)
+        };
         let mut taps = vec![window.kernel, [1, window.kernel[1]], [1; 2]];
         taps.retain(|taps| taps[1] == 1 || window.dilation[1] == 1);
         taps.dedup();
@@ -243,9 +252,14 @@ impl Tiling {
             let (slabs, pieces) =
                 (down * across * count, patch.taps[0] * Product::run_pieces(patch));
             let steps = (pieces * PIECE).div_ceil(problem.step_depth());
-            let (each_piece, each_step) = if problem.is_integer() { (4, 9) } else { (33, 5) };
+            let (each_piece, each_step, each_block) = match (problem.is_integer(), patch.in_blocks)
+            {
+                (true, _) => (4, 10, 220),
+                (false, false) => (33, 9, 160),
+                (false, true) => (33, 4, 90),
+            };
             let widening = if problem.b.is_fp8() { 420 } else { 0 };
-            let calls = steps * (100 + widening + 200 * rows.div_ceil(*block_rows));
+            let calls = steps * (100 + widening + each_block * rows.div_ceil(*block_rows));
             multiplying += slabs
                 * (rows * (pieces * each_piece + steps * each_step) + calls + 2 * CALL_CYCLES);
 
