@@ -217,6 +217,23 @@ func.func private @product_step(%a: i32, %gathered: i32, %distance: i32, %rows: 
   return
 }
 
+// Adds %blocks of A, each one step of rows of 128 bytes, times the next messages of B to the sums.
+func.func private @held_product_blocks(%first: i32, %block_bytes: i32, %blocks: i32, %rows: i32, %distance: i32, %between: i32) {
+  %zero = arith.constant 0 : i32
+  %one = arith.constant 1 : i32
+  %two = arith.constant 2 : i32
+  %pipe = arith.constant #COLUMN_PIPE
+  %end = scf.for %block = %zero to %blocks step %one iter_args(%a = %first) -> i32 : i32 {
+    %is_first = arith.cmpi eq, %block, %zero : i32
+    %b = func.call @open_weights(%is_first, %between) : (i1, i32) -> i32
+    func.call @multiply_pieces(%a, %b, %zero, %rows, %two, %distance) : (i32, i32, i32, i32, i32, i32) -> ()
+    func.call @close_message(%pipe) : (i32) -> ()
+    %next = arith.addi %a, %block_bytes : i32
+    scf.yield %next : i32
+  } {min_trips = 1}
+  return
+}
+
 // Adds all %pieces of a patch times the next messages of B to the sums. After each %run_pieces, the
 // next piece is %run_skip bytes further on.
 func.func private @held_product_bf16(%patch: i32, %gathered: i32, %distance: i32, %rows: i32, %block_rows: i32,

@@ -79,8 +79,11 @@ func.func private @sign_of_product(%a: vector<32xi16>, %b: vector<32xi16>) -> ve
 //
 // The larger significand is multiplied by 2^25, and the smaller by a power of two that is less by the difference of
 // the exponents. An operand that is smaller still cannot change the result.
-func.func private @add_f32(%out: memref<?xi32>, %first: memref<?xi32>, %second: memref<?xi32>, %count: index,
-    %period: index, %flip_bits: i32) {
+func.func private @add_f32(%out_address: i32, %first_address: i32, %second_address: i32, %count: index,
+    %period: index, %flip_bits: i32) attributes {no_inline} {
+  %out = "aie.buffer"(%out_address) : (i32) -> memref<?xi32>
+  %first = "aie.buffer"(%first_address) : (i32) -> memref<?xi32>
+  %second = "aie.buffer"(%second_address) : (i32) -> memref<?xi32>
   %c0 = arith.constant 0 : index
   %c32 = arith.constant 32 : index
   %c0_i32 = arith.constant 0 : i32
@@ -168,7 +171,102 @@ func.func private @add_f32(%out: memref<?xi32>, %first: memref<?xi32>, %second: 
         : (memref<?xi32>, index, vector<32xi16>, vector<32xi16>, vector<32xi16>, vector<32xi16>, vector<32xf32>) -> ()
     %next = func.call @wrap(%j, %c32, %period) : (index, index, index) -> index
     scf.yield %next : index
-  } {min_trips = 2, no_pipeline}
+  } {min_trips = 1, no_pipeline}
+  return
+}
+
+// The BF16 nearest to what @add_f32 gives. %spare is room for 32 words.
+//
+// The accumulator's sum is within 2.5 units of that, in the last place of the larger operand. So
+// where it narrows to one BF16 from 8 such units above and from 8 below, that is the result. The
+// few vectors with a lane in doubt, or with a lane near an end of the range, are added exactly.
+func.func private @add_f32_to_bf16(%out_address: i32, %first_address: i32, %second_address: i32, %count: i32,
+    %period: i32, %spare: i32) {
+  %c0 = arith.constant 0 : index
+  %c32 = arith.constant 32 : index
+  %zero = arith.constant 0 : i32
+  %two = arith.constant 2 : i32
+  %five = arith.constant 5 : i32
+  %lanes = arith.constant 32 : i32
+  %all = arith.constant -1 : i32
+  %top_bit = arith.constant 0x80000000 : i32
+  %group = arith.constant 1024 : i32
+  %bf16_lanes = arith.constant 60 : i32
+  %magnitude_bits = arith.constant dense<0x7FFF> : vector<32xi16>
+  %least = arith.constant dense<0x1280> : vector<32xi16>
+  %span = arith.constant dense<0x6B80> : vector<32xi16>
+  %zeros = arith.constant dense<0> : vector<32xi16>
+  %eight_units = arith.constant dense<0x3580> : vector<32xbf16>
+  %out = "aie.buffer"(%out_address) : (i32) -> memref<?xbf16>
+  %first = "aie.buffer"(%first_address) : (i32) -> memref<?xf32>
+  %second = "aie.buffer"(%second_address) : (i32) -> memref<?xf32>
+  %first_words = "aie.buffer"(%first_address) : (i32) -> memref<?xi32>
+  %second_words = "aie.buffer"(%second_address) : (i32) -> memref<?xi32>
+  %exact = "aie.buffer"(%spare) : (i32) -> memref<?xf32>
+  %repeat = arith.index_cast %period : i32 to index
+  %last = scf.for %start = %zero to %count step %group iter_args(%phase = %c0) -> index : i32 {
+    %whole = arith.addi %start, %group : i32
+    %stop = arith.minsi %whole, %count : i32
+    %from = arith.index_cast %start : i32 to index
+    %to = arith.index_cast %stop : i32 to index
+    // A bit for each vector, which is set if it is sure. The last vector's is the lowest.
+    %after:2 = scf.for %i = %from to %to step %c32 iter_args(%j = %phase, %sure = %all) -> (index, i32) {
+      %a = vector.load %first[%i] : memref<?xf32>, vector<32xf32>
+      %b = vector.load %second[%j] : memref<?xf32>, vector<32xf32>
+      %a_high, %a_low = func.call @load_planes(%first_words, %i) : (memref<?xi32>, index) -> (vector<32xi16>, vector<32xi16>)
+      %b_high, %b_low = func.call @load_planes(%second_words, %j) : (memref<?xi32>, index) -> (vector<32xi16>, vector<32xi16>)
+      %a_magnitude = arith.andi %a_high, %magnitude_bits : vector<32xi16>
+      %b_magnitude = arith.andi %b_high, %magnitude_bits : vector<32xi16>
+      %larger = arith.maxui %a_magnitude, %b_magnitude : vector<32xi16>
+      %scale = vector.bitcast %larger : vector<32xi16> to vector<32xbf16>
+      %sum = arith.addf %a, %b : vector<32xf32>
+      %above = "aie.mac"(%sum, %scale, %eight_units, %bf16_lanes) : (vector<32xf32>, vector<32xbf16>, vector<32xbf16>, i32) -> vector<32xf32>
+      %below = "aie.msc"(%sum, %scale, %eight_units, %bf16_lanes) : (vector<32xf32>, vector<32xbf16>, vector<32xbf16>, i32) -> vector<32xf32>
+      %upper = arith.truncf %above : vector<32xf32> to vector<32xbf16>
+      %lower = arith.truncf %below : vector<32xf32> to vector<32xbf16>
+      vector.store %upper, %out[%i] : memref<?xbf16>, vector<32xbf16>
+      %upper_bits = vector.bitcast %upper : vector<32xbf16> to vector<32xi16>
+      %lower_bits = vector.bitcast %lower : vector<32xbf16> to vector<32xi16>
+      %difference = arith.subi %upper_bits, %lower_bits : vector<32xi16>
+      %in_range = arith.subi %larger, %least : vector<32xi16>
+      %excess = "aie.max_diff"(%in_range, %span) {unsigned} : (vector<32xi16>, vector<32xi16>) -> vector<32xi16>
+      %doubt = arith.ori %difference, %excess : vector<32xi16>
+      %agree = arith.cmpi eq, %doubt, %zeros : vector<32xi16>
+      %agree_word = vector.bitcast %agree : vector<32xi1> to vector<1xi32>
+      %agree_bits = vector.extract %agree_word[0] : i32 from vector<1xi32>
+      %is_sure = arith.cmpi eq, %agree_bits, %all : i32
+      %bit = arith.extui %is_sure : i1 to i32
+      %shifted = arith.addi %sure, %sure : i32
+      %next_sure = arith.ori %shifted, %bit : i32
+      %next = func.call @wrap(%j, %c32, %repeat) : (index, index, index) -> index
+      scf.yield %next, %next_sure : index, i32
+    } {min_trips = 2}
+    %doubts = arith.xori %after#1, %all : i32
+    %none = scf.while (%left = %doubts) : (i32) -> i32 {
+      %any = arith.cmpi ne, %left, %zero : i32
+      scf.condition(%any) %left : i32
+    } do {
+    ^bb0(%left: i32):
+      %skipped = "aie.clz"(%left) : (i32) -> i32
+      %back = arith.subi %lanes, %skipped : i32
+      %behind = arith.shli %back, %five : i32
+      %element = arith.subi %stop, %behind : i32
+      %within = arith.remui %element, %period : i32
+      %first_offset = arith.shli %element, %two : i32
+      %second_offset = arith.shli %within, %two : i32
+      %a = arith.addi %first_address, %first_offset : i32
+      %b = arith.addi %second_address, %second_offset : i32
+      func.call @add_f32(%spare, %a, %b, %c32, %c32, %zero) : (i32, i32, i32, index, index, i32) -> ()
+      %sum = vector.load %exact[%c0] : memref<?xf32>, vector<32xf32>
+      %narrow = arith.truncf %sum : vector<32xf32> to vector<32xbf16>
+      %at = arith.index_cast %element : i32 to index
+      vector.store %narrow, %out[%at] : memref<?xbf16>, vector<32xbf16>
+      %done = arith.shrui %top_bit, %skipped : i32
+      %rest = arith.xori %left, %done : i32
+      scf.yield %rest : i32
+    }
+    scf.yield %after#0 : index
+  } {min_trips = 1}
   return
 }
 

@@ -6,7 +6,7 @@
 //! | 2 | the column ring |
 //! | 3 | the row ring; then the stack, frames, pipe states, script and out ring |
 //!
-//! What is fixed lies last, so a loop that reads past an array stays inside the core's memory.
+//! The standard rings trade the column ring's second slot for the row ring. What is fixed lies last, so a loop that reads past an array stays inside the core's memory.
 
 use std::ops::Range;
 
@@ -117,7 +117,13 @@ impl Rings {
 
     /// The addresses of a pipe's two slots.
     pub const fn slots(self, pipe: Pipe) -> [u32; 2] {
+        // DMA that fills a slot slows loads from its bank, and weights arrive all the time. So where
+        // no ring leaves room for widening, the column ring has a slot in each bank.
+        let is_split =
+            self.column == Self::STANDARD.column && self.row == Self::STANDARD.row && self.crossed;
         let first = match pipe {
+            Pipe::Column if is_split => return [COLUMN_RING, ROW_RING],
+            Pipe::Row if is_split => COLUMN_RING + self.column as u32,
             Pipe::Column => COLUMN_RING,
             Pipe::Row => ROW_RING,
             Pipe::Out => OUT_RING,

@@ -5,7 +5,7 @@
 use xdna_graph::DType::{Bf16, Fp16, Fp32, Int8, Int16, Int32};
 
 use super::vectorise::{Modes, Rounding, Type, mode};
-use super::{Arg, Cycles, Expression, Library, Value, element_mask, sign_bit};
+use super::{Arg, Cycles, Expression, Kind, Library, Origin, Value, element_mask, sign_bit};
 
 /// The largest right shift of an accumulator (documented for AIE2).
 pub(super) const LARGEST_SHIFT: u32 = 59;
@@ -29,11 +29,31 @@ impl Expression {
             Fp32 if subtracts => self.binary(ADD_F32, a, b, &[sign_bit(Bf16)]),
             Fp32 => {
                 let (a, b) = self.larger_first(a, b);
-                self.binary(ADD_F32, a, b, &[0])
+                let kind = self.kind(a).join(self.kind(b));
+                let (a, b) = (self.expand(a, kind), self.periodic(b, kind));
+                let sum = self.binary(ADD_F32, a, b, &[0]);
+                self.nodes[sum.0].origin = Origin::Added(a, b);
+                sum
             }
             Int32 => self.map(name, Int32, [a, b], move |body, [a, b]| body.each(operation, a, b)),
             _ => return None,
         })
+    }
+
+    /// The bits of an FP32 sum narrowed to BF16, most of which need no exact addition.
+    pub(super) fn narrow_sum(&mut self, a: Value, b: Value) -> Value {
+        let (out, spare) =
+            (self.result(Bf16, self.kind(a)), self.node(Int16, Kind::Scalar, Origin::Pool(2)));
+        let arrays = [
+            Arg::Write(out),
+            Arg::Held(a, 0),
+            Arg::Held(b, 0),
+            Arg::Count(out),
+            Arg::Count(b),
+            Arg::Write(spare),
+        ];
+        self.call(("add_f32_to_bf16", Cycles::each(44)), &arrays, &[]);
+        out
     }
 
     /// An FP32 sum with one more term, a BF16, which the accumulator adds as it did the others.

@@ -3,7 +3,7 @@
 use xdna_graph::DType::{self, Bf16, Bool, Fp8E4M3, Fp8E5M2, Fp16, Fp32, Int8, Int16, Int32};
 
 use super::vectorise::{Planes, Type};
-use super::{Cycles, Expression, Value, sign_bit};
+use super::{Cycles, Expression, Origin, Value, sign_bit};
 
 impl Expression {
     /// `x` as another type, rounded once.
@@ -15,7 +15,10 @@ impl Expression {
             (Fp8E5M2, _) => self.unary(("cast_e5m2_bf16", Cycles::each(8)), x, Bf16, &[]),
             (Bf16, _) => self.map("widen", Fp32, [x], |body, [x]| body.widen(x)),
             (Fp16, _) => self.unary(("cast_f16_f32", Cycles::each(44)), x, Fp32, &[]),
-            (Fp32, Bf16) => self.map("narrow", to, [x], |body, [x]| body.narrow(x)),
+            (Fp32, Bf16) => match *self.origin(x) {
+                Origin::Added(a, b) => self.narrow_sum(a, b),
+                _ => self.map("narrow", to, [x], |body, [x]| body.narrow(x)),
+            },
             (Fp32, Fp16) => self.unary(("cast_f32_f16", Cycles::each(86)), x, to, &small_float(to)),
             (Fp32, Fp8E4M3 | Fp8E5M2) => {
                 self.unary(("cast_f32_fp8", Cycles::each(86)), x, to, &small_float(to))

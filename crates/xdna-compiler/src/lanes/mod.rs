@@ -80,6 +80,8 @@ enum Origin {
     Pool(usize),
     /// Computed as a reduction's states, from these elements.
     Lifted(Value),
+    /// Computed as the FP32 sum of an array and one that repeats.
+    Added(Value, Value),
     /// Computed by a RESCALE that can also clamp.
     Rescaled(rescale::ToInt8),
 }

@@ -222,3 +222,32 @@ fn every_admitted_type_is_supported() {
         assert!(!supports(&op, DType::Fp8E4M3), "{op:?}");
     }
 }
+
+#[test]
+fn a_narrowed_fp32_sum_has_the_bits_of_its_two_operators() {
+    let [a, b] = pairs(Fp32, 20_000);
+    // Sums that lie at a tie between two BF16s, or a few units from one.
+    let mut random = fastrand::Rng::with_seed(3);
+    let mut near_tie = |at: usize| {
+        let tie = f32::from_bits(
+            (b.bits(at) & !0xffff | 0x8000).wrapping_add_signed(random.i32(-12..=12)),
+        );
+        (tie - a.get(at) as f32).to_bits()
+    };
+    let tying = xdna_graph::Value::from_bits(Fp32, a.shape(), &mut near_tie);
+    for b in [&b, &tying] {
+        let mut expression = Expression::new(a.shape()[1]);
+        let [x, y] = [0; 2].map(|_| expression.input(Fp32, Kind::Block));
+        let sum = expression.apply(&Op::Add, &[x, y]).unwrap();
+        // A copy of the sum is narrowed as any FP32 is.
+        let stored = expression.output(sum);
+        let copy = expression.output(stored);
+        let outputs =
+            [sum, copy].map(|wide| expression.cast(wide, Bf16)).map(|x| expression.output(x));
+        for model in float_models() {
+            let narrowed =
+                Core::new(false, model).evaluate(&expression, &[(x, &a), (y, b)], &outputs);
+            assert!(narrowed[0] == narrowed[1], "{model:?}");
+        }
+    }
+}

@@ -48,6 +48,17 @@ pub(super) struct Grid {
 impl Grid {
     /// The quickest grid on at most `columns`. Powers of two divide the usual shapes evenly.
     pub fn for_demand(demand: Demand, columns: u8) -> Self {
+        Self::quickest(demand, 1, columns)
+    }
+
+    /// The same for a map among other kernels. Unless it is tiny it takes every column, so that each
+    /// keeps the rows that it had, in its memory tile.
+    pub fn keeping_rows(demand: Demand, columns: u8) -> Self {
+        let is_worthwhile = demand.tiles >= columns.into() && demand.read_bytes >= 16 << 10;
+        Self::quickest(demand, if is_worthwhile { columns } else { 1 }, columns)
+    }
+
+    fn quickest(demand: Demand, fewest: u8, columns: u8) -> Self {
         let Demand { read_bytes, write_bytes, cycles, results, tiles } = demand;
         let time = |grid: &Self| {
             let in_cores = cycles + read_bytes / INTAKE_RATE + write_bytes / PIPE_RATE;
@@ -62,7 +73,12 @@ impl Grid {
         let up_to = |most: usize| [1, 2, 4, 8].map(|count: usize| count.min(most));
         let rows = up_to(usize::from(CORE_ROWS).min(MAX_TAKES / results));
         let grids = up_to(columns.into()).map(|columns| rows.map(|rows| Self { columns, rows }));
-        grids.into_iter().flatten().min_by_key(time).expect("one core is a grid")
+        grids
+            .into_iter()
+            .flatten()
+            .filter(|grid| grid.columns >= fewest.into())
+            .min_by_key(time)
+            .expect("one core is a grid")
     }
 
     fn cores(self) -> usize {

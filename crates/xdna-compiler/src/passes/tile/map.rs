@@ -49,6 +49,7 @@ struct Tiler<'a> {
     space: Space,
     joined: usize,
     columns_of_cores: u8,
+    is_alone: bool,
 }
 
 /// `None` if the nodes are too much for a core.
@@ -57,6 +58,7 @@ pub(super) fn stages(context: &mut Context, nodes: &[Node]) -> Result<Option<Vec
     let Some(space) = Space::of(nodes) else { return Ok(None) };
     let plan = |work: &Work| {
         let tiler = Tiler::new(work, nodes, &results, &space, context.options)?;
+        let tiler = Tiler { is_alone: context.is_alone, ..tiler };
         let (grid, extent) = tiler.tiling()?;
         let body = tiler.body(extent[1])?;
         Some((grid, extent, tiler.emit(&body, extent[0])?, body))
@@ -114,7 +116,8 @@ impl<'a> Tiler<'a> {
         options: &Options,
     ) -> Option<Self> {
         let (space, columns_of_cores) = (own.clone(), options.columns);
-        let mut tiler = Self { work, nodes, results, own, space, joined: 1, columns_of_cores };
+        let mut tiler =
+            Self { work, nodes, results, own, space, joined: 1, columns_of_cores, is_alone: true };
         let body = tiler.body(own.columns())?;
         let streamed =
             body.inputs.iter().filter(|port| matches!(port.kind, Kind::Row | Kind::Block));
@@ -194,7 +197,8 @@ impl<'a> Tiler<'a> {
             results: body.outputs.len(),
             tiles: tiles * self.matrices(),
         };
-        Grid::for_demand(demand, self.columns_of_cores)
+        let choose = if self.is_alone { Grid::for_demand } else { Grid::keeping_rows };
+        choose(demand, self.columns_of_cores)
     }
 
     fn whole_rows(&self, body: &Body) -> Option<(Grid, [usize; 2])> {

@@ -226,7 +226,7 @@ impl Stages {
     fn close(&mut self) {
         let next = Stage::new(self.open.name.clone(), self.open.rings);
         let mut stage = std::mem::replace(&mut self.open, next);
-        // The linker has the cores of an idle row or column discard what comes.
+        // `segment` has the cores of an idle row or column discard what comes.
         let takes = stage.drains.values().flatten().flat_map(|drain| &drain.takes);
         let busy_rows: Vec<u8> =
             takes.map(|take| take.0).chain(stage.rows.keys().copied()).collect();

@@ -161,7 +161,9 @@ impl Epilogue {
 
     /// About the cycles for a tile of `rows`, given `room` bytes for its chunks.
     pub fn estimator(&self) -> impl Fn(usize, usize) -> usize + use<> {
-        let emit = |rows| self.maps.as_ref()?.0.emit(rows, &[FREE..FREE + 4 * BANK], &[]);
+        let emit = |rows| {
+            self.maps.as_ref()?.0.emit(rows, std::slice::from_ref(&(FREE..FREE + 4 * BANK)), &[])
+        };
         let [low, high] =
             [8, 16].map(|rows| emit(rows).map_or(0, |emitted| emitted.cycles as usize));
         let each_row = high.saturating_sub(low) / 8 + 12 + 8 * self.output.size();

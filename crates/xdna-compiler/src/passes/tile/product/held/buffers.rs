@@ -208,6 +208,14 @@ impl Buffers {
     /// Adds a slab's products to the sums. It skips `between` bytes from one message of B to the next.
     pub fn multiply(&self, product: &Product, patch: &Patch, between: usize) -> Step {
         let ([line, window, run], [runs, pieces]) = (self.steps(product, patch), Self::runs(patch));
+        if patch.in_blocks && !product.problem.b.is_fp8() {
+            let [run, runs, rows, between] =
+                [run, runs, self.sums.rows, between].map(|size| size as u32);
+            return Step::call(
+                "held_product_blocks",
+                [self.patch[2], run, runs, rows, self.sums.distance, between],
+            );
+        }
         let (gathered, block_rows) =
             if patch.in_blocks { (0, self.sums.rows) } else { (self.gathered, self.block_rows) };
         let mut args = vec![self.patch[2], gathered, self.sums.distance];
