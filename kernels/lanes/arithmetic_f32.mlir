@@ -240,7 +240,7 @@ func.func private @add_f32_to_bf16(%out_address: i32, %first_address: i32, %seco
       %next_sure = arith.ori %shifted, %bit : i32
       %next = func.call @wrap(%j, %c32, %repeat) : (index, index, index) -> index
       scf.yield %next, %next_sure : index, i32
-    } {min_trips = 2}
+    } {min_trips = 2, max_stages = 2}
     %doubts = arith.xori %after#1, %all : i32
     %none = scf.while (%left = %doubts) : (i32) -> i32 {
       %any = arith.cmpi ne, %left, %zero : i32

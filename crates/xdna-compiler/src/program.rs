@@ -82,19 +82,38 @@ impl Programs {
         Ok(Object::bytes(objects) + routines.len() * CASE_BYTES)
     }
 
-    fn compile_routine(&mut self, routine: &Routine) -> Result<()> {
-        if self.objects.contains_key(routine) {
-            return Ok(());
+    /// Makes `routines` fit one program by compiling loops of `order` again without pipelining, as
+    /// few as it takes. If that cannot be done, nothing changes.
+    pub fn shrink(&mut self, routines: &Routines, order: &[Routine]) -> Result<()> {
+        let mut replaced = Vec::new();
+        for routine in order.iter().filter(|routine| routine.is_generated()) {
+            if self.fit(routines)? {
+                break;
+            }
+            let plain = self.object(routine, false)?;
+            replaced.extend(self.objects.insert(routine.clone(), plain).map(|old| (routine.clone(), old)));
         }
-        let source = routine.source(self.pipelined > 0);
-        self.pipelined = self.pipelined.saturating_sub(routine.is_generated().into());
+        if !self.fit(routines)? {
+            self.objects.extend(replaced);
+        }
+        Ok(())
+    }
+
+    fn compile_routine(&mut self, routine: &Routine) -> Result<()> {
+        if !self.objects.contains_key(routine) {
+            let object = self.object(routine, self.pipelined > 0)?;
+            self.pipelined = self.pipelined.saturating_sub(routine.is_generated().into());
+            self.objects.insert(routine.clone(), object);
+        }
+        Ok(())
+    }
+
+    fn object(&self, routine: &Routine, is_pipelined: bool) -> Result<Object> {
         let mut options = self.options.clone();
         options.stack_address += INTERPRETER_STACK_BYTES;
         options.stack_bytes -= INTERPRETER_STACK_BYTES;
-        let object = self.codegen.compile_object(&source, &routine.entry(), &options);
-        let object = object.map_err(|error| Error::Internal(format!("@{routine}: {error}")))?;
-        self.objects.insert(routine.clone(), object);
-        Ok(())
+        let object = self.codegen.compile_object(&routine.source(is_pipelined), &routine.entry(), &options);
+        object.map_err(|error| Error::Internal(format!("@{routine}: {error}")))
     }
 }
 
