@@ -55,6 +55,8 @@ func.func private @add_neighbours(%a: vector<16xf32>, %b: vector<16xf32>) -> vec
 // FP32 sums, in the order of @fold and @collapse.
 func.func private @sum_rows_bf16(%out: memref<?xf32>, %from: i32, %rows: i32, %pitch: i32, %bytes: index) {
   %c0 = arith.constant 0 : index
+  %c1 = arith.constant 1 : index
+  %c4 = arith.constant 4 : index
   %c64 = arith.constant 64 : index
   %zero = arith.constant 0 : i32
   %four = arith.constant 4 : i32
@@ -87,9 +89,12 @@ func.func private @sum_rows_bf16(%out: memref<?xf32>, %from: i32, %rows: i32, %p
     %fours = func.call @add_neighbours(%upper_eights, %lower_eights) : (vector<16xf32>, vector<16xf32>) -> vector<16xf32>
     %twos = func.call @add_neighbours(%fours, %fours) : (vector<16xf32>, vector<16xf32>) -> vector<16xf32>
     %totals = func.call @add_neighbours(%twos, %twos) : (vector<16xf32>, vector<16xf32>) -> vector<16xf32>
-    %results = "aie.part"(%totals) {index = 0} : (vector<16xf32>) -> vector<4xf32>
     %at = arith.index_cast %place : i32 to index
-    vector.store %results, %out[%at] : memref<?xf32>, vector<4xf32>
+    scf.for %lane = %c0 to %c4 step %c1 {
+      %total = vector.extract %totals[%lane] : f32 from vector<16xf32>
+      %index = arith.addi %at, %lane : index
+      memref.store %total, %out[%index] : memref<?xf32>
+    } {unroll}
     %next_address = arith.addi %address, %stride : i32
     %next_place = arith.addi %place, %four : i32
     scf.yield %next_address, %next_place : i32, i32

@@ -12,6 +12,9 @@ use crate::machine::{Code, Inst, Operand};
 use crate::mlir::syntax::Region;
 use crate::{Error, Options, import, optimise, schedule, select, target};
 
+/// Registers that only `@main` uses, so that a loop in it keeps its state across calls. No instruction that we emit needs them.
+const MAIN_SCALARS: u128 = 1 << 28 | 1 << 30;
+
 pub(crate) struct Compiled {
     /// The entry comes first.
     pub routines: Vec<Routine>,
@@ -81,10 +84,11 @@ fn allocate_all(
                 stack_below = done[callee].1.stack_bytes.max(stack_below);
             }
         });
+        let reserved = if function.name == "main" { 0 } else { MAIN_SCALARS };
         let original = check::remember(&mut code);
         let allocation = allocate(
             &mut code,
-            Policy { force_spills: options.force_spills, spare_stack, stack_below },
+            Policy { force_spills: options.force_spills, spare_stack, stack_below, reserved },
         )?;
         if allocation.stack_bytes > available {
             return Err(Error::Stack { needed: allocation.stack_bytes, available });

@@ -91,7 +91,9 @@ impl Programs {
                 break;
             }
             let plain = self.object(routine, false)?;
-            replaced.extend(self.objects.insert(routine.clone(), plain).map(|old| (routine.clone(), old)));
+            replaced.extend(
+                self.objects.insert(routine.clone(), plain).map(|old| (routine.clone(), old)),
+            );
         }
         if !self.fit(routines)? {
             self.objects.extend(replaced);
@@ -112,7 +114,8 @@ impl Programs {
         let mut options = self.options.clone();
         options.stack_address += INTERPRETER_STACK_BYTES;
         options.stack_bytes -= INTERPRETER_STACK_BYTES;
-        let object = self.codegen.compile_object(&routine.source(is_pipelined), &routine.entry(), &options);
+        let object =
+            self.codegen.compile_object(&routine.source(is_pipelined), &routine.entry(), &options);
         object.map_err(|error| Error::Internal(format!("@{routine}: {error}")))
     }
 }

@@ -47,6 +47,7 @@ struct Assigner<'a> {
 pub(super) fn assign(
     code: &Code,
     liveness: &Liveness,
+    reserved: u128,
 ) -> Result<Result<Vec<u8>, Vec<VReg>>, Error> {
     let loops = code
         .innermost_loops()
@@ -56,7 +57,7 @@ pub(super) fn assign(
     let mut assigner = Assigner {
         code,
         liveness,
-        candidates: candidates(code, liveness),
+        candidates: candidates(code, liveness, reserved),
         busy: vec![BTreeMap::new(); UNITS],
         loops,
     };
@@ -104,7 +105,7 @@ pub(super) fn assign(
     Ok(if spilled.is_empty() { Ok(starts()) } else { Err(spilled) })
 }
 
-fn candidates(code: &Code, liveness: &Liveness) -> Vec<Candidate> {
+fn candidates(code: &Code, liveness: &Liveness, reserved: u128) -> Vec<Candidate> {
     let mut candidates = vec![Candidate::default(); code.vregs.len()];
     for inst in &code.insts {
         for register in inst.registers() {
@@ -130,6 +131,8 @@ fn candidates(code: &Code, liveness: &Liveness) -> Vec<Candidate> {
         } else {
             candidate.weight / lengths.max().unwrap_or(1) as f32
         };
+        let allowed = (0..code.vregs[at as usize].units)
+            .fold(allowed, |left, unit| left & !(reserved >> unit));
         (candidate.extent, candidate.local, candidate.allowed) =
             (extent, liveness.in_one_block(extent), allowed);
     }

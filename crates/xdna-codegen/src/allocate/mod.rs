@@ -25,6 +25,8 @@ pub(crate) struct Policy {
     pub spare_stack: bool,
     /// The bytes of stack that callees take. There is no recursion, so every frame has a fixed place.
     pub stack_below: u32,
+    /// Units that it leaves alone.
+    pub reserved: u128,
 }
 
 #[derive(Clone, Copy)]
@@ -44,7 +46,7 @@ pub(crate) fn allocate(code: &mut Code, policy: Policy) -> Result<Allocation, Er
     }
     for _ in 0..MAX_ROUNDS {
         let liveness = Liveness::pruned(code);
-        match assign::assign(code, &liveness)? {
+        match assign::assign(code, &liveness, policy.reserved)? {
             Ok(starts) => return Ok(rewrite(code, &liveness, &starts, policy.stack_below)),
             Err(spilled) => spill::spill(code, spilled, policy),
         }

@@ -248,9 +248,10 @@ impl Builder {
                 expression.width(0)?;
                 let lane = self.position(expression, 1)?;
                 let (source, field, index) = self.locate(args[0], lane, lane_bits)?;
+                // A word has no sign to extend, and AMD's programs use the signed form.
                 let template = Template::new(
                     Opcode::lanes(Op::VExtract, lane_bits),
-                    &[Result(R), Arg(X), field, sign(false)],
+                    &[Result(R), Arg(X), field, sign(lane_bits == 32)],
                 );
                 Some(self.instr(template, &[&[source], index.as_slice()].concat(), shape))
             }

@@ -29,9 +29,8 @@ impl Expression {
             Fp32 if subtracts => self.binary(ADD_F32, a, b, &[sign_bit(Bf16)]),
             Fp32 => {
                 let (a, b) = self.larger_first(a, b);
-                let kind = self.kind(a).join(self.kind(b));
-                let (a, b) = (self.expand(a, kind), self.periodic(b, kind));
-                let sum = self.binary(ADD_F32, a, b, &[0]);
+                let [a, b] = self.binary_arrays(a, b);
+                let sum = self.call_binary(ADD_F32, [a, b], &[0]);
                 self.nodes[sum.0].origin = Origin::Added(a, b);
                 sum
             }

@@ -170,12 +170,15 @@ impl Fused {
         let mut arrays = Expression { nodes, outputs, ..Expression::new(expression.columns) };
         let calls = arrays.fuse(&expression.live_instructions());
         // A loop over the rows' own values takes no longer than a call, so it joins the next loop.
+        // A copy stays apart, since many chains share that.
         let is_loop_over = |call: &Call, kind| {
             call.args.iter().any(|&arg| matches!(arg, Arg::Needed(out) if arrays.kind(out) == kind))
         };
         let join = |at: usize| {
             let (before, call) = (&calls[at.checked_sub(1)?], &calls[at]);
-            let joins = is_loop_over(before, Kind::Row) && is_loop_over(call, Kind::Block);
+            let joins = is_loop_over(before, Kind::Row)
+                && is_loop_over(call, Kind::Block)
+                && !Map::is_copy(&call.routine);
             joins.then(|| before.routine.then(&call.routine))
         };
         let joined = (0..calls.len()).map(join).collect();

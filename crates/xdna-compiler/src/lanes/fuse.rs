@@ -11,6 +11,7 @@ use xdna_graph::DType;
 
 use super::vectorise::{Access, Body, Loop, Parameter, Reg, Type};
 use super::{Arg, Call, Cycles, Expression, Instruction, Kind, LANES, Origin, Value};
+use crate::routines::Routine;
 
 type Arithmetic = dyn Fn(&mut Body, &[Reg]) -> Reg + Send + Sync;
 
@@ -26,7 +27,12 @@ pub(super) struct Map {
 
 impl Map {
     pub fn copy(result: Value, from: Value) -> Self {
-        Self { name: "copy", result, operands: vec![from], arithmetic: Arc::new(|_, x| x[0]) }
+        Self { name: COPY, result, operands: vec![from], arithmetic: Arc::new(|_, x| x[0]) }
+    }
+
+    /// Whether `routine` is the loop of one [copy](Self::copy).
+    pub fn is_copy(routine: &Routine) -> bool {
+        routine.stem() == COPY
     }
 
     /// One operator for both. This one's result is the first operand of `next`.
@@ -47,6 +53,7 @@ impl std::fmt::Debug for Map {
     }
 }
 
+const COPY: &str = "copy";
 /// The most operators that a routine's name lists.
 const NAMED: usize = 6;
 /// How many operators may be repeated in another loop, and the longest trip of each.

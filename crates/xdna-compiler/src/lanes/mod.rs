@@ -297,10 +297,18 @@ impl Expression {
 
     /// Calls `routine(out, a, b, count, period of b, words...)`.
     fn binary(&mut self, routine: Library, a: Value, b: Value, words: &[u32]) -> Value {
+        let [a, b] = self.binary_arrays(a, b);
+        self.call_binary(routine, [a, b], words)
+    }
+
+    /// The operands as a binary routine takes them: the first whole, and the second repeating.
+    fn binary_arrays(&mut self, a: Value, b: Value) -> [Value; 2] {
         let kind = self.kind(a).join(self.kind(b));
-        let a = self.expand(a, kind);
-        let b = self.periodic(b, kind);
-        let out = self.result(self.dtype(a), kind);
+        [self.expand(a, kind), self.periodic(b, kind)]
+    }
+
+    fn call_binary(&mut self, routine: Library, [a, b]: [Value; 2], words: &[u32]) -> Value {
+        let out = self.result(self.dtype(a), self.kind(a));
         let args = [Arg::Write(out), Arg::Read(a), Arg::Read(b), Arg::Count(out), Arg::Count(b)];
         self.call(routine, &args, words);
         out

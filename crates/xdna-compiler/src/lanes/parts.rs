@@ -107,7 +107,7 @@ fn truncation_error(body: &mut Body, x: Reg) -> Reg {
     let is_special = is_special(body, planes.high);
     let [high, low] = [planes.high, planes.low].map(|plane| body.replace(is_special, 0, plane));
     let (finite, one) = (body.join(Planes { high, low }), body.bf16(1.0));
-    body.multiply_add(Some(finite), high, one, mode::FLOAT | mode::NEGATE_PRODUCT)
+    body.multiply_subtract(finite, high, one, mode::FLOAT)
 }
 
 /// Adds to the code of each BF16 whose magnitude is `kept`, and gives 0 for the others.

@@ -54,8 +54,7 @@ impl ToInt8 {
         let product = body.long_product(x, multiplier);
         // A loop has one rounding mode, so half a unit comes off first.
         let root = body.parameter(Type::Halves, 1 << (self.shift / 2));
-        let lowered =
-            body.multiply_add(Some(product), root, root, mode::LONGS | mode::NEGATE_PRODUCT);
+        let lowered = body.multiply_subtract(product, root, root, mode::LONGS);
         let first = body.parameter(Type::Scalar, self.shift);
         let coarse = body.shift_round(lowered, first, Type::Words, HALF_UP);
         let (aligned, last) =

@@ -52,8 +52,7 @@ impl Routine {
         let both = [("first", self), ("second", next)];
         let [first, second] =
             both.map(|(prefix, routine)| routine.0.signature.forward(prefix, routine.name()));
-        let stem =
-            both.map(|(_, routine)| routine.name().rsplit_once('_').map_or("", |parts| parts.0));
+        let stem = [self.stem(), next.stem()];
         let (parameters, body) = ([first.0, second.0].join(", "), first.1 + &second.1);
         Self::with_callees(
             &stem.join("_then_"),
@@ -81,6 +80,11 @@ impl Routine {
 
     pub fn name(&self) -> &str {
         &self.0.name
+    }
+
+    /// A generated routine's name, without its hash.
+    pub fn stem(&self) -> &str {
+        self.name().rsplit_once('_').map_or("", |(stem, _)| stem)
     }
 
     /// Says what is wrong with these words as its arguments.

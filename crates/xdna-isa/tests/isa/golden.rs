@@ -25,7 +25,7 @@ fn published_encodings_match_both_ways() {
             count += 1;
         }
     }
-    assert_eq!(count, 321);
+    assert_eq!(count, 327);
 }
 
 /// The value of an FP8 code, from the definition in the OCP 8-bit floating point specification.

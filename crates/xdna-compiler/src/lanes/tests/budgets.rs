@@ -47,6 +47,36 @@ fn rescale(channels: usize, to: DType) -> Op {
 
 const RELU: Op = Op::Clamp { min: 0.0, max: 127.0, nan: NanMode::Propagate };
 
+/// The end of a quantised residual block.
+fn residual(shape: [usize; 2]) -> Chain {
+    let inputs = [1, 2, 3].map(|seed| Tensor::random(Int8, &shape, seed));
+    let graph = graph(&inputs, |builder, ids| {
+        let mut op = |op, operands: &[TensorId]| builder.op(op, operands).unwrap();
+        let widen = |shift| {
+            Op::Rescale(Rescale {
+                multipliers: vec![1_500_000_000],
+                shifts: vec![shift],
+                input_zp: -3,
+                output_zp: 0,
+                to: Int32,
+            })
+        };
+        let terms = [op(widen(21), &ids[..1]), op(widen(22), &ids[1..2])];
+        let sum = op(Op::Add, &terms);
+        let narrow = op(rescale(1, Int8), &[sum]);
+        op(RELU, &[narrow])
+    });
+    Chain { inputs, graph }
+}
+
+/// A product's epilogue.
+fn gelu_of_sums(shape: [usize; 2]) -> Chain {
+    Chain::new(Fp32, shape, |builder, ids| {
+        let narrow = builder.cast(ids[0], Bf16).unwrap();
+        gelu(builder, narrow, Bf16)
+    })
+}
+
 #[test]
 fn operators_keep_their_cycle_budgets() {
     const BLOCK: [usize; 2] = [16, 128];
@@ -56,21 +86,32 @@ fn operators_keep_their_cycle_budgets() {
         ("E4M3 to BF16".into(), Chain::of(Fp8E4M3, [64, 128], &[Op::Cast { to: Bf16 }]), 0.2),
         ("E5M2 to BF16".into(), Chain::of(Fp8E5M2, [64, 128], &[Op::Cast { to: Bf16 }]), 0.2),
         ("FP32 to BF16".into(), one(Fp32, Op::Cast { to: Bf16 }), 0.16),
-        ("epilogue for the tensor".into(), epilogue(1), 0.5),
+        ("epilogue for the tensor".into(), epilogue(1), 0.34),
         ("epilogue for each channel".into(), epilogue(64), 0.5),
-        ("INT8 to INT32 RESCALE".into(), one(Int8, rescale(1, Int32)), 0.85),
+        ("INT8 to INT32 RESCALE".into(), one(Int8, rescale(1, Int32)), 0.15),
+        ("INT8 residual sum".into(), residual([16, 64]), 0.5),
+        (
+            "BF16 LayerNorm of 4 rows".into(),
+            Chain::new(Bf16, [4, 384], |builder, ids| layer_norm(builder, ids, Bf16)),
+            0.9,
+        ),
+        ("GELU of sums".into(), gelu_of_sums([64, 64]), 0.7),
     ];
     let budgets = [
-        (Bf16, [0.2, 0.2, 0.42, 1.6, 2.0, 2.7, 1.8, 2.1, 4.0, 1.0, 1.0, 2.5, 5.1, 3.3]),
-        (Fp32, [5.0, 3.2, 0.8, 13.0, 13.0, 16.0, 21.0, 40.0, 31.0, 0.8, 1.4, 35.0, 25.0, 22.0]),
+        (Bf16, [0.19, 0.19, 0.42, 0.38, 0.6, 0.8, 0.68, 0.82, 1.05, 0.32, 0.3, 0.9, 0.7, 1.2, 0.8]),
+        (
+            Fp32,
+            [5.0, 3.2, 0.8, 13.0, 13.0, 16.0, 21.0, 40.0, 31.0, 0.8, 1.4, 1.4, 35.0, 25.0, 22.0],
+        ),
     ];
     for (dtype, budgets) in budgets {
         let arithmetic = [Op::Add, Op::Mul { shift: 0 }, RELU];
         let functions = [Op::Exp, Op::Reciprocal, Op::Rsqrt, Op::Erf, Op::Tanh, Op::Sigmoid];
-        let reductions =
-            [Op::ReduceSum { axis: 1 }, Op::ReduceMax { axis: 1, nan: NanMode::Ignore }];
-        let ops = arithmetic.into_iter().chain(functions).chain(reductions);
+        let maximum = |nan| one(dtype, Op::ReduceMax { axis: 1, nan });
+        let ops = arithmetic.into_iter().chain(functions).chain([Op::ReduceSum { axis: 1 }]);
         let layers = [
+            ("REDUCE_MAX", maximum(NanMode::Propagate)),
+            ("REDUCE_MAX that ignores NaN", maximum(NanMode::Ignore)),
             ("GELU", Chain::new(dtype, BLOCK, |builder, ids| gelu(builder, ids[0], dtype))),
             ("softmax", Chain::new(dtype, BLOCK, |builder, ids| softmax(builder, ids[0]))),
             (
@@ -116,6 +157,7 @@ fn quantised_residual_network() -> Vec<Expression> {
         Chain::of(Int32, [4, 64], &[Op::Add, rescale(64, Int8), RELU]),
         Chain::of(Int8, [4, 64], &[RELU, rescale(1, Int32), rescale(1, Int8)]),
         Chain::of(Int32, [4, 64], &[Op::Add]),
+        residual([4, 64]),
     ];
     let window = Window { kernel: [3, 3], stride: [1, 1], pad: [0; 4] };
     let pools = [

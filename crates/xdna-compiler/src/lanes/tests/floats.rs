@@ -53,11 +53,11 @@ fn comparisons_and_signs_are_exact() {
 
 /// The largest error of each function in ulps, for BF16 and FP32, as `docs/numerics.md` gives it.
 const FUNCTIONS: [(Op, [f64; 2]); 6] = [
-    (Op::Exp, [0.57, 1.04]),
-    (Op::Reciprocal, [0.52, 0.55]),
+    (Op::Exp, [0.56, 1.04]),
+    (Op::Reciprocal, [0.51, 0.55]),
     (Op::Rsqrt, [0.52, 0.63]),
     (Op::Erf, [0.53, 1.64]),
-    (Op::Tanh, [0.53, 1.99]),
+    (Op::Tanh, [0.52, 1.99]),
     (Op::Sigmoid, [2.05, 2.21]),
 ];
 

@@ -6,7 +6,7 @@
 
 use xdna_graph::DType::Bf16;
 
-use super::body::mode::{FLOAT, NEGATE_SUM};
+use super::body::mode::FLOAT;
 use super::body::{Body, Modes, Operation, Reg, Rounding, Slot, Test, Type};
 
 pub(super) const SIGN: u32 = 0x8000;
@@ -106,9 +106,12 @@ impl Body {
 
     pub fn add_bf16(&mut self, a: Reg, b: Reg, subtracts: bool) -> Reg {
         let (a, b) = (self.signed(a), self.signed(b));
-        let (wide, one) = (self.widen(b.value), self.bf16(1.0));
-        let mode = if subtracts { FLOAT | NEGATE_SUM } else { FLOAT };
-        let sum = self.multiply_add(Some(wide), a.value, one, mode);
+        // A second term is often loaded, and then it widens for nothing.
+        let (wide, one) = (self.widen(if subtracts { a.value } else { b.value }), self.bf16(1.0));
+        let sum = match subtracts {
+            true => self.multiply_subtract(wide, b.value, one, FLOAT),
+            false => self.multiply_add(Some(wide), a.value, one, FLOAT),
+        };
         let value = self.narrow(sum);
         let added = self.opposite(b.sign, Sign::All(subtracts));
         let lost = self.combined(a.sign, added, true);

@@ -7,6 +7,8 @@ use xdna_graph::DType;
 /// Elements in a value of a body.
 pub(in crate::lanes) const WIDTH: usize = 32;
 
+pub(super) const LOAD_CYCLES: i32 = 7;
+
 /// A value of a [`Body`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub(in crate::lanes) struct Reg(pub(super) usize);
@@ -60,7 +62,7 @@ pub(super) enum Word {
 }
 
 /// Which element of an array goes with an element of the loop.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(in crate::lanes) enum Access {
     Same,
     ByColumn,
@@ -70,7 +72,7 @@ pub(in crate::lanes) enum Access {
     First,
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(super) struct Array {
     pub dtype: DType,
     pub access: Access,
@@ -167,6 +169,51 @@ pub(super) struct Node {
     pub ty: Type,
 }
 
+impl Node {
+    pub fn operation(&self) -> Option<&Operation> {
+        if let Code::Operation(operation) = &self.code { Some(operation) } else { None }
+    }
+
+    pub fn slot(&self) -> Slot {
+        self.operation().map_or(Slot::None, |operation| operation.slot)
+    }
+
+    pub fn widens(&self) -> bool {
+        self.operation().is_some_and(Operation::widens)
+    }
+
+    pub fn renames(&self) -> bool {
+        self.operation().is_some_and(|operation| operation.slot == Slot::None)
+    }
+
+    pub fn is_comparison(&self) -> bool {
+        self.operation().is_some_and(|operation| operation.name == "arith.cmpi")
+    }
+
+    pub fn is_load(&self) -> bool {
+        matches!(self.code, Code::Load(_) | Code::Pooled(_))
+    }
+
+    pub fn latency(&self) -> i32 {
+        match self.code {
+            Code::Operation(operation) => operation.latency,
+            Code::Load(_) | Code::Pooled(_) => LOAD_CYCLES,
+            Code::Column | Code::Row => 3,
+            Code::Word(_) | Code::Store(_) => 0,
+        }
+    }
+
+    /// The vector registers that its result takes. Accumulators are not counted.
+    pub fn registers(&self) -> usize {
+        match self.code {
+            Code::Store(_) => 0,
+            Code::Word(_) | Code::Pooled(_) => self.ty.registers().min(1),
+            _ if self.widens() || self.slot() == Slot::Multiplier => 0,
+            _ => self.ty.registers(),
+        }
+    }
+}
+
 /// Comparisons, as `arith.cmpi` numbers them.
 #[derive(Clone, Copy)]
 pub(in crate::lanes) enum Test {
@@ -200,8 +247,6 @@ pub(in crate::lanes) mod mode {
     pub const SIGNED: u32 = SIGNED_FIRST | SIGNED_SECOND;
     /// Shifts the accumulator left by 16 before adding to it.
     pub const SHIFT_SUM: u32 = 1 << 10;
-    pub const NEGATE_PRODUCT: u32 = 1 << 11;
-    pub const NEGATE_SUM: u32 = 1 << 12;
 }
 
 impl Body {
@@ -309,8 +354,22 @@ impl Body {
 
     /// `sum + a * b`, as `mode` says.
     pub fn multiply_add(&mut self, sum: Option<Reg>, a: Reg, b: Reg, mode: u32) -> Reg {
+        self.multiply(if sum.is_some() { "aie.mac" } else { "aie.mul" }, sum, [a, b], mode)
+    }
+
+    /// `sum - a * b`.
+    pub fn multiply_subtract(&mut self, sum: Reg, a: Reg, b: Reg, mode: u32) -> Reg {
+        self.multiply("aie.msc", Some(sum), [a, b], mode)
+    }
+
+    fn multiply(
+        &mut self,
+        name: &'static str,
+        sum: Option<Reg>,
+        [a, b]: [Reg; 2],
+        mode: u32,
+    ) -> Reg {
         let is = |kind| mode & 0xff == kind;
-        let name = if sum.is_some() { "aie.mac" } else { "aie.mul" };
         let floats = [sum.is_some() && is(mode::FLOAT), is(mode::FLOAT)];
         let operation = Operation { floats, ..Operation::new(name, Slot::Multiplier, 6) };
         let operands = [sum.as_slice(), &[a, b, self.fixed(Type::Scalar, mode)]].concat();

@@ -4,7 +4,7 @@
 use xdna_graph::DType::Bf16;
 
 use super::bf16::{INFINITY, NAN, SIGN, Sign, Signed};
-use super::body::mode::{FLOAT, NEGATE_PRODUCT, SIGNED, WORDS};
+use super::body::mode::{FLOAT, SIGNED, WORDS};
 use super::body::{Body, Modes, Reg, Rounding, Test, Type};
 use crate::lanes::polynomials::{self, Odd, Polynomial};
 
@@ -61,7 +61,7 @@ impl Body {
         }
         let low = self.rounded(sum, 0);
         let (t, one) = (self.each_with("arith.andi", low, 0x7fff), self.halves(1));
-        let whole = self.multiply_add(Some(sum), t, one, WORDS | NEGATE_PRODUCT);
+        let whole = self.multiply_subtract(sum, t, one, WORDS);
         let power = self.rounded(whole, 15 - FRACTION_BITS);
         let fraction = self.polynomial(t, &polynomials::EXP_BF16, FRACTION_BITS);
         let normal = self.each("arith.addi", power, fraction);
@@ -153,9 +153,9 @@ impl Body {
         let (origin, unit, one) = (self.bf16(256.0), self.halves(1), self.bf16(1.0));
         let wide_origin = self.widen(origin);
         let biased = self.multiply_add(Some(wide_origin), fixed, unit, WORDS);
-        let ratio = self.multiply_add(Some(biased), origin, one, FLOAT | NEGATE_PRODUCT);
+        let ratio = self.multiply_subtract(biased, origin, one, FLOAT);
         let high = self.narrow(ratio);
-        let rest = self.multiply_add(Some(ratio), high, one, FLOAT | NEGATE_PRODUCT);
+        let rest = self.multiply_subtract(ratio, high, one, FLOAT);
         let low = self.narrow(rest);
         let is_nan = self.is_nan(x, Bf16);
         let x = self.replace(is_nan, NAN, within);

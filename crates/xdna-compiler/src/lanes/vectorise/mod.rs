@@ -1,18 +1,25 @@
 //! From a chain of operators to one MLIR loop, with its values in registers.
 //!
-//! Operators add their arithmetic to a [`Body`]. [`lifetimes`] readies that for pipelining, and
-//! [`print`] writes it out. Constants, addresses and trip counts are parameters, so chains of one
-//! shape get one text, and share a routine.
+//! Operators add their arithmetic to a [`Body`]. [`order`] sorts that, [`lifetimes`] readies it for
+//! pipelining, and [`mod@print`] writes it out. Constants, addresses and trip counts are parameters,
+//! so chains of one shape get one text, and share a routine.
 
 mod bf16;
 mod body;
 mod functions;
 mod lifetimes;
+mod order;
 mod print;
+mod resources;
 mod words;
 
+use std::cell::{OnceCell, RefCell};
+use std::collections::HashMap;
+use std::rc::Rc;
+
 pub(super) use body::{Access, Body, Modes, Reg, Rounding, Test, Type, WIDTH, mode};
-use lifetimes::Ordered;
+use body::{Array, Node};
+use order::Ordered;
 pub(super) use words::Planes;
 
 use super::LANES;
@@ -24,6 +31,9 @@ const RUN_AHEAD: usize = 8;
 const _: () = assert!(RUN_AHEAD * LANES * 4 <= FIXED_BYTES as usize);
 /// The longest trip of a chain. The scheduler takes long over more, and then packs it badly.
 const LONGEST_TRIP: usize = 24;
+
+/// The most shapes that a thread remembers.
+const REMEMBERED_SHAPES: usize = 1024;
 
 /// What a parameter of a loop's routine is.
 #[derive(Clone, Copy, Debug)]
@@ -42,30 +52,71 @@ pub(super) enum Parameter {
 
 /// A finished body.
 pub(super) struct Loop {
-    ordered: Ordered,
+    shape: Rc<Shape>,
     constants: Vec<u32>,
+}
+
+/// All that does not depend on the constants' values.
+struct Shape {
+    ordered: Ordered,
+    trip: usize,
+    fits: bool,
+    /// What [`print::print`] gives.
+    text: OnceCell<(Vec<Parameter>, String, String)>,
+}
+
+/// A body's nodes and arrays, and whether it is pipelined.
+type Key = (Vec<Node>, Vec<Array>, bool);
+
+thread_local! {
+    /// Planners try each chain at many lengths and widths, and most of those have been seen.
+    static SHAPES: RefCell<HashMap<Key, Rc<Shape>>> = RefCell::default();
+}
+
+impl Shape {
+    fn of((nodes, arrays, is_pipelined): &Key) -> Rc<Self> {
+        // A pipelined trip runs the body twice, and both copies share its constants.
+        let (ordered, longest) = match is_pipelined {
+            true => (lifetimes::shorten(Ordered::of(nodes, arrays, LANES / WIDTH)), LONGEST_TRIP),
+            false => (Ordered::of(nodes, arrays, 1), 2 * LONGEST_TRIP),
+        };
+        let trip = ordered.interval();
+        Rc::new(Self {
+            fits: trip <= longest && ordered.fits(),
+            ordered,
+            trip,
+            text: OnceCell::new(),
+        })
+    }
 }
 
 impl Loop {
     /// Pipelining is for many trips, since it takes several times the code.
     pub fn new(body: Body, is_pipelined: bool) -> Self {
-        let ordered = if is_pipelined { Ordered::pipelined(&body) } else { Ordered::plain(&body) };
-        Self { ordered, constants: body.parameters }
+        let key = (body.nodes, body.arrays, is_pipelined);
+        let shape = SHAPES.with_borrow_mut(|shapes| {
+            if shapes.len() == REMEMBERED_SHAPES {
+                shapes.clear();
+            }
+            shapes.entry(key).or_insert_with_key(Shape::of).clone()
+        });
+        Self { shape, constants: body.parameters }
     }
 
     /// Whether it is small enough to stay one loop.
     pub fn fits(&self) -> bool {
-        self.ordered.fits() && (self.trip() <= LONGEST_TRIP * 2 / self.ordered.copies)
+        self.shape.fits
     }
 
     /// The cycles of a trip that its busiest slot needs.
     pub fn trip(&self) -> usize {
-        self.ordered.interval()
+        self.shape.trip
     }
 
     pub fn routine(&self, stem: &str) -> (Routine, Vec<Parameter>) {
-        let (parameters, list, body) = print::print(&self.ordered);
-        (Routine::generated(stem, &list, &body), parameters)
+        let (parameters, list, body) =
+            self.shape.text.get_or_init(|| print::print(&self.shape.ordered));
+        (Routine::generated(stem, list, body), parameters.clone())
     }
 
     pub fn constant(&self, at: usize) -> u32 {
@@ -73,18 +124,18 @@ impl Loop {
     }
 
     pub fn pool_vectors(&self) -> usize {
-        self.ordered.pool.len()
+        self.shape.ordered.pool.len()
     }
 
     /// Whether a result may be stored over this array.
     pub fn may_overwrite(&self, array: usize) -> bool {
-        self.ordered.reads_before_writing(array)
+        self.shape.ordered.reads_before_writing(array)
     }
 
     /// About how many cycles it takes to start, and for each [`LANES`] elements.
     pub fn cycles(&self) -> [u64; 2] {
-        let (latency, interval) = (self.ordered.latency, self.ordered.interval());
-        match self.ordered.copies {
+        let (latency, interval) = (self.shape.ordered.latency, self.trip());
+        match self.shape.ordered.copies {
             1 => [0, LANES / WIDTH * (latency.max(interval) + 6)],
             _ => [latency + 2 * self.pool_vectors(), interval + interval / 8],
         }

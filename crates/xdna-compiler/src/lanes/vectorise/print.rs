@@ -3,7 +3,8 @@
 use std::fmt::Write;
 
 use super::body::{Access, Array, Code, Modes, Node, Operation, Reg, Type, WIDTH, Word};
-use super::lifetimes::{Ordered, POOL_REACH};
+use super::order::Ordered;
+use super::resources::POOL_REACH;
 use super::{Parameter, RUN_AHEAD};
 use crate::lanes::VECTOR_BYTES;
 

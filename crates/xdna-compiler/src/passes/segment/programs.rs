@@ -70,7 +70,10 @@ fn least_called_first(stages: &[Stage]) -> Vec<Routine> {
         }
     }
     let mut calls = BTreeMap::new();
-    stages.iter().flat_map(|stage| stage.scripts.values().take(1)).for_each(|steps| count(steps, 1, &mut calls));
+    stages
+        .iter()
+        .flat_map(|stage| stage.scripts.values().take(1))
+        .for_each(|steps| count(steps, 1, &mut calls));
     let mut routines: Vec<Routine> = calls.keys().cloned().collect();
     routines.sort_by_key(|routine| calls[routine]);
     routines
