@@ -118,16 +118,17 @@ func.func private @continue_message(%pipe: i32, %position: i32) -> i32 {
   %c0 = arith.constant 0 : index
   %c1 = arith.constant 1 : index
   %zero = arith.constant 0 : i32
+  %take_one = arith.constant -1 : i32
   %state = "aie.buffer"(%pipe) : (i32) -> memref<?xi32>
   %unopened = memref.load %state[%c0] : memref<?xi32>
   %toggle = memref.load %state[%c1] : memref<?xi32>
   %open = arith.xori %unopened, %toggle : i32
   %between = arith.cmpi eq, %position, %zero : i32
-  %slot = scf.if %between -> i32 {
-    %opened = func.call @open_message(%pipe) : (i32) -> i32
-    scf.yield %opened : i32
-  } else {
-    scf.yield %open : i32
+  %slot = arith.select %between, %unopened, %open : i32
+  %lock = func.call @lock_of(%pipe) : (i32) -> i32
+  scf.if %between {
+    "aie.acquire"(%lock, %take_one) : (i32, i32) -> ()
+    memref.store %open, %state[%c0] : memref<?xi32>
   }
   return %slot : i32
 }
@@ -141,23 +142,32 @@ func.func private @close_message(%pipe: i32) {
   return
 }
 
-// Copies a multiple of 64 bytes between aligned addresses.
-func.func private @copy_bytes(%from: i32, %to: i32, %bytes: i32) attributes {no_inline} {
+// Copies a multiple of 512 bytes between aligned addresses.
+func.func private @copy_bulk(%from: i32, %to: i32, %end: index) {
   %c0 = arith.constant 0 : index
   %c64 = arith.constant 64 : index
   %c512 = arith.constant 512 : index
-  %bulk_mask = arith.constant -512 : index
   %source = "aie.buffer"(%from) : (i32) -> memref<?xi8>
   %target = "aie.buffer"(%to) : (i32) -> memref<?xi8>
-  %end = arith.index_cast %bytes : i32 to index
-  %bulk = arith.andi %end, %bulk_mask : index
-  scf.for %i = %c0 to %bulk step %c512 {
+  scf.for %i = %c0 to %end step %c512 {
     scf.for %j = %c0 to %c512 step %c64 {
       %at = arith.addi %i, %j : index
       %v = vector.load %source[%at] : memref<?xi8>, vector<64xi8>
       vector.store %v, %target[%at] : memref<?xi8>, vector<64xi8>
     } {unroll}
   } {no_pipeline}
+  return
+}
+
+// The same for a multiple of 64 bytes.
+func.func private @copy_bytes(%from: i32, %to: i32, %bytes: i32) attributes {no_inline} {
+  %c64 = arith.constant 64 : index
+  %bulk_mask = arith.constant -512 : index
+  %source = "aie.buffer"(%from) : (i32) -> memref<?xi8>
+  %target = "aie.buffer"(%to) : (i32) -> memref<?xi8>
+  %end = arith.index_cast %bytes : i32 to index
+  %bulk = arith.andi %end, %bulk_mask : index
+  func.call @copy_bulk(%from, %to, %bulk) : (i32, i32, index) -> ()
   scf.for %i = %bulk to %end step %c64 {
     %v = vector.load %source[%i] : memref<?xi8>, vector<64xi8>
     vector.store %v, %target[%i] : memref<?xi8>, vector<64xi8>
@@ -172,38 +182,39 @@ func.func private @pass_bytes(%pipe: i32, %address: i32, %bytes: i32) attributes
   %c3 = arith.constant 3 : index
   %zero = arith.constant 0 : i32
   %out_pipe = arith.constant #OUT_PIPE
-  %done:2 = scf.while (%at = %address, %left = %bytes) : (i32, i32) -> (i32, i32) {
-    %more = arith.cmpi ne, %left, %zero : i32
-    scf.condition(%more) %at, %left : i32, i32
-  } do {
-  ^bb0(%at: i32, %left: i32):
-    %state = "aie.buffer"(%pipe) : (i32) -> memref<?xi32>
-    %size = memref.load %state[%c2] : memref<?xi32>
-    %position = memref.load %state[%c3] : memref<?xi32>
-    %slot = func.call @continue_message(%pipe, %position) : (i32, i32) -> i32
-    %room = arith.subi %size, %position : i32
-    %count = arith.minui %room, %left : i32
-    %advanced = arith.addi %position, %count : i32
-    %full = arith.cmpi eq, %advanced, %size : i32
-    %next_position = arith.select %full, %zero, %advanced : i32
-    memref.store %next_position, %state[%c3] : memref<?xi32>
-    %wanted = arith.cmpi ne, %at, %zero : i32
-    %next_at = scf.if %wanted -> i32 {
-      %ring = arith.addi %slot, %position : i32
-      %sending = arith.cmpi eq, %pipe, %out_pipe : i32
-      %from = arith.select %sending, %at, %ring : i32
-      %to = arith.select %sending, %ring, %at : i32
-      func.call @copy_bytes(%from, %to, %count) : (i32, i32, i32) -> ()
+  %any = arith.cmpi ne, %bytes, %zero : i32
+  scf.if %any {
+    %done:2 = scf.while (%at = %address, %left = %bytes) : (i32, i32) -> (i32, i32) {
+      %state = "aie.buffer"(%pipe) : (i32) -> memref<?xi32>
+      %size = memref.load %state[%c2] : memref<?xi32>
+      %position = memref.load %state[%c3] : memref<?xi32>
+      %slot = func.call @continue_message(%pipe, %position) : (i32, i32) -> i32
+      %room = arith.subi %size, %position : i32
+      %count = arith.minui %room, %left : i32
+      %advanced = arith.addi %position, %count : i32
+      %full = arith.cmpi eq, %advanced, %size : i32
+      %next_position = arith.select %full, %zero, %advanced : i32
+      memref.store %next_position, %state[%c3] : memref<?xi32>
+      %wanted = arith.cmpi ne, %at, %zero : i32
       %after = arith.addi %at, %count : i32
-      scf.yield %after : i32
-    } else {
-      scf.yield %zero : i32
+      %next_at = arith.select %wanted, %after, %zero : i32
+      scf.if %wanted {
+        %ring = arith.addi %slot, %position : i32
+        %sending = arith.cmpi eq, %pipe, %out_pipe : i32
+        %from = arith.select %sending, %at, %ring : i32
+        %to = arith.select %sending, %ring, %at : i32
+        func.call @copy_bytes(%from, %to, %count) : (i32, i32, i32) -> ()
+      }
+      scf.if %full {
+        func.call @close_message(%pipe) : (i32) -> ()
+      }
+      %next_left = arith.subi %left, %count : i32
+      %more = arith.cmpi ne, %next_left, %zero : i32
+      scf.condition(%more) %next_at, %next_left : i32, i32
+    } do {
+    ^bb0(%at: i32, %left: i32):
+      scf.yield %at, %left : i32, i32
     }
-    scf.if %full {
-      func.call @close_message(%pipe) : (i32) -> ()
-    }
-    %next_left = arith.subi %left, %count : i32
-    scf.yield %next_at, %next_left : i32, i32
   }
   return
 }

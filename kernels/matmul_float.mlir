@@ -108,8 +108,9 @@ func.func private @advance_in_sums(%parts: i32) -> i32 {
 }
 
 // Reads the next sums as dense rows.
-// A %target of 0 is the out pipe.
+// A %target of 0 is whole messages of the out pipe.
 func.func private @read_float_sums(%target: i32, %rows: i32, %distance: i32) {
+  %block_end = arith.constant 1024 : index
   %zero = arith.constant 0 : i32
   %one = arith.constant 1 : i32
   %two = arith.constant 2 : i32
@@ -121,12 +122,17 @@ func.func private @read_float_sums(%target: i32, %rows: i32, %distance: i32) {
   scf.for %i = %zero to %blocks step %one : i32 {
     %block = arith.addi %first, %i : i32
     %from = func.call @block_of_sums(%block, %distance) : (i32, i32) -> i32
-    scf.if %sending {
-      func.call @pass_bytes(%out_pipe, %from, %block_bytes) : (i32, i32, i32) -> ()
+    %offset = arith.muli %i, %block_bytes : i32
+    %in_target = arith.addi %target, %offset : i32
+    %to = scf.if %sending -> i32 {
+      %slot = func.call @open_message(%out_pipe) : (i32) -> i32
+      scf.yield %slot : i32
     } else {
-      %offset = arith.muli %i, %block_bytes : i32
-      %to = arith.addi %target, %offset : i32
-      func.call @copy_bytes(%from, %to, %block_bytes) : (i32, i32, i32) -> ()
+      scf.yield %in_target : i32
+    }
+    func.call @copy_bulk(%from, %to, %block_end) : (i32, i32, index) -> ()
+    scf.if %sending {
+      func.call @close_message(%out_pipe) : (i32) -> ()
     }
   } {min_trips = 1}
   return
