@@ -195,10 +195,11 @@ func.func private @pass_bytes(%pipe: i32, %address: i32, %bytes: i32) attributes
       %full = arith.cmpi eq, %advanced, %size : i32
       %next_position = arith.select %full, %zero, %advanced : i32
       memref.store %next_position, %state[%c3] : memref<?xi32>
-      %wanted = arith.cmpi ne, %at, %zero : i32
+      %unwanted = arith.cmpi eq, %at, %zero : i32
       %after = arith.addi %at, %count : i32
-      %next_at = arith.select %wanted, %after, %zero : i32
-      scf.if %wanted {
+      %next_at = arith.select %unwanted, %zero, %after : i32
+      scf.if %unwanted {
+      } else {
         %ring = arith.addi %slot, %position : i32
         %sending = arith.cmpi eq, %pipe, %out_pipe : i32
         %from = arith.select %sending, %at, %ring : i32

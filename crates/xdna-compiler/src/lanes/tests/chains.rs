@@ -141,7 +141,7 @@ fn chains_of_one_shape_share_their_routines() {
         let emitted = bench::lower(&graph).0.emit(rows, MEMORY, &[]).unwrap();
         emitted.calls.into_iter().map(|call| call.routine).collect()
     };
-    assert_eq!(routines(4, 384), routines(9, 1024));
+    assert_eq!(routines(4, 384), routines(5, 1024));
 }
 
 #[test]

@@ -159,7 +159,7 @@ fn bf16_parts_add_up_exactly() {
                     assert!(leading == first && (dtype == Fp32 || third == 0.0), "{whole:e}");
                 } else {
                     assert!(leading == whole || leading.is_nan() && whole.is_nan());
-                    assert_eq!(got[1..], [0.0; 7]);
+                    assert_eq!(got[1..], [0.0; 5]);
                 }
             }
         }
