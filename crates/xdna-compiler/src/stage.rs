@@ -53,7 +53,7 @@ pub(crate) enum Inlet {
 pub(crate) struct Fill {
     /// Orders the work of all pipes: a drain needs only the fills of its own and earlier steps.
     /// Steps do not go backwards on a pipe. Within a step, cores take both pipes at an even pace,
-    /// unless one of them needs no more than four shim tasks for it.
+    /// to within half a ring, unless one pipe's share fits its ring or four shim tasks.
     pub step: usize,
     pub regions: Vec<Region>,
 }

@@ -113,6 +113,14 @@ fn thin_products_run_as_maps() {
     }
 }
 
+/// One message of A then serves several steps, and takes more tasks than a shim's queue holds.
+#[test]
+fn many_short_reads_are_queued_before_firmware_waits_for_the_other_pipe() {
+    for shape in [[40, 1, 9, 17], [132, 1, 1, 32], [24, 2, 5, 40]] {
+        check_against_unfused(&product([Fp32; 2], shape, [false; 2]), 1);
+    }
+}
+
 #[test]
 fn fp32_weights_are_stored_as_three_parts_at_most() {
     for seed in seeds(2) {

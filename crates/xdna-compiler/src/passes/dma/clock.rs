@@ -21,11 +21,15 @@ impl Clock {
         Self { steps }
     }
 
-    /// The tick at which so many words have moved.
-    pub fn at(&self, moved: usize) -> u64 {
-        let (step, before, after) = self.step_of(moved);
-        let part = (moved - before) as u64 * Time::FILLS / (after - before) as u64;
-        step as u64 * Time::STEP + part
+    /// The tick by which a word must be in a ring that has `room` for so many.
+    ///
+    /// Cores may take one pipe's share of a step sooner than the other's. So a step that fits is
+    /// due at its start, and a longer one half a ring ahead of an even pace.
+    pub fn due(&self, word: usize, room: usize) -> u64 {
+        let (step, before, after) = self.step_of(word + 1);
+        let words = after - before;
+        let taken = if words <= room { 0 } else { (word - before).saturating_sub(room / 2) };
+        step as u64 * Time::STEP + taken as u64 * Time::FILLS / words as u64
     }
 
     /// The last tick for the fills of the step in which so many words have moved.

@@ -1,7 +1,5 @@
 //! An input pipe: the shim's reads, and the memory tile's ring or buffers on the way to the cores.
 
-use std::ops::Range;
-
 use xdna_array::{LOCK_MAX, Task as Push, TileKind, artifact};
 
 use super::clock::Clock;
@@ -122,9 +120,10 @@ impl<'a> Inlet<'a> {
     fn stream(&mut self, tasks: &mut Tasks, feed: &Feed, end: End) -> Result<()> {
         self.pass(tasks, feed.words(), end);
         let clock = Clock::new(feed.fills.iter().map(|fill| (fill.step, words(&fill.regions))));
-        let slot = self.ring.write.words();
-        // Nothing in a slot reaches a core until it is full, so the first step in it waits for all.
-        let tick = |moved| clock.at(moved).min(clock.fills_end((moved - 1) / slot * slot + 1));
+        let (slot, slots) = (self.ring.write.words(), self.slots());
+        // Nothing in a slot reaches a core until it is full, so it is due with its first word.
+        let tick =
+            |moved: usize| clock.due((moved - 1) / slot * slot, slots.saturating_sub(1) * slot);
         self.read(tasks, feed.regions(), tick)
     }
 
@@ -176,14 +175,17 @@ impl<'a> Inlet<'a> {
         Ok(())
     }
 
+    /// How many slots the ring has.
+    fn slots(&self) -> usize {
+        let most = if self.ring.replay == 1 { LOCK_MAX.into() } else { REPLAYED_SLOTS };
+        (self.areas.rings[self.route as usize].len() / self.ring.slot_words()).min(most)
+    }
+
     /// The chain with which a side goes on round the ring.
     fn circle(&self, tasks: &mut Tasks, side: &Side) -> Result<Vec<Transfer>> {
         let Ring { write, read, replay } = &self.ring;
-        let (Range { start, end }, slot) =
-            (&self.areas.rings[self.route as usize], self.ring.slot_words());
-        let (fewest, most) =
-            if *replay == 1 { (2, LOCK_MAX.into()) } else { (REPLAYED_SLOTS, REPLAYED_SLOTS) };
-        let slots = ((end - start) / slot).min(most);
+        let (start, slot) = (self.areas.rings[self.route as usize].start, self.ring.slot_words());
+        let (slots, fewest) = (self.slots(), if *replay == 1 { 2 } else { REPLAYED_SLOTS });
         if slots < fewest || *replay > if self.route == Pipe::Column { MAX_REPLAY } else { 1 } {
             return Err(Error::Internal(format!("{:?} does not fit a memory tile", self.ring)));
         }
