@@ -114,7 +114,8 @@ pub(super) fn masked_writes(amount: u32) -> Result<Work> {
 
 pub(super) fn descriptors(amount: u32, patched: bool) -> Result<Work> {
     let write = Op::descriptor(Tile::shim(1), 0, &Descriptor::linear(0, 1))?;
-    let ops = [write, Buffer::Scratch.relocate(1, 0, 0)?];
+    // Firmware relocates only slots.
+    let ops = [write, Buffer::Slot(0).relocate(1, 0, 0)?];
     repeat(&ops[..1 + usize::from(patched)], 32 * amount, 1)
 }
 
