@@ -47,7 +47,7 @@ fn bench_sets_fused_beside_unfused() {
 fn a_tuned_plan_replays_is_cached_and_fits_only_its_graph() {
     let shell = shell_with_cache();
     // So little work that it pays to drain fewer columns, as crossed rings do.
-    shell.write("g.mlir", product(8, 64, 512));
+    shell.write("g.mlir", product(8, 64, 2048));
     shell.write("other.mlir", product(8, 64, 448));
     let tune = "tune g.mlir --device sim --budget 2 --reps 1 --report r.json -o";
     shell.expect(0, &format!("{tune} p.json"), &["ran 2 distinct plans", "chose that plan"]);

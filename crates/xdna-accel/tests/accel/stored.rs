@@ -40,7 +40,15 @@ fn a_plan_of_version_1_applies_whatever_code_it_now_gives() {
     shell.expect(0, "compile v1/product.mlir -o plain", &[]);
     shell.expect(0, "compile v1/product.mlir --plan v1/plan.json -o tuned", &[]);
     shell.expect(0, "compile v1/product.mlir --plan old.json -o old", &["old.json", NOTE]);
-    assert!(shell.read("old") == shell.read("tuned") && shell.read("old") != shell.read("plain"));
+    assert!(shell.read("old") == shell.read("tuned"));
+    // The default now needs no more than the sample's two columns, so another setting is tried too.
+    let mut careful = shell.json("v1/plan.json");
+    careful["conservative"] = true.into();
+    shell.write("careful.json", careful.to_string());
+    shell.expect(0, "compile v1/product.mlir --plan careful.json -o planned", &[NOTE]);
+    shell.expect(0, "compile v1/product.mlir --columns 2 --conservative -o flagged", &[]);
+    assert!(shell.read("planned") == shell.read("flagged"));
+    assert!(shell.read("planned") != shell.read("plain"));
     for command in [
         "check",
         "run --device sim --verify",
@@ -72,9 +80,9 @@ fn a_cached_plan_whose_code_has_changed_still_answers() {
 #[test]
 fn a_pick_cached_by_another_compiler_opens_the_search() {
     let shell = with_samples();
-    // With a budget of 2, the search itself never comes to fewer columns.
+    // With a budget of 2, the search itself never comes to straight rings.
     let mut pick = shell.json("v1/plan.json");
-    pick["columns"] = 1.into();
+    pick["crossed"] = false.into();
     shell.expect(0, &TUNE.replace("--budget 2", "--budget 2 --threshold 1.01"), &[]);
     let without = shell.json("r.json")["best_other"]["speed_up"].clone();
     shell.write(&format!("cache/plans/{}.json", "1".repeat(64)), outdated(pick));
