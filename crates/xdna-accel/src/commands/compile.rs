@@ -15,6 +15,9 @@ use crate::files::Outputs;
 use crate::program::{CompileArgs, GraphFile};
 use crate::terminal::{counted, size};
 
+/// What `--emit` calls the constants, and `sim` looks for.
+pub(super) const CONSTANTS_FILE: &str = "constants.bin";
+
 #[derive(clap::Args)]
 pub(crate) struct Args {
     /// A TOSA flatbuffer, or TOSA-dialect MLIR text
@@ -122,6 +125,10 @@ fn emit(outputs: &mut Outputs, folder: &Path, programs: &[CoreProgram], executab
         outputs.add(folder.join(format!("core-{index}.elf")), program.elf.as_slice());
     }
     outputs.add(folder.join("array.pdi"), executable.pdi());
+    let constants = executable.artifact().constants.as_slice();
+    if !constants.is_empty() {
+        outputs.add(folder.join(CONSTANTS_FILE), constants);
+    }
     for command in 0..executable.artifact().commands.len() {
         let stream = executable.stream(command, Setup::Pdi, None);
         outputs.add(folder.join(format!("stream-{command}.bin")), stream);

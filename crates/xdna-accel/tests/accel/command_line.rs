@@ -83,9 +83,12 @@ fn an_artifact_gives_the_bytes_of_its_graph_with_inputs_in_order_or_by_name() {
 fn compile_leaves_each_step_and_the_same_bytes_every_time() {
     let shell = with_graph();
     shell.expect(0, "compile g.tosa -o g.xdna --emit steps --report report.json", &[]);
+    let steps = shell.list("steps");
+    let (passes, rest) = steps.split_at(10);
+    assert_eq!((&*passes[0], &*passes[9]), ("01-import.txt", "10-sync.txt"));
     assert_eq!(
-        shell.list("steps"),
-        ["array.pdi", "core-0.elf", "core-0.mlir", "core-0.s", "stream-0.bin"]
+        rest,
+        ["array.pdi", "constants.bin", "core-0.elf", "core-0.mlir", "core-0.s", "stream-0.bin"]
     );
     assert!(shell.read("steps/core-0.elf").starts_with(b"\x7fELF"));
     assert!(String::from_utf8(shell.read("steps/core-0.mlir")).unwrap().contains("func.func"));

@@ -12,6 +12,7 @@ use xdna_array::{Op, control_elf, pdi};
 use xdna_driver::{Design, Error};
 use xdna_sim::FaultKind;
 
+use super::compile::CONSTANTS_FILE;
 use crate::design::MAX_DESIGN_BYTES;
 use crate::files::{self, Outputs};
 use crate::simulator::{Pages, SimulatorArgs, say_cost, trace_file};
@@ -82,11 +83,19 @@ fn read_design(args: &Args) -> Result<(Parts, &PathBuf, Vec<PathBuf>)> {
 }
 
 pub(crate) fn run(args: &Args) -> Result<()> {
-    let (mut parts, source, paths) = read_design(args)?;
+    let (mut parts, source, mut paths) = read_design(args)?;
     for (id, path) in &args.pdi {
         parts.add_pdi(*id, path)?;
     }
     parts.resolve_loads().with_context(|| name(source))?;
+    let constants = source.with_file_name(CONSTANTS_FILE);
+    if buffers_named(&parts) == paths.len() + 1
+        && constants.is_file()
+        && !paths.contains(&constants)
+    {
+        log::info!("the last buffer was not given, so it is {}", name(&constants));
+        paths.push(constants);
+    }
     let buffers = Buffers::read(&paths)?;
 
     let empty = pdi::write(&[])?;
@@ -142,14 +151,18 @@ pub(crate) fn run(args: &Args) -> Result<()> {
     Ok(())
 }
 
-/// The simulator's own account of a failure, where the driver could only say that it timed out.
-fn explain(error: Error, parts: &Parts, buffers: usize) -> anyhow::Error {
+/// A stream may name buffers that it never uses, so too few is no error by itself.
+fn buffers_named(parts: &Parts) -> usize {
     let patched = parts.ops.iter().filter_map(|op| match op {
         Op::Patch { argument, .. } => Some(*argument as usize + 1),
         _ => None,
     });
-    // A stream may name buffers that it never uses, so too few is no error by itself.
-    let wanted = patched.max().unwrap_or(0);
+    patched.max().unwrap_or(0)
+}
+
+/// The simulator's own account of a failure, where the driver could only say that it timed out.
+fn explain(error: Error, parts: &Parts, buffers: usize) -> anyhow::Error {
+    let wanted = buffers_named(parts);
     let loads = parts.ops.iter().any(|op| matches!(op, Op::LoadPdi { .. }));
     match error {
         Error::TimedOut(Some(fault)) | Error::Command { detail: Some(fault), .. }
