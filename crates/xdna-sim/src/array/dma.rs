@@ -74,6 +74,11 @@ impl Engine {
         }
     }
 
+    /// Has it do nothing new before a cycle.
+    pub(super) fn hold_until(&mut self, cycle: u64) {
+        self.busy_until = self.busy_until.max(cycle);
+    }
+
     /// Whether it is in reset, or paused.
     pub(super) fn is_held(&self) -> bool {
         let control = ChannelControl::decode(self.control);

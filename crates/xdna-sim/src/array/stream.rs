@@ -128,6 +128,12 @@ impl Machine<'_> {
                 self.array.agenda.wake(sink.unit, arrival - stream_cycles(words.len() - 1));
             }
         }
+        // No receiver has the last word before the slowest has let it be sent.
+        for sink in route.sinks.iter().filter(|_| route.sinks.len() > 1) {
+            if let Role::Channel(channel) = sink.unit.role() {
+                self.engine_mut(channel).hold_until(free_at);
+            }
+        }
         if route.id.is_some() {
             self.hold_arbiters(source, route, !burst.last, free_at);
         }

@@ -146,6 +146,23 @@ fn a_broadcast_goes_at_the_pace_of_its_slowest_receiver() {
     assert!((51 * cycles(1)..=52 * cycles(1)).contains(&cycles(2)), "{}", cycles(2) / cycles(1));
 }
 
+#[test]
+fn the_sender_of_a_broadcast_has_finished_once_any_receiver_has() {
+    let (shim, slow) = (Tile::shim(1), Channel::s2mm(Tile::shim(1), 1));
+    let mut design = Design::default();
+    design.connect(shim, Port::Dma(0), Port::Dma(0)).connect(shim, Port::Dma(0), Port::Dma(1));
+    design.shim(OUT, Descriptor::linear(0, 512));
+    design.shim(slow, Descriptor::strided(4 * 512, &[Dim::new(512, 2)]).unwrap());
+    design.shim(IN, Descriptor::linear(0, 512)).wait(OUT);
+    // This would be a fault if the sender still used its descriptor.
+    design.shim_descriptor(1, 0, 0, Descriptor::linear(0, 1));
+    design.wait(slow);
+    for mode in (0..64).map(Mode::Hostile) {
+        let run = design.run_with(Options { mode, ..Options::default() }, &ramp(512), 3 * 512);
+        assert_eq!(run.unwrap().0[..512], ramp(512), "{mode:?}");
+    }
+}
+
 /// Has a switch input send packets with this id to an output, through arbiter 0.
 fn packet_hop(design: &mut Design, from: Port, id: u8, to: Port, select: u8) {
     let slave = from.slave_index(TileKind::Memory).unwrap();
