@@ -103,8 +103,12 @@ impl<'a> Profile<'a> {
         let width = self.layers.iter().map(|layer| binds(layer).len()).fold(14, usize::max);
         let total = self.warm_seconds * 1e6;
         let row = |time: f64, floor: f64, binds: &str, name: &str| {
-            let (of_run, of_floor) = (100.0 * time / total, 100.0 * floor / time.max(1e-9));
-            say!("{time:9.1} {of_run:6.1}% {floor:9.1} {of_floor:8.0}%  {binds:width$}  {name}");
+            let of_run = 100.0 * time / total;
+            let of_floor = match floor > time {
+                true => "overlaps".into(),
+                false => format!("{:.0}%", 100.0 * floor / time.max(1e-9)),
+            };
+            say!("{time:9.1} {of_run:6.1}% {floor:9.1} {of_floor:>9}  {binds:width$}  {name}");
         };
         say!("  time µs  of run  floor µs  of floor  {:width$}  layer", "bound by, busy");
         let (mut times, mut floors) = (0.0, 0.0);
@@ -130,7 +134,8 @@ impl Layer<'_> {
         self.seen.cycles.end - self.seen.cycles.start
     }
 
+    /// At most 1: work that overlaps a neighbour is timed with that.
     fn share(&self, cycles: f64) -> f64 {
-        cycles / self.cycles().max(1) as f64
+        (cycles / self.cycles().max(1) as f64).min(1.0)
     }
 }
