@@ -270,14 +270,20 @@ func.func private @add_f32_to_bf16(%out_address: i32, %first_address: i32, %seco
   return
 }
 
+// The product of the significands has 47 bits or 48. It is rounded for both, and the lesser encoding is the right one.
 func.func private @times_f32(%out: memref<?xi32>, %first: memref<?xi32>, %second: memref<?xi32>, %count: index,
     %period: index) {
   %c0 = arith.constant 0 : index
   %c32 = arith.constant 32 : index
-  %c16_i32 = arith.constant 16 : i32
+  %c23_i32 = arith.constant 23 : i32
+  %c24_i32 = arith.constant 24 : i32
   %bf16_lanes = arith.constant 60 : i32
   %exponent_bits = arith.constant dense<0x7F80> : vector<32xi16>
-  %exponent_offset = arith.constant dense<0xCE00> : vector<32xi16>
+  %binade = arith.constant dense<0x800000> : vector<32xi32>
+  // The exponents' sum and the rounded significand give the result's high plane, and this much more.
+  %offset = arith.constant dense<0x4000> : vector<32xi16>
+  %smallest = arith.constant dense<0x4080> : vector<32xi16>
+  %too_large = arith.constant dense<0xBF80> : vector<32xi16>
   %zero = arith.constant dense<0> : vector<32xi16>
   %last = scf.for %i = %c0 to %count step %c32 iter_args(%j = %c0) -> index {
     %a_high, %a_low = func.call @load_planes(%first, %i) : (memref<?xi32>, index) -> (vector<32xi16>, vector<32xi16>)
@@ -298,10 +304,21 @@ func.func private @times_f32(%out: memref<?xi32>, %first: memref<?xi32>, %second
     %least = arith.minui %a_exponent, %b_exponent : vector<32xi16>
     %greatest = arith.maxui %a_exponent, %b_exponent : vector<32xi16>
     %exponents = arith.addi %a_exponent, %b_exponent : vector<32xi16>
-    %exponent = arith.subi %exponents, %exponent_offset : vector<32xi16>
     %is_zero = arith.cmpi eq, %least, %zero : vector<32xi16>
-    %high, %low, %is_nothing = func.call @round_f32(%exact, %c16_i32, %exponent, %is_zero)
-        : (vector<32xi64>, i32, vector<32xi16>, vector<32xi1>) -> (vector<32xi16>, vector<32xi16>, vector<32xi1>)
+    %fine = "aie.srs"(%exact, %c23_i32) {rounding = 12} : (vector<32xi64>, i32) -> vector<32xi32>
+    %halved = "aie.srs"(%exact, %c24_i32) {rounding = 12} : (vector<32xi64>, i32) -> vector<32xi32>
+    %coarse = arith.addi %halved, %binade : vector<32xi32>
+    %rounded = arith.minui %fine, %coarse : vector<32xi32>
+    %rounded_high, %rounded_low = func.call @planes(%rounded) : (vector<32xi32>) -> (vector<32xi16>, vector<32xi16>)
+    %scaled = arith.addi %rounded_high, %exponents : vector<32xi16>
+    %underflows = arith.cmpi ult, %scaled, %smallest : vector<32xi16>
+    %overflows = arith.cmpi uge, %scaled, %too_large : vector<32xi16>
+    %vanishes = arith.ori %is_zero, %underflows : vector<32xi1>
+    %has_no_fraction = arith.ori %vanishes, %overflows : vector<32xi1>
+    %limited = arith.minui %scaled, %too_large : vector<32xi16>
+    %biased = arith.subi %limited, %offset : vector<32xi16>
+    %high = arith.select %vanishes, %zero, %biased : vector<32xi1>, vector<32xi16>
+    %low = arith.select %has_no_fraction, %zero, %rounded_low : vector<32xi1>, vector<32xi16>
     func.call @store_f32(%out, %i, %high, %low, %sign, %greatest, %special)
         : (memref<?xi32>, index, vector<32xi16>, vector<32xi16>, vector<32xi16>, vector<32xi16>, vector<32xf32>) -> ()
     %next = func.call @wrap(%j, %c32, %period) : (index, index, index) -> index

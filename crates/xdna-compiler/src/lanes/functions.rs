@@ -6,6 +6,7 @@ use xdna_graph::{NanMode, Op};
 
 use super::arithmetic::TIMES_F32;
 use super::polynomials::{self, Odd, Polynomial};
+use super::vectorise::Test;
 use super::{Arg, Cycles, Expression, Library, Value, sign_bit};
 
 const EXP_RANGE: Library = ("exp_range_f32", Cycles::each(100));
@@ -24,9 +25,9 @@ impl Expression {
             (Op::Tanh, Bf16) => self.odd_bf16("tanh", x, &polynomials::TANH_BF16),
             (Op::Exp, Fp32) => self.exp_f32(x, 0),
             (Op::Reciprocal, Fp32) => {
-                self.approximate(x, RECIPROCAL_RANGE, &[], &polynomials::RECIPROCAL_F32)
+                self.approximate(x, RECIPROCAL_RANGE, &polynomials::RECIPROCAL_F32)
             }
-            (Op::Rsqrt, Fp32) => self.approximate(x, RSQRT_RANGE, &[], &polynomials::RSQRT_F32),
+            (Op::Rsqrt, Fp32) => self.approximate(x, RSQRT_RANGE, &polynomials::RSQRT_F32),
             (Op::Erf, Fp32) => self.erf_f32(x)?,
             (Op::Tanh, Fp32) => self.tanh_f32(x)?,
             (Op::Sigmoid, Bf16 | Fp32) => {
@@ -44,33 +45,50 @@ impl Expression {
         self.map(name, Bf16, [x, ratio], |body, [x, ratio]| body.odd_bf16(x, ratio, odd))
     }
 
-    /// Calls `range(t, scale, x, count, further...)`, and gives `scale * polynomial(t)`.
-    fn approximate(
-        &mut self,
-        x: Value,
-        range: Library,
-        further: &[Arg],
-        polynomial: &Polynomial,
-    ) -> Value {
+    /// Calls `range(t, scale, x, count, further...)`, and gives `t` and `scale`.
+    fn reduced(&mut self, x: Value, range: Library, further: &[Arg]) -> [Value; 2] {
         let x = self.stored(x);
         let [t, scale] = [Int32, Fp32].map(|dtype| self.result(dtype, self.kind(x)));
         // `@exp_range_f32` may store `t` before it reads `x`.
         let arrays = [Arg::Write(t), Arg::Write(scale), Arg::Held(x, 0), Arg::Count(x)];
         self.call(range, &[&arrays, further].concat(), &[]);
+        [t, scale]
+    }
+
+    fn approximate(&mut self, x: Value, range: Library, polynomial: &Polynomial) -> Value {
+        let [t, scale] = self.reduced(x, range, &[]);
         self.scaled_f32(t, scale, polynomial)
     }
 
     fn scaled_f32(&mut self, t: Value, scale: Value, polynomial: &Polynomial) -> Value {
+        let float = self.polynomial_f32(t, polynomial);
+        self.binary(TIMES_F32, float, scale, &[])
+    }
+
+    fn polynomial_f32(&mut self, t: Value, polynomial: &Polynomial) -> Value {
         let highest = self.constant(Int32, polynomial.coefficients[0] as u32);
         let fixed = self.horner(highest, t, polynomial.t_bits, &polynomial.coefficients[1..]);
-        let float = self.f32_from_fixed(fixed, polynomial.bits as i32);
-        self.binary(TIMES_F32, float, scale, &[])
+        self.f32_from_fixed(fixed, polynomial.bits as i32)
     }
 
     /// `e^(x * 2^doublings)`.
     fn exp_f32(&mut self, x: Value, doublings: i32) -> Value {
+        const ONE: u32 = 1f32.to_bits();
+        const LEAST: u32 = f32::MIN_POSITIVE.to_bits();
         let fixed = self.fixed_from_f32(x, 24 + doublings);
-        self.approximate(x, EXP_RANGE, &[Arg::Read(fixed)], &polynomials::EXP_F32)
+        let [t, scale] = self.reduced(x, EXP_RANGE, &[Arg::Read(fixed)]);
+        let float = self.polynomial_f32(t, &polynomials::EXP_F32);
+        // From 1 to 2, times a power of two, is a sum of their bits. Any other scale is the result.
+        self.map("scale", Fp32, [float, scale], |body, operands| {
+            body.by_register(operands, |body, [float, scale]| {
+                let binades = body.each_with("arith.subi", scale, LEAST);
+                let is_power =
+                    body.test_with(binades, Test::Below, f32::INFINITY.to_bits() - LEAST);
+                let fraction = body.each_with("arith.subi", float, ONE);
+                let product = body.each("arith.addi", fraction, scale);
+                body.select(is_power, product, scale)
+            })
+        })
     }
 
     fn erf_f32(&mut self, x: Value) -> Option<Value> {
