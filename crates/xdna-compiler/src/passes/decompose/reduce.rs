@@ -89,7 +89,7 @@ impl Decomposer<'_> {
         to: DType,
     ) -> View {
         let rows = input.elements() / columns;
-        let mut matrix = View::dense(input.tensor, input.dtype, &[rows, columns]);
+        let matrix = View::dense(input.tensor, input.dtype, &[rows, columns]);
         if columns <= if columns.is_multiple_of(LANES) { MAX_ROW } else { MAX_STAGED_ROW } {
             let operation = Operation::Reduce { phase: phase.clone(), length: columns };
             let output = self.builder.temporary(to, &[rows]);
@@ -97,11 +97,43 @@ impl Decomposer<'_> {
         }
         let length = piece(columns, MAX_STAGED_ROW, LANES);
         let (parts, [first, second]) = (columns.div_ceil(length), phase.split());
-        if parts * length > columns {
-            matrix = self.builder.with_columns(&matrix, parts * length, phase.padding());
-        }
-        let partials = self.across(&first, &matrix, length, phase.reduction().state_type());
+        let state = phase.reduction().state_type();
+        let partials = if parts * length == columns {
+            self.across(&first, &matrix, length, state)
+        } else if self.will_have_aligned_rows(&matrix) {
+            self.across_pieces(&first, &matrix, length)
+        } else {
+            let padded = self.builder.with_columns(&matrix, parts * length, phase.padding());
+            self.across(&first, &padded, length, state)
+        };
         self.across(&second, &partials, parts, to)
+    }
+
+    /// `layout` has a map write long rows so that each starts on a word.
+    fn will_have_aligned_rows(&self, matrix: &View) -> bool {
+        let maker = self.builder.nodes.iter().rfind(|node| node.output.tensor == matrix.tensor);
+        matrix.has_aligned_rows()
+            || maker.is_some_and(|node| matches!(node.operation, Operation::Map(_)))
+    }
+
+    /// Reduces each row's pieces of `length`. Only the last, which is shorter, is copied to pad it.
+    fn across_pieces(&mut self, phase: &Phase, matrix: &View, length: usize) -> View {
+        let ([rows, columns], state) = (matrix.inner().0, phase.reduction().state_type());
+        let whole = columns / length;
+        // A tile's results lie side by side, along the longer axis.
+        let order = if whole > rows { [0, 1, 2] } else { [1, 0, 2] };
+        let pieces =
+            matrix.sliced(&[], &[rows, length]).with_axis(1, whole, length).permuted(&order);
+        let output = self.builder.temporary(state, &pieces.shape[..2]);
+        let operation = Operation::Reduce { phase: phase.clone(), length };
+        let first = self.builder.push(operation, vec![pieces], output).permuted(&order[..2]);
+
+        let rest = matrix.sliced(&[0, whole * length], &[rows, columns % length]);
+        let rest = self.builder.with_columns(&rest, length, phase.padding());
+        let last = self.across(phase, &rest, length, state).with_axis(1, 1, 1);
+        let join = Operation::Copy { starts: vec![vec![0, 0], vec![0, whole]], border: None };
+        let output = self.builder.temporary(state, &[rows, whole + 1]);
+        self.builder.push(join, vec![first, last], output)
     }
 
     /// Reduces each window of an image, to a result of `shape`.

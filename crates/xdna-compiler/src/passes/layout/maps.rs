@@ -7,7 +7,10 @@ use crate::ir::kernel::Space;
 use crate::ir::tensor::{Node, Operation};
 use crate::ir::view::View;
 use crate::lanes::Kind;
-use crate::passes::tile::{has_tiles, word_period};
+use crate::passes::tile::has_tiles;
+
+/// DDR is quickest for rows that start on a cache line.
+const LINE_BYTES: usize = 64;
 
 impl Layout<'_> {
     pub(super) fn map(&mut self, mut node: Node) {
@@ -82,7 +85,7 @@ impl Layout<'_> {
         }
         let Some(output) = ragged(&node.output) else { return self.builder.nodes.push(node) };
         let mut shape = output.shape.clone();
-        shape[output.rank() - 1] = space.columns().next_multiple_of(word_period(output.size()));
+        shape[output.rank() - 1] = space.columns().next_multiple_of(LINE_BYTES / output.size());
         node.output = self.builder.temporary(output.dtype, &shape).sliced(&[], &output.shape);
         let cut = Node::copy(node.output.clone(), &output, node.origin);
         self.uncut.insert(output.tensor, node.output.clone());
