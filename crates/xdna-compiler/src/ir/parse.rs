@@ -150,6 +150,7 @@ impl Parser<'_> {
             "composite" => Operation::Composite(self.operator()?),
             "map" => Operation::Map(Action::Apply(self.operator()?)),
             "bias" => Operation::Map(Action::Bias),
+            "multiply_add" => Operation::Map(Action::MultiplyAdd),
             "part" => Operation::Map(Action::Part(self.part()?)),
             "average" => Operation::Map(Action::Average {
                 phase: self.phase()?,

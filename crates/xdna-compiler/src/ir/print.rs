@@ -101,6 +101,7 @@ impl Display for Operation {
             Self::Composite(op) => write!(f, "composite {}", operator(op)),
             Self::Map(Action::Apply(op)) => write!(f, "map {}", operator(op)),
             Self::Map(Action::Bias) => f.write_str("bias"),
+            Self::Map(Action::MultiplyAdd) => f.write_str("multiply_add"),
             Self::Map(Action::Part(which)) => write!(f, "part {}", part(*which)),
             Self::Map(Action::Average { phase, counts, channels }) => {
                 write!(f, "average {phase} counts {counts:?} channels {channels}")

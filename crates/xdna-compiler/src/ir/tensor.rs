@@ -49,6 +49,8 @@ pub(crate) enum Action {
     Apply(Op),
     /// Adds a BF16 bias to an FP32 sum in the accumulator, as its last term.
     Bias,
+    /// Multiplies two floats that BF16 holds exactly, and adds them to any third in the accumulator.
+    MultiplyAdd,
     /// A BF16 part of a wider float.
     Part(Part),
     /// Divides a pool's sums by counts, each of which serves so many channels.

@@ -63,6 +63,19 @@ impl Expression {
         })
     }
 
+    /// A term of an FP32 sum, or its first. BF16 holds each factor exactly.
+    pub fn multiply_add(&mut self, factors: [Value; 2], sum: Option<Value>) -> Value {
+        let [a, b] = factors.map(|factor| self.cast(factor, Bf16));
+        match sum {
+            Some(sum) => self.map("mac", Fp32, [sum, a, b], |body, [sum, a, b]| {
+                body.multiply_add(Some(sum), a, b, mode::FLOAT)
+            }),
+            None => self.map("mul", Fp32, [a, b], |body, [a, b]| {
+                body.multiply_add(None, a, b, mode::FLOAT)
+            }),
+        }
+    }
+
     pub(super) fn multiply(&mut self, a: Value, b: Value, shift: u8) -> Option<Value> {
         let (a, b) = self.larger_first(a, b);
         Some(match self.dtype(a) {

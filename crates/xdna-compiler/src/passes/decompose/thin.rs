@@ -1,12 +1,13 @@
 //! Float products so thin that a tile of 8 x 64 sums would be almost empty, as maps in FP32.
 //!
-//! Their lanes run along whichever axis is long. Each product and each sum is rounded once.
+//! Their lanes run along whichever axis is long. BF16 and FP8 terms are added in the accumulator, as a
+//! tile adds them. Wider ones are correctly rounded at each step.
 
 use xdna_graph::{DType, Op};
 
 use super::Decomposer;
 use super::product::Shape;
-use crate::ir::tensor::{Ending, Phase, Window};
+use crate::ir::tensor::{Action, Ending, Operation, Phase, Window};
 use crate::ir::view::{View, inverse};
 
 /// An axis is long from here on.
@@ -29,7 +30,7 @@ impl Decomposer<'_> {
             return (is_stencil && is_long && depth <= MAX_TERMS_IN_A_ROW)
                 .then(|| self.stencil(a, b, window, &shape.output));
         }
-        let rows = a.shape[1];
+        let (rows, is_narrow) = (a.shape[1], is_narrow(a, b));
         if rows * columns <= MAX_DOT_PRODUCTS && depth >= 2 * LONG {
             Some(self.dot_products(a, b))
         } else if rows >= LONG && depth * columns <= MAX_TERMS_IN_A_ROW {
@@ -39,10 +40,10 @@ impl Decomposer<'_> {
             let a = a.reshaped(&[batches, rows / block, block, depth])?;
             // Each number of B is then a word, which DMA can fetch.
             let b = self.builder.cast(b, DType::Fp32).with_axis(1, 1, 0);
-            self.along([0, 1, 3, 2], a, b).reshaped(&shape.output)
+            self.along([0, 1, 3, 2], a, b, is_narrow).reshaped(&shape.output)
         } else if batches >= LONG && rows * depth * columns <= MAX_TERMS_IN_A_MATRIX {
             let [a, b] = [a, b].map(|operand| operand.clone().with_axis(0, 1, 0));
-            self.along([0, 2, 3, 1], a, b).reshaped(&shape.output)
+            self.along([0, 2, 3, 1], a, b, is_narrow).reshaped(&shape.output)
         } else {
             None
         }
@@ -52,8 +53,9 @@ impl Decomposer<'_> {
     fn dot_products(&mut self, a: &View, b: &View) -> View {
         let shape = [a.shape[0], a.shape[1], b.shape[2], a.shape[2]];
         let b = self.builder.copy(&b.permuted(&[0, 2, 1]));
-        let factors = [a.clone().with_axis(2, 1, 0), b.with_axis(1, 1, 0)];
-        let products = self.multiply(factors.map(|factor| factor.broadcast(&shape)));
+        let factors = [a.clone().with_axis(2, 1, 0), b.clone().with_axis(1, 1, 0)];
+        let factors = factors.map(|factor| factor.broadcast(&shape));
+        let products = self.sum_of_products([factors].into_iter(), is_narrow(a, &b));
         let op = Op::ReduceSum { axis: 3 };
         let phase = Phase { op, dtype: DType::Fp32, is_first: true, ending: Ending::Result };
         let sums = self.across(&phase, &products, shape[3], DType::Fp32);
@@ -62,7 +64,7 @@ impl Decomposer<'_> {
 
     /// Computes the result with its axes in `order`, one term after another. Each operand has two
     /// axes before its matrices.
-    fn along(&mut self, order: [usize; 4], a: View, b: View) -> View {
+    fn along(&mut self, order: [usize; 4], a: View, b: View, is_narrow: bool) -> View {
         let result = [a.shape[0], a.shape[1], a.shape[2], b.shape[3]];
         let (shape, depth) = (order.map(|axis| result[axis]), a.shape[3]);
         // Each with the result's axes and then the summed one, which is stored after the first two.
@@ -77,12 +79,13 @@ impl Decomposer<'_> {
                 one.broadcast(&shape)
             })
         };
-        let sums = self.sum_of_products((0..depth).map(term));
+        let sums = self.sum_of_products((0..depth).map(term), is_narrow);
         self.builder.copy(&sums.permuted(&inverse(&order)))
     }
 
     /// A convolution from one channel to one: shifted copies of the image, each times a number.
     fn stencil(&mut self, image: &View, weights: &View, window: &Window, shape: &[usize]) -> View {
+        let is_narrow = is_narrow(image, weights);
         // As FP32, a shift by one pixel is whole words.
         let wide = self.builder.cast(image, DType::Fp32);
         let [top, bottom, left, right] = window.pad;
@@ -94,20 +97,33 @@ impl Decomposer<'_> {
             let weight = weights.sliced(&[0, index], &[1; 3]).with_axis(0, 1, 0);
             [padded.sliced(&start, shape), weight.broadcast(shape)]
         };
-        self.sum_of_products((0..window.taps()).map(tap))
+        self.sum_of_products((0..window.taps()).map(tap), is_narrow)
     }
 
-    fn sum_of_products(&mut self, mut terms: impl Iterator<Item = [View; 2]>) -> View {
-        let mut sum = self.multiply(terms.next().expect("no axis is empty"));
+    fn sum_of_products(&mut self, terms: impl Iterator<Item = [View; 2]>, is_narrow: bool) -> View {
+        let mut sum = None;
         for factors in terms {
-            let product = self.multiply(factors);
-            sum = self.builder.apply(Op::Add, &[&sum, &product], DType::Fp32);
+            sum = Some(if is_narrow {
+                let output = self.builder.temporary(DType::Fp32, &factors[0].shape);
+                let inputs = factors.into_iter().chain(sum).collect();
+                self.builder.push(Operation::Map(Action::MultiplyAdd), inputs, output)
+            } else {
+                let product = self.multiply(factors);
+                let added =
+                    sum.map(|sum| self.builder.apply(Op::Add, &[&sum, &product], DType::Fp32));
+                added.unwrap_or(product)
+            });
         }
-        sum
+        sum.expect("no axis is empty")
     }
 
     fn multiply(&mut self, factors: [View; 2]) -> View {
         let [a, b] = factors.map(|factor| self.builder.cast(&factor, DType::Fp32));
         self.builder.apply(Op::Mul { shift: 0 }, &[&a, &b], DType::Fp32)
     }
+}
+
+/// Whether the multiplier takes both operands as they are.
+fn is_narrow(a: &View, b: &View) -> bool {
+    [a, b].iter().all(|operand| operand.dtype == DType::Bf16 || operand.dtype.is_fp8())
 }

@@ -83,6 +83,9 @@ fn apply(expression: &mut Expression, operation: &Operation, operands: &[Value])
     Some(match operation {
         Operation::Map(Action::Apply(op)) => expression.apply(op, operands)?,
         Operation::Map(Action::Bias) => expression.bias(x, operands[1]),
+        Operation::Map(Action::MultiplyAdd) => {
+            expression.multiply_add([x, operands[1]], operands.get(2).copied())
+        }
         Operation::Map(Action::Part(part)) => expression.part(x, *part),
         Operation::Map(Action::Average { phase, counts, channels }) => {
             expression.average(phase.reduction(), x, counts, Action::kind_of_counts(*channels))
