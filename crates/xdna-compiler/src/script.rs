@@ -3,7 +3,7 @@
 //! Trip counts, edges and epilogues are arguments here rather than code, so one core program
 //! serves many stages and does not grow with a tensor.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::ops::Range;
 
 use crate::core_memory::{BOOT_BYTES, Pipe, SCRIPT_BYTES};
@@ -123,7 +123,7 @@ impl Encoder {
         }
     }
 
-    /// The size of its page.
+    /// The most that its page takes.
     pub fn bytes(&self) -> usize {
         4 * (self.entry.len() + 1 + self.words.len())
     }
@@ -139,18 +139,36 @@ impl Encoder {
         to_bytes(self.laid_out(BOOT_BYTES as u32))
     }
 
+    /// A body that is entered from one place, for one run, is written out in that place.
     fn laid_out(self, origin: u32) -> Vec<u32> {
-        let bodies = origin + 4 * (self.entry.len() as u32 + 1);
-        let mut words = [self.entry, vec![END], self.words].concat();
-        let mut at = 0;
-        while let Some(word) = words.get_mut(at) {
-            let [opcode, bytes, ..] = word.to_le_bytes();
-            if u32::from(opcode) == ENTER {
-                *word += bodies << 16;
-            }
-            at += usize::from(bytes / 4).max(1);
+        let mut uses = BTreeMap::new();
+        for (body, runs) in
+            instructions(&self.entry).chain(instructions(&self.words)).filter_map(entered)
+        {
+            *uses.entry(body).or_insert(0) += runs.min(2);
         }
-        words
+        let (mut words, mut starts) = (Vec::new(), BTreeMap::new());
+        self.write_out(&self.entry, &uses, &mut words);
+        words.push(END);
+        for (&body, _) in uses.iter().filter(|uses| *uses.1 > 1) {
+            starts.insert(body, origin + 4 * words.len() as u32);
+            self.write_out(&self.words[body..], &uses, &mut words);
+            words.push(END);
+        }
+        let placed = |instruction: &[u32]| match entered(instruction) {
+            Some((body, runs)) => enter(starts[&body], runs).to_vec(),
+            None => instruction.to_vec(),
+        };
+        instructions(&words).flat_map(placed).collect()
+    }
+
+    fn write_out(&self, body: &[u32], uses: &BTreeMap<usize, u32>, words: &mut Vec<u32>) {
+        for instruction in instructions(body).take_while(|instruction| instruction[0] != END) {
+            match entered(instruction).filter(|(body, _)| uses[body] == 1) {
+                Some((body, _)) => self.write_out(&self.words[body..], uses, words),
+                None => words.extend(instruction),
+            }
+        }
     }
 
     fn enter(
@@ -181,8 +199,24 @@ impl Encoder {
             offset
         });
         // An offset past 16 bits belongs to a script too long to be loaded.
-        Some([ENTER | 8 << 8 | offset.min(0xffff) << 16, runs])
+        Some(enter(offset.min(0xffff), runs))
     }
+}
+
+fn enter(offset: u32, runs: u32) -> [u32; 2] {
+    [ENTER | 8 << 8 | offset << 16, runs]
+}
+
+/// The first word of the body that an instruction enters, and its runs.
+fn entered(instruction: &[u32]) -> Option<(usize, u32)> {
+    (instruction[0] & 0xff == ENTER).then(|| ((instruction[0] >> 16) as usize / 4, instruction[1]))
+}
+
+fn instructions(mut words: &[u32]) -> impl Iterator<Item = &[u32]> {
+    std::iter::from_fn(move || {
+        let [_, bytes, ..] = words.first()?.to_le_bytes();
+        words.split_off(..usize::from(bytes / 4).max(1))
+    })
 }
 
 /// The start of script memory for a core in `column` that takes so many pages from a pipe. It ends
@@ -236,5 +270,25 @@ pub(crate) fn append_run(steps: &mut Vec<Step>, body: Vec<Step>) {
     match steps.last_mut() {
         Some(Step::Repeat(runs, last)) if *last == body => *runs += 1,
         _ => steps.push(Step::Repeat(1, body)),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_bodies_that_repeat_or_are_shared_are_entered() {
+        let [a, b, c] = [64, 128, 192].map(|bytes| Step::pass(Pipe::Out, 64, bytes));
+        let [once, shared] = [a, b].map(|step| Step::Repeat(1, vec![step]));
+        let steps = [once, shared.clone(), Step::Repeat(3, vec![shared, c])];
+        let mut encoder = Encoder::default();
+        encoder.stage(&steps, &["pass".into()]);
+        let words = encoder.laid_out(0);
+        let outline = instructions(&words).map(|instruction| match entered(instruction) {
+            Some((body, runs)) => format!("{runs}x@{body}"),
+            None => instruction[instruction.len() - 1].to_string(),
+        });
+        assert_eq!(outline.collect::<Vec<_>>().join(" "), "64 1x@9 3x@14 0 128 0 1x@9 192 0");
     }
 }
