@@ -3,19 +3,34 @@
 // A pipe is named by the address of its state, which is four words: the slot to open next, what
 // toggles that, the bytes in a message, and the position in the open message.
 
-// Where the script starts, as the interpreter's (instruction, frame) pair.
-func.func private @script_start() -> (i32, i32) {
+// Sets the interpreter's state: its next instruction, and its frame.
+func.func private @go_to(%at: i32, %frame: i32) {
+  %c0 = arith.constant 0 : index
+  %c1 = arith.constant 1 : index
+  %address = arith.constant #INTERPRETER
+  %state = "aie.buffer"(%address) : (i32) -> memref<?xi32>
+  memref.store %at, %state[%c0] : memref<?xi32>
+  memref.store %frame, %state[%c1] : memref<?xi32>
+  return
+}
+
+// After the outermost body comes an instruction that no routine has, which stops the core.
+func.func private @script_start() {
   %c0 = arith.constant 0 : index
   %c1 = arith.constant 1 : index
   %script = arith.constant #SCRIPT
   %frames = arith.constant #FRAMES
-  %nowhere = arith.constant 0 : i32
+  %stop = arith.constant #STOP
+  %no_routine = arith.constant 255 : i32
+  %last = "aie.buffer"(%stop) : (i32) -> memref<?xi32>
+  memref.store %no_routine, %last[%c0] : memref<?xi32>
   %words = "aie.buffer"(%script) : (i32) -> memref<?xi32>
   %entry = memref.load %words[%c0] : memref<?xi32>
   %runs = memref.load %words[%c1] : memref<?xi32>
   %first = arith.addi %script, %entry : i32
-  func.call @write_frame(%frames, %runs, %first, %nowhere) : (i32, i32, i32, i32) -> ()
-  return %first, %frames : i32, i32
+  func.call @write_frame(%frames, %runs, %first, %stop) : (i32, i32, i32, i32) -> ()
+  func.call @go_to(%first, %frames) : (i32, i32) -> ()
+  return
 }
 
 // A frame holds the runs left, the body's start, and the instruction to go on with afterwards.
@@ -30,43 +45,54 @@ func.func private @write_frame(%frame: i32, %runs: i32, %body: i32, %after: i32)
   return
 }
 
-// Splits the instruction at %at into its opcode, its first word and the next instruction.
-func.func private @script_fetch(%at: i32) -> (index, i32, i32) {
+func.func private @script_stop() attributes {no_inline} {
+  "aie.done"() : () -> ()
+  return
+}
+
+// Passes an instruction. Returns its opcode, the address of its arguments, the frame, and the next instruction.
+func.func private @script_fetch() -> (index, i32, i32, i32) {
   %c0 = arith.constant 0 : index
-  %byte = arith.constant 255 : i32
-  %eight = arith.constant 8 : i32
-  %words = "aie.buffer"(%at) : (i32) -> memref<?xi32>
-  %word = memref.load %words[%c0] : memref<?xi32>
-  %code = arith.andi %word, %byte : i32
-  %opcode = arith.index_cast %code : i32 to index
-  %high = arith.shrui %word, %eight : i32
-  %bytes = arith.andi %high, %byte : i32
-  %next = arith.addi %at, %bytes : i32
-  return %opcode, %word, %next : index, i32, i32
-}
-
-func.func private @script_arguments(%at: i32) -> i32 {
+  %c1 = arith.constant 1 : index
   %four = arith.constant 4 : i32
-  %address = arith.addi %at, %four : i32
-  return %address : i32
+  %address = arith.constant #INTERPRETER
+  %state = "aie.buffer"(%address) : (i32) -> memref<?xi32>
+  %at = memref.load %state[%c0] : memref<?xi32>
+  %frame = memref.load %state[%c1] : memref<?xi32>
+  %head = "aie.buffer"(%at) : (i32) -> memref<?xi8>
+  %code_byte = memref.load %head[%c0] : memref<?xi8>
+  %size_byte = memref.load %head[%c1] : memref<?xi8>
+  %code = arith.extui %code_byte : i8 to i32
+  %size = arith.extui %size_byte : i8 to i32
+  %opcode = arith.index_cast %code : i32 to index
+  %next = arith.addi %at, %size : i32
+  memref.store %next, %state[%c0] : memref<?xi32>
+  %args = arith.addi %at, %four : i32
+  return %opcode, %args, %frame, %next : index, i32, i32, i32
 }
 
-func.func private @script_enter(%at: i32, %word: i32, %next: i32, %frame: i32) -> (i32, i32) {
+// Starts a body. The top half of the instruction's first word says where that is.
+func.func private @script_enter(%args: i32, %frame: i32, %next: i32) attributes {no_inline} {
+  %c0 = arith.constant 0 : index
   %c1 = arith.constant 1 : index
   %script = arith.constant #SCRIPT
+  %four = arith.constant 4 : i32
   %sixteen = arith.constant 16 : i32
   %frame_bytes = arith.constant 12 : i32
+  %at = arith.subi %args, %four : i32
   %words = "aie.buffer"(%at) : (i32) -> memref<?xi32>
+  %word = memref.load %words[%c0] : memref<?xi32>
   %runs = memref.load %words[%c1] : memref<?xi32>
   %offset = arith.shrui %word, %sixteen : i32
   %body = arith.addi %script, %offset : i32
   %inner = arith.addi %frame, %frame_bytes : i32
   func.call @write_frame(%inner, %runs, %body, %next) : (i32, i32, i32, i32) -> ()
-  return %body, %inner : i32, i32
+  func.call @go_to(%body, %inner) : (i32, i32) -> ()
+  return
 }
 
-// Goes round the body again, or leaves it. Leaving the outermost one gives instruction 0.
-func.func private @script_end(%frame: i32) -> (i32, i32) {
+// Goes round the body again, or leaves it.
+func.func private @script_end(%args: i32, %frame: i32) attributes {no_inline} {
   %c0 = arith.constant 0 : index
   %c1 = arith.constant 1 : index
   %c2 = arith.constant 2 : index
@@ -83,7 +109,8 @@ func.func private @script_end(%frame: i32) -> (i32, i32) {
   %outer = arith.subi %frame, %frame_bytes : i32
   %next = arith.select %done, %after, %body : i32
   %next_frame = arith.select %done, %outer, %frame : i32
-  return %next, %next_frame : i32, i32
+  func.call @go_to(%next, %next_frame) : (i32, i32) -> ()
+  return
 }
 
 // The lock that counts the slots that the core may take. The next one counts those of the DMA.

@@ -193,6 +193,11 @@ pub(crate) enum Kind {
         table: Label,
         targets: Vec<Label>,
     },
+    /// Calls through its operand into `table`, which holds one jump for each function. Only scheduling makes it.
+    CallTable {
+        table: Label,
+        functions: Vec<Label>,
+    },
     Call {
         function: usize,
         clobbers: u128,

@@ -41,6 +41,9 @@ pub(crate) const ADDRESSES: &[(&str, u32)] = &[
     ("SCRIPT", SCRIPT),
     ("PAGE", SCRIPT + BOOT_BYTES as u32),
     ("FRAMES", FRAMES),
+    // The next instruction and the frame, and the instruction that follows a whole script.
+    ("INTERPRETER", Pipe::Row.address() + 0x18),
+    ("STOP", Pipe::Row.address() + 0x14),
     ("COLUMN_PIPE", Pipe::Column.address()),
     ("ROW_PIPE", Pipe::Row.address()),
     ("OUT_PIPE", Pipe::Out.address()),

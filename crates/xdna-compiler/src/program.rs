@@ -12,8 +12,8 @@ use crate::routines::{Routine, library};
 use crate::script::FIRST_ROUTINE;
 
 /// A bound on the interpreter's code, and on what each routine adds to it.
-const INTERPRETER_BYTES: usize = 576;
-const CASE_BYTES: usize = 64;
+const INTERPRETER_BYTES: usize = 736;
+const CASE_BYTES: usize = 16;
 /// The stack that routines leave to the interpreter.
 const INTERPRETER_STACK_BYTES: u32 = 64;
 /// Pipelining takes most of the time of compiling, so only this many generated loops of a graph get
@@ -138,7 +138,7 @@ const MAIN: &str = include_str!("../../../kernels/main.mlir");
 const CASE_MARK: &str = "    // The compiler adds a case here for each routine.\n";
 const CASE: &str = "    case OPCODE {
       func.call @ROUTINE(%args) : (i32) -> ()
-      scf.yield %next, %frame : i32, i32
+      scf.yield
     }
 ";
 

@@ -15,6 +15,31 @@ pub(super) fn simplify(insts: &mut Vec<Inst>) {
     }
 }
 
+/// Has a switch whose every arm is one call make that call through its table.
+pub(super) fn call_through_tables(insts: &mut Vec<Inst>) {
+    for at in (0..insts.len()).rev() {
+        let Kind::Table { table, targets } = &insts[at].kind else { continue };
+        let arms = targets.iter().collect::<HashSet<_>>().len();
+        let end = insts.get(at + 3).map(|jump| &jump.kind);
+        let callee = |arm: &[Inst]| match [0, 1, 2].map(|at| &arm[at].kind) {
+            [&Kind::Label(label), &Kind::Call { function, .. }, jump @ Kind::Jump(_)]
+                if Some(jump) == end =>
+            {
+                Some((label, Label::Function(function)))
+            }
+            _ => None,
+        };
+        let callees: HashMap<Label, Label> =
+            insts[at + 1..].chunks_exact(3).take(arms).map_while(callee).collect();
+        let functions = targets.iter().map(|target| callees.get(target).copied());
+        if let Some(functions) = functions.collect() {
+            insts[at].kind = Kind::CallTable { table: *table, functions };
+            // The last arm's jump to the end of the switch stays.
+            insts.drain(at + 1..at + 3 * arms);
+        }
+    }
+}
+
 /// Sends a branch to a jump straight to that jump's target.
 fn thread_jumps(insts: &mut [Inst]) {
     let mut onward: HashMap<Label, Label> = HashMap::new();

@@ -37,6 +37,8 @@ struct Emitter<'a> {
     trace: Trace,
     pieces: Vec<Piece>,
     loops: Vec<LoopReport>,
+    /// The tables of calls, which follow the function.
+    tables: Vec<(Label, Vec<Label>)>,
 }
 
 /// A loop's instructions, and the registers that run it.
@@ -108,6 +110,7 @@ pub(crate) fn schedule(
     serial: bool,
 ) -> Result<(Vec<Piece>, Vec<LoopReport>), Error> {
     let mut insts = std::mem::take(&mut code.insts);
+    flow::call_through_tables(&mut insts);
     flow::simplify(&mut insts);
     let writable = clobbers | !Bank::Scalar.units();
     let mut emitter = Emitter {
@@ -118,8 +121,13 @@ pub(crate) fn schedule(
         trace: Trace::default(),
         pieces: Vec::new(),
         loops: Vec::new(),
+        tables: Vec::new(),
     };
     emitter.insts(&insts)?;
+    for (table, functions) in std::mem::take(&mut emitter.tables) {
+        emitter.mark(table)?;
+        functions.into_iter().try_for_each(|function| emitter.jump(function))?;
+    }
     Ok((emitter.pieces, emitter.loops))
 }
 
@@ -152,6 +160,15 @@ impl Emitter<'_> {
                     self.leave(&Inst::machine(Op::Jump, &inst.operands))?;
                     self.mark(*table)?;
                     targets.iter().try_for_each(|&target| self.jump(target))?;
+                }
+                Kind::CallTable { table, functions } => {
+                    // No published program calls through a register, so this links by hand.
+                    let back = self.code.label();
+                    let link = [Operand::Fixed(Reg::LR), Operand::Label(back)];
+                    self.add(&Inst::machine(Op::Move, &link))?;
+                    self.leave(&Inst::machine(Op::Jump, &inst.operands))?;
+                    self.mark(back)?;
+                    self.tables.push((*table, functions.clone()));
                 }
                 Kind::Call { function, .. } => {
                     self.leave(&Inst::machine(

@@ -197,9 +197,14 @@ impl Selector<'_> {
 
     /// Jumps to target `selector - least`, or to the last if there is no such one.
     fn dispatch(&mut self, selector: Operand, least: i32, targets: Vec<Label>) {
-        let [least, last, shift] = [least, targets.len() as i32 - 1, TABLE_ENTRY_SHIFT]
-            .map(|int| self.scalar(int).read(R));
-        let index = self.binary(Op::Sub, selector, least);
+        let [last, shift] =
+            [targets.len() as i32 - 1, TABLE_ENTRY_SHIFT].map(|int| self.scalar(int).read(R));
+        let index = if least == 0 {
+            selector
+        } else {
+            let least = self.scalar(least).read(R);
+            self.binary(Op::Sub, selector, least)
+        };
         let inside = self.binary(Op::Lt, index, last);
         let (table, entry, start, pointer) =
             (self.code.label(), self.register(R), self.register(R), self.register(P));

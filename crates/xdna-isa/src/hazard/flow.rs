@@ -4,7 +4,9 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::rc::Rc;
 
 use super::{Findings, HazardKind, Rules};
-use crate::{Access, BRANCH_ALIGNMENT, Bundle, DELAY_SLOTS, Instr, Op, Operand, Ports, Reg, Units};
+use crate::{
+    Access, BRANCH_ALIGNMENT, Bundle, DELAY_SLOTS, Instr, Op, Operand, Ports, Reg, RegFile, Units,
+};
 
 /// Bytes from the last write of `lc`, `ls` or `le` to the loop's last bundle (documented: llvm-aie, `AIE2PInstrInfo.cpp`).
 const SETUP_TO_END: u32 = 112;
@@ -72,6 +74,8 @@ struct Context {
     counting: bool,
     /// The last write of a loop register, until the loop's end is first reached.
     setup: Option<u32>,
+    /// The jump table to whose start something was added since the last branch.
+    table: Option<u32>,
 }
 
 impl Context {
@@ -258,6 +262,14 @@ impl Walk<'_> {
                 after.setup = Some(site.address);
                 after.counting |= !is_bound;
             }
+            if instr.op() == Op::Add
+                && let Operand::Reg(base) = instr.operands()[1]
+                && let Some(start) = before.constant(base)
+                && access.reg.file() == RegFile::P
+                && self.table_entries.binary_search(&start).is_ok()
+            {
+                after.table = Some(start);
+            }
             let value = (instr.op() == Op::Move).then(|| before.value(instr.operands()[1]));
             if let Some(value) =
                 value.flatten().filter(|&value| (value as usize) < self.program.len())
@@ -270,6 +282,15 @@ impl Walk<'_> {
                 );
             }
         }
+    }
+
+    /// The entries of the table with this start, or else of every table.
+    fn entries_from(&self, start: Option<u32>) -> &[u32] {
+        let Some(Ok(first)) = start.map(|start| self.table_entries.binary_search(&start)) else {
+            return &self.table_entries;
+        };
+        let mut tables = self.table_entries[first..].chunk_by(|a, b| a + BRANCH_ALIGNMENT == *b);
+        tables.next().unwrap_or_default()
     }
 
     fn lose_track(&mut self, address: u32, message: std::fmt::Arguments) {
@@ -290,8 +311,12 @@ impl Walk<'_> {
         if branch.op == Op::Return {
             return vec![target.map(|target| after.at(target))];
         }
-        if branch.op == Op::Jump && target.is_none() && !self.table_entries.is_empty() {
-            return self.table_entries.iter().map(|&entry| Some(after.at(entry))).collect();
+        let entries = self.entries_from(after.table.take());
+        if branch.op == Op::Jump && target.is_none() && !entries.is_empty() {
+            // With the next address in `lr`, it is a call.
+            let link = after.constant(Reg::LR).filter(|&link| link == after.address);
+            after.returns.extend(link.filter(|_| after.returns.len() < CALL_DEPTH));
+            return entries.iter().map(|&entry| Some(after.at(entry))).collect();
         }
         let return_address = Some(after.address).filter(|_| branch.op == Op::Call);
         let target =

@@ -92,6 +92,12 @@ fn hazards_are_followed_through_returns_and_jump_tables() {
         | a: | done | .p2align 4 | b: | lda r0, [p1, #0] | ?*nop | mova r1, #0 | done";
     planted(PortConflict, Rules::Chip, switch, "5", "4");
     assert_eq!(hazards(Rules::Strict, &switch.replace('?', "4")), []);
+    // The constant `again` names a jump too, and is no table.
+    let calls = "top: | movxm r3, #again | movxm r1, #table | add.nc p0, r1, r2 | j p0 | movxm lr, #back | 4*nop \
+        | .p2align 4 | back: | ?*nop | mova r0, #0 | .p2align 4 | again: | j #top | 5*nop | done | .p2align 4 | table: | j #f | 5*nop \
+        | f: | ret lr | 4*nop | lda r1, [p1, #0]";
+    planted(PortConflict, Rules::Chip, calls, "5", "4");
+    assert_eq!(hazards(Rules::Strict, &calls.replace('?', "4")), []);
 }
 
 #[test]
