@@ -15,7 +15,7 @@ pub(super) const HALF_UP: Modes =
 const FLOOR: Modes = Modes { rounding: Some(Rounding::Floor), saturates: Some(false), long: None };
 
 const ADD_F32: Library = ("add_f32", Cycles::each(282));
-pub(super) const TIMES_F32: Library = ("times_f32", Cycles::each(178));
+pub(super) const TIMES_F32: Library = ("times_f32", Cycles::each(140));
 
 impl Expression {
     pub(super) fn add(&mut self, a: Value, b: Value, subtracts: bool) -> Option<Value> {
