@@ -5,7 +5,7 @@ BENCH := $(TARGET_DIR)/bench
 # With XDNA_VENDOR_CLONES set as for vendor-test, the chart also has AMD's true-BF16 kernel.
 bench: release-build python-tools bench-models ## Time the standard workloads and whole models, hold them to their targets, and draw docs/performance.svg
 	@mkdir -p $(BENCH) && : > $(BENCH)/peer.txt
-	$(RELEASE_BIN)/xdna-accel bench --device sim --reps 1 --report $(BENCH)/report.json
+	$(RELEASE_BIN)/xdna-accel bench --device sim --reps 1 --small-pages --report $(BENCH)/report.json
 	@if [ -d "$(XDNA_VENDOR_CLONES)" ]; then \
 		XDNA_VENDOR_CLONES="$(abspath $(XDNA_VENDOR_CLONES))" cargo test --workspace --test simulator -- --ignored --nocapture s4_true_bf16_is_exact > $(BENCH)/peer.txt; \
 	else echo "XDNA_VENDOR_CLONES is not a folder of clones, so AMD's kernel is left out"; fi

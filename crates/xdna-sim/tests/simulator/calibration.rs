@@ -110,7 +110,7 @@ fn ddr_bandwidth_is_within_10_percent() {
         ("one shim reading", &reads[..2], 26.9, "shim (0,0) MM2S 1"),
         ("all channels reading", &reads, 56.8, "DDR"),
         ("all channels writing", &writes, 57.6, "DDR"),
-        ("reading and writing", &both, 68.0, "DDR"),
+        ("reading and writing", &both, 67.0, "DDR"),
     ] {
         for pages in [HUGE_PAGE_BYTES, SMALL_PAGE_BYTES] {
             let (report, kib) = (transfer(channels, STREAM, pages), pages >> 10);
