@@ -32,6 +32,8 @@ mod select;
 mod sets;
 mod target;
 
+use std::ops::Range;
+
 pub use error::Error;
 use xdna_isa::Rules;
 
@@ -67,6 +69,9 @@ pub struct Program {
     pub elf: Vec<u8>,
     /// The contents of program memory from address 0, which is the entry.
     pub text: Vec<u8>,
+    /// The part of `text` that holds nothing, between its own code and that of its shared objects.
+    /// Without any, it is empty and at the end.
+    pub gap: Range<usize>,
     /// One line for each bundle, with its address. `>` marks a branch target.
     pub assembly: String,
     /// The modules after MLIR's canonicalisation.
@@ -116,7 +121,7 @@ impl Codegen {
 
     /// Compiles the module's `@main`. The same input always gives the same bytes, which have passed the hazard checker.
     pub fn compile(&self, mlir: &str, options: &Options) -> Result<Program, Error> {
-        self.link(mlir, &[], options)
+        self.link(mlir, &[], &[], options)
     }
 
     /// Compiles the public function `name` and what it calls, for any number of programs to [link](Self::link).
@@ -132,24 +137,33 @@ impl Codegen {
 
     /// As [`compile`](Self::compile), for a module that declares the functions of `objects` and calls them.
     ///
-    /// They must have had the same options, except that their stack may start higher.
+    /// They must have had the same options, except that their stack may start higher. The `shared` ones go at the
+    /// top of program memory, so programs that share the same list have the same bytes there.
     pub fn link(
         &self,
         mlir: &str,
         objects: &[&Object],
+        shared: &[&Object],
         options: &Options,
     ) -> Result<Program, Error> {
         let (module, mut mlir) = self.context.canonicalise(mlir)?;
-        let externals: Vec<_> = objects.iter().map(|object| &object.compiled).collect();
+        let all = [shared, objects].concat();
+        let externals: Vec<_> = all.iter().map(|object| &object.compiled).collect();
         let main = passes::compile(&module, "main", &externals, options)?;
-        let units = || [&main].into_iter().chain(externals.iter().copied());
-        let routines = link::distinct(units().flat_map(|unit| &unit.routines));
-        let loops = routines.iter().flat_map(|routine| routine.loops.clone()).collect();
-        mlir.extend(objects.iter().map(|object| object.mlir.as_str()));
-        let bytes = routines.iter().map(|routine| routine.bytes).sum();
-        if bytes > xdna_isa::PROGRAM_BYTES {
-            return Err(Error::TooLarge { bytes });
+        mlir.extend(all.iter().map(|object| object.mlir.as_str()));
+
+        let (top_units, units) = externals.split_at(shared.len());
+        let top = link::distinct(top_units.iter().flat_map(|unit| &unit.routines));
+        let own = [&main].into_iter().chain(units.iter().copied()).flat_map(|unit| &unit.routines);
+        let own = link::distinct(top.iter().copied().chain(own)).split_off(top.len());
+        let [own_bytes, top_bytes] =
+            [&own, &top].map(|some| some.iter().map(|routine| routine.bytes).sum::<usize>());
+        if own_bytes + top_bytes > xdna_isa::PROGRAM_BYTES {
+            return Err(Error::TooLarge { bytes: own_bytes + top_bytes });
         }
+        let gap =
+            own_bytes..if top.is_empty() { own_bytes } else { xdna_isa::PROGRAM_BYTES - top_bytes };
+        let routines = [link::place(0, &own), link::place(gap.end, &top)].concat();
         let (text, assembly) = link::encode(&routines)?;
         let rules = if options.conservative { Rules::Sequential } else { Rules::Strict };
         if let Some(hazard) = xdna_isa::check(&text, rules).first() {
@@ -158,9 +172,10 @@ impl Codegen {
                 hazard.address, hazard.message
             )));
         }
-        let functions = routines.iter().map(|routine| routine.report()).collect();
+        let functions = routines.iter().map(|(_, routine)| routine.report()).collect();
+        let loops = routines.iter().flat_map(|(_, routine)| routine.loops.clone()).collect();
         let (elf, stack_bytes) = (link::elf(&text, &routines)?, main.entry.stack_bytes);
-        Ok(Program { elf, text, assembly, mlir, functions, stack_bytes, loops })
+        Ok(Program { elf, text, gap, assembly, mlir, functions, stack_bytes, loops })
     }
 }
 

@@ -93,17 +93,24 @@ pub(crate) fn distinct<'a>(routines: impl Iterator<Item = &'a Routine>) -> Vec<&
     routines.filter(|routine| seen.insert(&routine.symbol)).collect()
 }
 
-/// The bytes of `routines`, one after another, and their listing.
-pub(crate) fn encode(routines: &[&Routine]) -> Result<(Vec<u8>, String), Error> {
-    let mut end = 0;
-    let mut starts = HashMap::new();
-    for routine in routines {
-        starts.insert(&routine.symbol, end);
-        end += routine.bytes;
-    }
+/// A routine and its address.
+pub(crate) type Placed<'a> = (usize, &'a Routine);
+
+/// `routines` one after another from `start`.
+pub(crate) fn place<'a>(start: usize, routines: &[&'a Routine]) -> Vec<Placed<'a>> {
+    let next = |end: &mut usize, &routine: &&'a Routine| {
+        Some((std::mem::replace(end, *end + routine.bytes), routine))
+    };
+    routines.iter().scan(start, next).collect()
+}
+
+/// The bytes of `routines`, which are in order of address, and their listing. A gap is zeros.
+pub(crate) fn encode(routines: &[Placed]) -> Result<(Vec<u8>, String), Error> {
+    let starts: HashMap<_, _> =
+        routines.iter().map(|&(start, routine)| (&routine.symbol, start)).collect();
     let (mut text, mut listing) = (Vec::new(), String::new());
-    for routine in routines {
-        let start = text.len();
+    for &(start, routine) in routines {
+        text.resize(start, 0);
         let address = |label| match label {
             Label::Function(index) => starts.get(&routine.callees[index]).copied(),
             Label::Local(_) => routine.labels.get(&label).map(|offset| start + offset),
@@ -137,7 +144,7 @@ pub(crate) fn encode(routines: &[&Routine]) -> Result<(Vec<u8>, String), Error> 
 }
 
 /// An executable with one segment at address 0, and a symbol for each routine.
-pub(crate) fn elf(text: &[u8], routines: &[&Routine]) -> Result<Vec<u8>, Error> {
+pub(crate) fn elf(text: &[u8], routines: &[Placed]) -> Result<Vec<u8>, Error> {
     let mut bytes = Vec::new();
     let mut writer = Writer::new(object::Endianness::Little, false, &mut bytes);
     let (size, alignment) = (text.len() as u64, xdna_isa::BRANCH_ALIGNMENT as usize);
@@ -146,8 +153,10 @@ pub(crate) fn elf(text: &[u8], routines: &[&Routine]) -> Result<Vec<u8>, Error> 
     let (section, section_name) =
         (writer.reserve_section_index(), writer.add_section_name(b".text"));
     let offset = writer.reserve(text.len(), alignment) as u64;
-    let names: Vec<_> =
-        routines.iter().map(|routine| writer.add_string(routine.symbol.name.as_bytes())).collect();
+    let names: Vec<_> = routines
+        .iter()
+        .map(|(_, routine)| writer.add_string(routine.symbol.name.as_bytes()))
+        .collect();
     names.iter().for_each(|_| _ = writer.reserve_symbol_index(Some(section)));
     writer.reserve_symtab_section_index();
     writer.reserve_symtab();
@@ -180,8 +189,7 @@ pub(crate) fn elf(text: &[u8], routines: &[&Routine]) -> Result<Vec<u8>, Error> 
     writer.write_align(alignment);
     writer.write(text);
     writer.write_null_symbol();
-    let mut st_value = 0;
-    for (routine, name) in routines.iter().zip(names) {
+    for (&(start, routine), name) in routines.iter().zip(names) {
         let (st_info, st_size) = (elf::STB_GLOBAL << 4 | elf::STT_FUNC, routine.bytes as u64);
         writer.write_symbol(&Sym {
             name: Some(name),
@@ -189,10 +197,9 @@ pub(crate) fn elf(text: &[u8], routines: &[&Routine]) -> Result<Vec<u8>, Error> 
             st_info,
             st_other: 0,
             st_shndx: 0,
-            st_value,
+            st_value: start as u64,
             st_size,
         });
-        st_value += st_size;
     }
     writer.write_strtab();
     writer.write_shstrtab();

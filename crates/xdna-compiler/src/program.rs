@@ -36,7 +36,7 @@ pub(crate) struct Programs {
     objects: BTreeMap<Routine, Object>,
     /// How many more generated loops may be pipelined.
     pipelined: usize,
-    linked: BTreeMap<Routines, Rc<Program>>,
+    linked: BTreeMap<[Routines; 2], Rc<Program>>,
 }
 
 impl Programs {
@@ -54,20 +54,21 @@ impl Programs {
         Self { pipelined: usize::MAX, ..Self::new(conservative).unwrap() }
     }
 
-    /// The program with these routines, unless they do not [fit](Self::fit).
-    pub fn compile(&mut self, routines: &Routines) -> Result<Option<Rc<Program>>> {
-        if let Some(known) = self.linked.get(routines) {
-            return Ok(Some(known.clone()));
+    /// The program with these routines, which must [fit](Self::fit). Those that are `shared` have the
+    /// same bytes at the same addresses in every program that shares them.
+    pub fn link(&mut self, routines: &Routines, shared: &Routines) -> Result<Rc<Program>> {
+        let parts = [routines - shared, shared.clone()];
+        if let Some(known) = self.linked.get(&parts) {
+            return Ok(known.clone());
         }
-        if !self.fit(routines)? {
-            return Ok(None);
-        }
-        let objects: Vec<_> = routines.iter().map(|routine| &self.objects[routine]).collect();
-        let code = self.codegen.link(&interpreter(routines), &objects, &self.options);
+        routines.iter().try_for_each(|routine| self.compile_routine(routine))?;
+        let [own, shared] =
+            parts.each_ref().map(|part| Vec::from_iter(part.iter().map(|one| &self.objects[one])));
+        let code = self.codegen.link(&interpreter(routines), &own, &shared, &self.options);
         let code = code.map_err(internal)?;
         let program = Rc::new(Program { routines: routines.iter().cloned().collect(), code });
-        self.linked.insert(routines.clone(), program.clone());
-        Ok(Some(program))
+        self.linked.insert(parts, program.clone());
+        Ok(program)
     }
 
     /// Whether these routines fit one program.
@@ -156,7 +157,7 @@ mod tests {
             // The product leaves the interpreter no register.
             let routines =
                 (1..count).map(idle).chain((count > 0).then(|| "product_block".into())).collect();
-            let bytes = programs.compile(&routines).unwrap().unwrap().code.text.len();
+            let bytes = programs.link(&routines, &Routines::new()).unwrap().code.text.len();
             let bound = INTERPRETER_BYTES + programs.bytes(&routines).unwrap();
             assert!(bytes <= bound, "{count} routines take {bytes} bytes, not {bound}");
         }

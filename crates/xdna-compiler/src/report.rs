@@ -80,7 +80,7 @@ impl Compiled {
             mlir: program.code.mlir.clone(),
             assembly: program.code.assembly.clone(),
             elf: program.code.elf.clone(),
-            code_bytes: program.code.text.len(),
+            code_bytes: program.code.text.len() - program.code.gap.len(),
         });
         let programs = programs.collect();
         Self { artifact: Artifact { numerics, ..emitted.artifact }, stages, programs }

@@ -62,7 +62,7 @@ fn an_object_links_as_if_compiled_with_its_caller() {
             let objects = ["first", "second"].map(|name| {
                 codegen.compile_object(&CALLEE.replace("NAME", name), name, &options).unwrap()
             });
-            let program = codegen.link(CALLER, &objects.each_ref(), &options).unwrap();
+            let program = codegen.link(CALLER, &objects.each_ref(), &[], &options).unwrap();
             let names: Vec<_> = program.functions.iter().map(|each| &each.name[..]).collect();
             assert_eq!(names, ["main", "first", "square", "second"]);
             assert_eq!(
@@ -70,6 +70,15 @@ fn an_object_links_as_if_compiled_with_its_caller() {
                 program.text.len() - program.functions[0].bytes
             );
             assert_eq!(run(&program, &[3, 0, 0, 0]).unwrap().memory(MEMORY, 1), [156]);
+
+            let [first, second] = &objects;
+            let split = codegen.link(CALLER, &[first], &[second], &options).unwrap();
+            let names: Vec<_> = split.functions.iter().map(|each| &each.name[..]).collect();
+            assert_eq!(names, ["main", "first", "second", "square"]);
+            assert_eq!(run(&split, &[3, 0, 0, 0]).unwrap().memory(MEMORY, 1), [156]);
+            let other = codegen.link("func.func @main() { return }", &[], &[second], &options);
+            assert_eq!(split.text.len(), xdna_isa::PROGRAM_BYTES);
+            assert_eq!(split.text[split.gap.end..], other.unwrap().text[split.gap.end..]);
         });
     }
 }

@@ -67,3 +67,42 @@ pub(super) fn scripts_in_pages(subject: &Subject) -> Result<Vec<u8>> {
 pub(super) fn on_the_chip(subject: &Subject) -> Result<Vec<u8>> {
     run(subject, &[256, 512, 256, 512, 256, 512, 256], true, "prefetch")
 }
+
+/// Unrelated operators, whose routines are too many for one program.
+fn many_routines() -> Result<Graph> {
+    let (mut builder, mut outputs) = (Builder::new(), Vec::new());
+    for (rows, dtype) in [(64, DType::Bf16), (32, DType::Fp32), (16, DType::Fp16)] {
+        let x = builder.input(&format!("x{rows}"), dtype, &[1, rows, rows])?;
+        outputs.push(builder.matmul(x, x, DType::Fp32)?);
+        outputs.push(builder.op(Op::Add, &[x, x])?);
+        outputs.push(builder.op(Op::ReduceSum { axis: 2 }, &[x])?);
+        outputs.push(builder.cast(x, DType::Fp8E4M3)?);
+        let functions = [Op::Exp, Op::Reciprocal, Op::Tanh, Op::Erf, Op::Sigmoid];
+        for op in functions.into_iter().filter(|_| dtype != DType::Fp16) {
+            outputs.push(builder.op(op, &[x])?);
+        }
+    }
+    Ok(builder.finish(&outputs)?)
+}
+
+/// The second run starts with the first's last program in the cores.
+pub(super) fn changing_programs(subject: &Subject) -> Result<Vec<u8>> {
+    let (graph, mut options) = (many_routines()?, Options::default());
+    options.conservative = subject.conservative;
+    let compiled = xdna_compiler::compile(&graph, &options)?;
+    ensure!(compiled.programs.len() > 1, "one program has every routine, so none is changed");
+    let model = subject.backend.load(&compiled.artifact.to_bytes()?)?;
+    model.warm_up()?;
+    let mut all = Vec::new();
+    for run in 1..=2 {
+        let inputs = graph.random_inputs(run);
+        let outputs = model.run(&Vec::from_iter(inputs.iter().map(Value::bytes)))?.outputs;
+        all.extend(outputs.concat());
+        let value = |(&id, bytes)| Value::new(graph[id].dtype, &graph[id].shape, bytes);
+        let outputs = graph.outputs().iter().zip(outputs).map(value);
+        for verdict in graph.verify(&inputs, &outputs.collect::<Result<Vec<_>, _>>()?)? {
+            ensure!(verdict.passed, "run {run}: {verdict}");
+        }
+    }
+    Ok(all)
+}

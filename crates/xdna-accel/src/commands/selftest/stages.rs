@@ -19,7 +19,7 @@ pub(super) struct Stage {
     pub run: fn(&Subject) -> Result<Vec<u8>>,
 }
 
-pub(super) const STAGES: [Stage; 10] = [
+pub(super) const STAGES: [Stage; 11] = [
     Stage { name: "no-op", compiled: false, run: no_op },
     Stage { name: "DMA loopback", compiled: false, run: loopback },
     Stage { name: "one core", compiled: false, run: add_one },
@@ -30,6 +30,7 @@ pub(super) const STAGES: [Stage; 10] = [
     Stage { name: "layers through DDR", compiled: true, run: layers::through_ddr },
     Stage { name: "scripts in pages", compiled: true, run: layers::scripts_in_pages },
     Stage { name: "tensors on the chip", compiled: true, run: layers::on_the_chip },
+    Stage { name: "changing programs", compiled: true, run: layers::changing_programs },
 ];
 
 /// What a stage runs on.

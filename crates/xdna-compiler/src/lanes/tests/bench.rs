@@ -24,9 +24,9 @@ thread_local! {
 pub const MEMORY: &[Range<u32>] = slice::from_ref(&(FREE + 1024..ROW_RING));
 
 fn program(routines: &Routines, conservative: bool) -> Arc<Program> {
-    let compiled =
-        PROGRAMS.with(|both| both[usize::from(conservative)].borrow_mut().compile(routines));
-    Program::new(&compiled.unwrap().expect("the routines fit one program").code.text)
+    let linked = PROGRAMS
+        .with(|both| both[usize::from(conservative)].borrow_mut().link(routines, &Routines::new()));
+    Program::new(&linked.unwrap().code.text)
 }
 
 /// One core, whose memory and registers last from call to call.

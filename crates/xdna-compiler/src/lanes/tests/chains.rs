@@ -155,7 +155,7 @@ fn only_the_first_loops_of_a_graph_are_pipelined() {
         });
         let calls = bench::lower(&graph).0.emit(2, MEMORY, &[]).unwrap().calls;
         let routines = calls.into_iter().map(|call| call.routine).collect();
-        programs.compile(&routines).unwrap().unwrap().code.loops[0].stages
+        programs.link(&routines, &Routines::new()).unwrap().code.loops[0].stages
     };
     let pipelined: Vec<bool> = (0..64).map(stages).map(|stages| stages > 1).collect();
     assert_eq!(pipelined, [[true; 48].as_slice(), &[false; 16]].concat());

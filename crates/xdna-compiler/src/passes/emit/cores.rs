@@ -6,9 +6,9 @@ use xdna_array::{Op, Tile};
 
 use super::core_tile;
 use crate::core_memory::{Pipe, Rings};
-use crate::error::{Error, Result};
-use crate::ir::schedule::{Area, Phase};
-use crate::program::{Program, Programs};
+use crate::error::Result;
+use crate::ir::schedule::{Area, Phase, Start};
+use crate::program::{Program, Programs, Routines};
 use crate::script::{self, Encoder};
 use crate::stage::Stage;
 
@@ -20,11 +20,17 @@ pub(super) struct Segment<'a> {
 }
 
 impl<'a> Segment<'a> {
-    pub fn new(phases: &'a [Phase], programs: &mut Programs) -> Result<Self> {
-        let program = programs.compile(&phases[0].routines.iter().cloned().collect())?;
-        let program =
-            program.ok_or_else(|| Error::Internal("a core program is too large".into()))?;
-        Ok(Self { phases, program, rings: phases[0].stages[0].rings })
+    /// If their programs differ, the routines that all have are linked to the same addresses.
+    pub fn all(phases: &'a [Phase], programs: &mut Programs) -> Result<Vec<Self>> {
+        let routines = |phase: &Phase| Routines::from_iter(phase.routines.iter().cloned());
+        let differ = phases.windows(2).any(|pair| pair[0].routines != pair[1].routines);
+        let shared = phases.iter().map(routines).reduce(|a, b| &a & &b);
+        let shared = shared.filter(|_| differ).unwrap_or_default();
+        let segment = |phases: &'a [Phase]| {
+            let program = programs.link(&routines(&phases[0]), &shared)?;
+            Ok(Self { phases, program, rings: phases[0].stages[0].rings })
+        };
+        phases.chunk_by(|_, next| next.start < Start::Segment).map(segment).collect()
     }
 
     fn stages(&self) -> impl Iterator<Item = &Stage> {
@@ -47,7 +53,8 @@ impl<'a> Segment<'a> {
     fn write(&self, core: (u8, u8), parts: Parts) -> Result<Vec<Op>> {
         let (tile, mut ops) = (Tile::core(core.0, core.1), Vec::new());
         if parts.program {
-            ops.push(Op::program(tile, 0, &self.program.code.text)?);
+            let code = &self.program.code;
+            ops.push(Op::program(tile, 0, &code.text[..code.gap.start])?);
         }
         if parts.rings {
             ops.extend(core_tile::rings(tile, self.rings)?);
@@ -87,7 +94,12 @@ impl<'a> Loader<'a> {
     pub fn setup(&self) -> Result<Vec<Op>> {
         let mut ops = Vec::new();
         if let Some(first) = self.segments.first() {
+            let code = &first.program.code;
+            let (start, routines) = (code.gap.end as u32, &code.text[code.gap.end..]);
             for core in self.area.cores() {
+                if !routines.is_empty() {
+                    ops.push(Op::program(Tile::core(core.0, core.1), start, routines)?);
+                }
                 ops.extend(first.write(core, self.shared)?);
             }
         }

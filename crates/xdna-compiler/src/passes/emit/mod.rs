@@ -29,9 +29,7 @@ pub(crate) struct Emitted {
 pub(crate) fn run(schedule: Schedule, programs: &mut Programs) -> Result<Emitted> {
     let area = Area::of(schedule.stages());
     let Schedule { slots, buffers, constants, phases } = schedule;
-    let segments = phases.chunk_by(|_, next| next.start < Start::Segment);
-    let segments: Vec<Segment> =
-        segments.map(|phases| Segment::new(phases, programs)).collect::<Result<_>>()?;
+    let segments = Segment::all(&phases, programs)?;
     let loader = Loader::new(area, &segments);
 
     let (mut commands, mut stages) = (Vec::new(), Vec::new());

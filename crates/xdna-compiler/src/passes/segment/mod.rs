@@ -9,14 +9,13 @@ mod cutter;
 mod pages;
 mod programs;
 
-use std::rc::Rc;
-
 use self::commands::Cost;
 use self::cutter::Cutter;
 use self::pages::Page;
+use self::programs::Opcodes;
 use crate::error::{Error, Result};
 use crate::ir::schedule::{Area, Schedule};
-use crate::program::{Program, Programs, Routines};
+use crate::program::{Programs, Routines};
 use crate::script::{self, LOAD_PAGE, Step};
 use crate::stage::Stage;
 
@@ -35,7 +34,7 @@ pub(crate) fn run(schedule: &mut Schedule, programs: &mut Programs) -> Result<()
     };
     let mut cutter = Cutter::new(resident.is_none());
     for ((stage, program), cost) in stages.into_iter().zip(assigned).zip(costs) {
-        cutter.add(stage, &program.routines, cost, buffers)?;
+        cutter.add(stage, &program, cost, buffers)?;
     }
     let page_starts;
     (schedule.phases, page_starts) = cutter.finish(buffers);
@@ -67,7 +66,7 @@ fn resident_program(
     stages: &[Stage],
     costs: &[Cost],
     programs: &mut Programs,
-) -> Result<Option<Rc<Program>>> {
+) -> Result<Option<Opcodes>> {
     let mut costs = costs.iter().copied();
     let first = costs.next().unwrap_or_default();
     if costs.try_fold(first, |sum, cost| sum.and(cost, true, false)).is_none()
@@ -88,5 +87,5 @@ fn resident_program(
         }
         Some(page)
     });
-    if page.is_none() { Ok(None) } else { programs.compile(&needs) }
+    Ok((page.is_some() && programs.fit(&needs)?).then(|| routines.into()))
 }
