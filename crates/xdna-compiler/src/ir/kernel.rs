@@ -17,7 +17,8 @@ const LEAST_TILE: usize = 256;
 /// - maps and reductions along rows, over one [`Space`];
 /// - a contraction, and maps over its result;
 /// - attention: a contraction, maps and reductions over its result, and a second contraction with
-///   its maps. A copy that transposes the keys may come first;
+///   its maps. A copy that transposes the keys may come first, and one that fills odd rows up to
+///   words before the second;
 /// - one copy, fold or pool.
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Kernel {

@@ -132,6 +132,30 @@ impl Node {
         }
     }
 
+    /// A view of a copy's output, as one of its input. If the copy fills rows up with zeros, the view
+    /// must have whole rows, and loses the zeros.
+    pub fn source_of(&self, view: &View) -> Option<View> {
+        let (Operation::Copy { starts, border }, [input]) = (&self.operation, &self.inputs[..])
+        else {
+            return None;
+        };
+        if border.is_none() {
+            return view.through(input);
+        }
+        let axis = self.output.shape.iter().rposition(|&size| size > 1)?;
+        let (own, filled) = (input.shape[axis], self.output.shape[axis]);
+        let fills_rows = *border == Some(0)
+            && starts[0].iter().all(|&start| start == 0)
+            && input.shape[..axis] == self.output.shape[..axis];
+        (fills_rows && view.inner() == ([filled], [1])).then_some(())?;
+        let (mut view, last) = (view.broadcast(&view.shape), view.rank() - 1);
+        for at in view.strides[..last].iter_mut().chain([&mut view.offset]) {
+            *at = at.is_multiple_of(filled).then(|| *at / filled * own)?;
+        }
+        view.shape[last] = own;
+        view.through(input)
+    }
+
     pub fn contraction(&self) -> Option<&Contraction> {
         if let Operation::Contract(contraction) = &self.operation {
             Some(contraction)

@@ -126,7 +126,8 @@ impl Fuser<'_> {
     }
 
     /// If kernel `second` multiplies scores by values, moves into it the kernels that make the
-    /// scores: a transpose of the keys, a product, and maps along its rows.
+    /// scores: a transpose of the keys, a product, maps along its rows, and a copy that fills those
+    /// up to words.
     fn join_attention(&mut self, second: usize, readings: &Readings) {
         // The kernel that makes an input of another, and nothing else that is needed.
         let private = |reader: usize, input: &View| {
@@ -142,14 +143,19 @@ impl Fuser<'_> {
                 && head(kernel).inputs.len() == 2
         };
         let chain = || {
-            let rows = private(second, &head(second).inputs[0])
+            let copy = |reader: usize, input: usize| {
+                let view = &head(reader).inputs[input];
+                private(reader, view).filter(|&copy| head(copy).source_of(view).is_some())
+            };
+            let filling = copy(second, 0);
+            let reader = filling.unwrap_or(second);
+            let rows = private(reader, &head(reader).inputs[0])
                 .filter(|&rows| Space::of(&self.kernels[rows].nodes).is_some())?;
             let first = private(rows, &head(rows).inputs[0]).filter(|&k| multiplies_tensors(k))?;
-            let keys = private(first, &head(first).inputs[1]);
-            let keys = keys.filter(|&keys| head(keys).copied().is_some());
             let queries = private(first, &head(first).inputs[0])
                 .filter(|&k| self.kernels[k].contractions() == 1);
-            Some((queries, keys.into_iter().chain([first, rows, second]).collect::<Vec<usize>>()))
+            let chain = [copy(first, 1), Some(first), Some(rows), filling, Some(second)];
+            Some((queries, chain.into_iter().flatten().collect::<Vec<usize>>()))
         };
         if let Some((queries, chain)) = multiplies_tensors(second).then(chain).flatten() {
             let take = |kernel: &usize| std::mem::take(&mut self.kernels[*kernel].nodes);

@@ -9,7 +9,7 @@ use crate::harness::{check, check_against_unfused, seeds};
 fn attention(
     [batch, heads, queries, keys, depth]: [usize; 5],
     softmax: DType,
-    has_mask: bool,
+    mask_rows: Option<usize>,
 ) -> Graph {
     let mut builder = Builder::new();
     let mut by_head = |name: &str, tokens: usize, order: [usize; 4]| {
@@ -28,10 +28,8 @@ fn attention(
     let scores = builder.reshape(narrow, &[batch, heads, queries, keys]).unwrap();
     let scale = builder.constant("scale", Value::from_fn(Bf16, &[1; 4], |_| 0.125));
     let mut scores = builder.op(Op::Mul { shift: 0 }, &[scores, scale]).unwrap();
-    if has_mask {
-        let mask = builder
-            .input("mask", Bf16, &[batch, 1, if batch > 1 { 1 } else { queries }, keys])
-            .unwrap();
+    if let Some(rows) = mask_rows {
+        let mask = builder.input("mask", Bf16, &[batch, 1, rows, keys]).unwrap();
         scores = builder.op(Op::Add, &[scores, mask]).unwrap();
     }
     let convert = |builder: &mut Builder, x, to| {
@@ -55,10 +53,14 @@ fn attention(
 
 #[test]
 fn attention_is_one_kernel_that_writes_only_its_result() {
-    for (shape, softmax) in
-        [([1, 4, 64, 128, 32], Bf16), ([2, 3, 70, 90, 64], Fp32), ([1, 4, 64, 512, 80], Bf16)]
-    {
-        let run = check(&attention(shape, softmax, true), 1);
+    for (shape, softmax, mask_rows) in [
+        ([1, 4, 64, 128, 32], Bf16, 64),
+        ([2, 3, 70, 90, 64], Fp32, 1),
+        ([1, 4, 64, 512, 80], Bf16, 64),
+        ([1, 4, 77, 77, 64], Bf16, 1),
+        ([1, 3, 197, 197, 64], Fp32, 1),
+    ] {
+        let run = check(&attention(shape, softmax, Some(mask_rows)), 1);
         let stages = &run.compiled.stages;
         assert!(stages.iter().all(|stage| stage.name == stages[0].name), "{stages:#?}");
         assert_eq!(run.report.ddr_write_bytes / 1024, run.outputs[0].bytes().len() as u64 / 1024);
@@ -74,14 +76,12 @@ fn attention_of_any_size_gives_the_bits_of_its_operators() {
             &[1, 1, 2][..],
             &[1, 3, 6],
             &[1, 9, 50, 130],
-            &[2, 33, 64, 100, 200],
+            &[1, 2, 33, 64, 65, 100, 127, 200],
             &[6, 32, 40, 64, 130],
         ];
         let shape = sizes.map(|sizes| sizes[random.usize(..sizes.len())]);
         eprintln!("  {shape:?}");
-        check_against_unfused(
-            &attention(shape, [Bf16, Fp32][random.usize(..2)], random.bool()),
-            seed,
-        );
+        let mask_rows = [None, Some(1), Some(shape[2])][random.usize(..3)];
+        check_against_unfused(&attention(shape, [Bf16, Fp32][random.usize(..2)], mask_rows), seed);
     }
 }

@@ -19,7 +19,7 @@ use super::product::{Epilogue, Placed, Sink, Sums, TILE_COLUMNS, Tile};
 use super::round::{CORES, Round, Stages};
 use crate::error::Result;
 use crate::ir::kernel::{Space, is_product, result_axes};
-use crate::ir::tensor::{Node, Window};
+use crate::ir::tensor::{Node, Operation, Window};
 use crate::ir::view::View;
 use crate::lanes::Kind;
 use crate::passes::fuse::is_widening;
@@ -96,9 +96,11 @@ fn steps_of(total: usize) -> impl Iterator<Item = Range<usize>> {
 
 impl Attention {
     fn new(context: &mut Context, nodes: &[Node]) -> Option<Self> {
-        let (transpose, nodes) = nodes.split_at(usize::from(nodes[0].copied().is_some()));
+        let (transpose, nodes) = nodes.split_at(usize::from(nodes[0].contraction().is_none()));
         let second = nodes.iter().rposition(|node| node.contraction().is_some())?;
         let (scoring, weighing) = nodes.split_at(second);
+        let is_filled = matches!(scoring.last()?.operation, Operation::Copy { .. });
+        let (scoring, filling) = scoring.split_at(scoring.len() - usize::from(is_filled));
         // The narrowest scores that the first product can leave.
         let count = (2..scoring.len()).rev().find(|&count| {
             let some = &scoring[..count];
@@ -118,10 +120,15 @@ impl Attention {
         let [queries, transposed] = &scaling[0].inputs[..] else { return None };
         let [probabilities, values] = &weighing[0].inputs[..] else { return None };
         let [depth] = queries.inner().0;
-        let transposed = match transpose {
-            [copy] => transposed.through(copy.copied()?)?,
-            _ => transposed.clone(),
+        // The cores do without both copies.
+        let before = |copies: &[Node], view: &View| match copies {
+            [copy] => copy.source_of(view),
+            _ => Some(view.clone()),
         };
+        let (transposed, probabilities) = (
+            before(transpose, transposed)?,
+            &before(filling, probabilities)?.ending_in(&[rows, keys])?,
+        );
         let transposed = transposed
             .ending_in(&[1, depth, keys])
             .filter(|view| view.elements() * rows == queries.elements() * keys)?;
@@ -148,14 +155,13 @@ impl Attention {
         let fits = operands.iter().all(is_movable)
             && nodes.iter().all(is_exact)
             && [scores, weights, probabilities].into_iter().all(is_plain)
-            && probabilities.inner().0 == [rows, keys]
             && weights.dtype == DType::Bf16
             && reads_only_scores
             && softmax.expression.tables().next().is_none()
             && is_product(weighing);
         let [queries, keys, values] = operands;
         fits.then_some(())?;
-        let scaling = Epilogue::new(context.work, scaling, scores)?;
+        let scaling = Epilogue::in_core(context.work, scaling, scores)?;
         Some(Self {
             queries,
             keys,

@@ -90,6 +90,12 @@ impl Sums {
 impl Epilogue {
     /// `nodes` are a contraction and its maps. `None` if DMA cannot move their rows.
     pub fn new(work: &mut Work, nodes: &[Node], result: &View) -> Option<Self> {
+        let epilogue = Self::in_core(work, nodes, result)?;
+        (epilogue.maps.is_none() || has_word_rows(&epilogue.output)).then_some(epilogue)
+    }
+
+    /// The same for a result that stays in the core, whose rows may have any length.
+    pub fn in_core(work: &mut Work, nodes: &[Node], result: &View) -> Option<Self> {
         let (axes, sums) = (result_axes(&nodes[0]), nodes[0].output.tensor);
         let (output, _) = product_port(result, &axes)?;
         if nodes.len() == 1 {
@@ -123,14 +129,8 @@ impl Epilogue {
         let constants = operands.iter().filter(|port| is_constant(port)).count();
         let mut blocks =
             operands.iter().filter(|port| port.kind == Kind::Block).map(|port| &port.view);
-        let is_whole = |view: &View| view.has_aligned_rows() && view.is_words(axes[2]);
         let maps = Some((expression, first.first()?.value, outputs[0].value));
-        (is_whole(&output) && blocks.all(is_whole)).then_some(Self {
-            maps,
-            operands,
-            constants,
-            output,
-        })
+        blocks.all(has_word_rows).then_some(Self { maps, operands, constants, output })
     }
 
     /// The bytes that an operand takes in a core, for a tile of `rows`.
@@ -283,6 +283,10 @@ impl Epilogue {
             .times(tile.cell.lines.len(), words(tile.line_rows * TILE_COLUMNS));
         (tile.row, valid, tile.cell.region(&self.output, tile.columns.clone()))
     }
+}
+
+fn has_word_rows(view: &View) -> bool {
+    view.has_aligned_rows() && view.is_words(view.inner::<1>().0[0])
 }
 
 /// The part of the result that one core sums.
