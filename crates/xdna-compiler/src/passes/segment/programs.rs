@@ -12,8 +12,8 @@ use crate::routines::Routine;
 use crate::script::{self, Step};
 use crate::stage::Stage;
 
-/// About what firmware takes to restart every core with a few other routines. Where stages are
-/// shorter than that, slower loops cost less.
+/// About what firmware takes to change a few routines in every core, and later to change them back.
+/// Where stages are shorter than that, slower loops cost less.
 const RELOAD_CYCLES: u64 = 700_000;
 
 /// A program's routines, in the order of their opcodes.
