@@ -25,6 +25,9 @@ enum Contract {
 #[derive(Default, PartialEq, Eq, clap::Args)]
 #[command(next_help_heading = "Compiler options")]
 pub(crate) struct CompileArgs {
+    /// Take this function of MLIR text, and not the only one or `main`
+    #[arg(long, value_name = "NAME")]
+    function: Option<String>,
     /// The numerical contract
     #[arg(long, value_enum, default_value_t)]
     numerics: Contract,
@@ -102,15 +105,16 @@ pub(crate) struct GraphFile<'a> {
 }
 
 impl<'a> GraphFile<'a> {
-    pub(crate) fn read(path: &'a Path) -> Result<Self> {
-        Self::parse(path, files::read(path, MAX_FILE_BYTES)?)
+    pub(crate) fn read(path: &'a Path, args: &CompileArgs) -> Result<Self> {
+        Self::parse(path, files::read(path, MAX_FILE_BYTES)?, args)
     }
 
-    pub(crate) fn parse(path: &'a Path, file: Vec<u8>) -> Result<Self> {
+    pub(crate) fn parse(path: &'a Path, file: Vec<u8>, args: &CompileArgs) -> Result<Self> {
         let name = path.display();
         ensure!(!is_compiled(&file), "{name}: this is compiled already; `run` or `inspect` it");
         let start = Instant::now();
-        let graph = Graph::parse(file).with_context(|| name.to_string())?;
+        let graph = Graph::parse_function(file, args.function.as_deref());
+        let graph = graph.with_context(|| name.to_string())?;
         Ok(Self { path, graph, parse_seconds: start.elapsed().as_secs_f64() })
     }
 

@@ -1,6 +1,9 @@
 //! Why a graph was refused.
 
+use std::collections::HashMap;
 use std::fmt;
+
+use crate::limits::MAX_REASONS;
 
 /// Whose fault a refusal is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -20,11 +23,24 @@ pub enum ErrorKind {
 pub struct Error {
     kind: ErrorKind,
     message: String,
+    /// What it has in common with refusals of the same cause, which name other tensors.
+    cause: String,
+    reasons: Vec<Reason>,
+}
+
+/// The refusals of one cause.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Reason {
+    /// The message of the first.
+    pub first: String,
+    /// How many operators or tensors it is true of.
+    pub count: usize,
 }
 
 impl Error {
     pub(crate) fn new(kind: ErrorKind, message: String) -> Self {
-        Self { kind, message }
+        Self { kind, cause: message.clone(), message, reasons: Vec::new() }
     }
 
     /// Whose fault the refusal is.
@@ -32,9 +48,53 @@ impl Error {
         self.kind
     }
 
+    /// Every reason that was found for refusing a graph, starting with this error's own. Reading
+    /// goes on past what is unsupported, and stops at any other fault. It is empty if the file's
+    /// syntax is at fault, or the error is not about a graph.
+    pub fn reasons(&self) -> &[Reason] {
+        &self.reasons
+    }
+
     /// Says where the fault lies, ahead of what it is.
     pub(crate) fn within(self, place: impl fmt::Display) -> Self {
-        Self { kind: self.kind, message: format!("{place}: {}", self.message) }
+        Self { message: format!("{place}: {}", self.message), ..self }
+    }
+
+    /// States the cause of a refusal whose message names a tensor.
+    pub(crate) fn because(self, cause: impl fmt::Display) -> Self {
+        Self { cause: cause.to_string(), ..self }
+    }
+}
+
+/// Gathers refusals, grouped by their causes.
+#[derive(Default)]
+pub(crate) struct Refusals {
+    first: Option<Error>,
+    reasons: Vec<Reason>,
+    places: HashMap<String, usize>,
+}
+
+impl Refusals {
+    /// Notes a refusal. Unless it is of something unsupported, the walk must end, so this fails.
+    pub fn add(&mut self, error: Error) -> Result<()> {
+        let place = *self.places.entry(error.cause.clone()).or_insert(self.reasons.len());
+        match self.reasons.get_mut(place) {
+            Some(reason) => reason.count += 1,
+            None => self.reasons.push(Reason { first: error.message.clone(), count: 1 }),
+        }
+        let goes_on = error.kind == ErrorKind::Unsupported && self.reasons.len() < MAX_REASONS;
+        self.first.get_or_insert(error);
+        if goes_on { Ok(()) } else { self.check() }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.first.is_none()
+    }
+
+    /// Fails with the first refusal, which lists them all.
+    pub fn check(&self) -> Result<()> {
+        let listing = |first: &Error| Error { reasons: self.reasons.clone(), ..first.clone() };
+        self.first.as_ref().map(listing).map_or(Ok(()), Err)
     }
 }
 

@@ -18,7 +18,7 @@ pub mod npy;
 
 pub use admit::{CAPABILITIES, OPERATORS, Operator, Target};
 pub use bytes::Bytes;
-pub use error::{Error, ErrorKind, Quoted};
+pub use error::{Error, ErrorKind, Quoted, Reason};
 pub use eval::{Audit, Judgement, Rules, Verdict};
 pub use ir::{
     Builder, Class, Conv2d, DType, Graph, NanMode, Node, Op, Rescale, Tensor, TensorId, Value,

@@ -22,3 +22,5 @@ pub const MAX_NAME_BYTES: usize = 1024;
 pub const MAX_RESCALE_CHANNELS: usize = 1 << 24;
 /// Most bytes that MLIR text may spell as one repeated element, over all its constants.
 pub const MAX_SPLAT_BYTES: usize = 1 << 27;
+/// The most causes that one refusal lists.
+pub const MAX_REASONS: usize = 100;

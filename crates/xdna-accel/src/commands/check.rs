@@ -1,6 +1,6 @@
 //! `check`: would a graph run, as what, and if not, why.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use xdna_array::artifact::Executable;
@@ -18,7 +18,8 @@ pub(crate) struct Args {
 }
 
 pub(crate) fn run(args: &Args) -> Result<()> {
-    let file = GraphFile::read(&args.graph)?;
+    let file = GraphFile::read(&args.graph, &args.compile);
+    let file = file.inspect_err(|error| list_reasons(&args.graph, error))?;
     let (graph, name) = (&file.graph, args.graph.display());
     let operators = counted(graph.nodes().len(), "operator");
     let mut slots = Vec::new();
@@ -51,4 +52,17 @@ pub(crate) fn run(args: &Args) -> Result<()> {
     say!("resident_bytes: {}", executable.resident_bytes());
     say!("DDR working set: {}", size(executable.working_set_bytes()));
     Ok(())
+}
+
+/// The error itself gives only the first.
+fn list_reasons(graph: &Path, error: &anyhow::Error) {
+    let reasons = error.downcast_ref().map_or(&[][..], xdna_graph::Error::reasons);
+    if reasons.iter().map(|reason| reason.count).sum::<usize>() < 2 {
+        return;
+    }
+    say!("{} does not run, for {}:", graph.display(), counted(reasons.len(), "reason"));
+    for reason in reasons {
+        let first = if reason.count > 1 { ", the first of which is" } else { "" };
+        say!("{}{first}: {}", counted(reason.count, "case"), reason.first);
+    }
 }

@@ -58,7 +58,7 @@ pub(crate) fn run(args: &Args) -> Result<()> {
         }
     };
     let (mut compiled, seconds) =
-        GraphFile::read(&args.graph)?.compile_showing(&args.compile, &mut show)?;
+        GraphFile::read(&args.graph, &args.compile)?.compile_showing(&args.compile, &mut show)?;
     if let Some(path) = &args.weights {
         let weights;
         (compiled.artifact, weights) = compiled.artifact.lift_constants();

@@ -52,7 +52,7 @@ pub(crate) fn run(args: &Args) -> Result<()> {
     let written = || [&args.output].into_iter().chain(&args.report).map(PathBuf::as_path);
     let mut outputs = Outputs::sparing(inputs());
     outputs.check(written())?;
-    let file = GraphFile::read(&args.graph)?;
+    let file = GraphFile::read(&args.graph, &args.compile)?;
     let base = file.settings(&args.compile)?;
     let graph = base.prepare(&file.graph);
     let default = Plan::new(

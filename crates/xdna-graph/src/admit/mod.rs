@@ -9,7 +9,7 @@ pub use table::{OPERATORS, Operator};
 pub use target::{CAPABILITIES, Target};
 use virtio_accel_tosa::{OperatorConstraints, ValueRoles};
 
-use crate::error::{Result, refusal, require};
+use crate::error::{Refusals, Result, refusal, require};
 use crate::format::dtype_code;
 use crate::limits::MAX_BOUNDARY_BYTES;
 use crate::{DType, Graph, NanMode, Node, Op};
@@ -19,9 +19,9 @@ const USE_FULL: &str = "load the graph for the full target";
 impl Target {
     /// Accepts the graph, or says what in it this target does not run.
     pub fn admit(self, graph: &Graph) -> Result<()> {
-        for node in graph.nodes() {
-            self.admit_node(graph, node).map_err(|error| error.within(graph.describe(node)))?;
-        }
+        let mut refusals = Refusals::default();
+        self.admit_nodes(graph, &mut refusals)?;
+        refusals.check()?;
         self.admit_roles(graph)?;
         let boundary = graph.inputs().iter().chain(graph.outputs());
         let bytes: usize = boundary.map(|&tensor| graph[tensor].byte_len()).sum();
@@ -31,6 +31,15 @@ impl Target {
             "the inputs and outputs take {bytes} bytes, past the limit of {MAX_BOUNDARY_BYTES}; \
              use a smaller batch"
         );
+        Ok(())
+    }
+
+    pub(crate) fn admit_nodes(self, graph: &Graph, refusals: &mut Refusals) -> Result<()> {
+        for node in graph.nodes() {
+            if let Err(error) = self.admit_node(graph, node) {
+                refusals.add(error.within(graph.describe(node)))?;
+            }
+        }
         Ok(())
     }
 
@@ -76,31 +85,30 @@ impl Target {
 
 /// The refusal of an operator that is not in the table.
 pub(crate) fn unknown_operator(name: &str) -> crate::Error {
-    let names: Vec<_> = OPERATORS.iter().map(Operator::name).collect();
-    refusal!(
-        Unsupported,
-        "{name} is not supported; cut the graph there and run it elsewhere, or express it with {}",
-        names.join(", ")
-    )
+    refusal!(Unsupported, "{name} is not supported; cut the graph there, and run it elsewhere")
 }
 
 fn check_types(operator: &Operator, graph: &Graph, node: &Node) -> Result<()> {
     let first = &graph[node.inputs[0]];
     if let Op::MatMul { .. } | Op::Conv2d(_) = node.op {
         let second = &graph[node.inputs[1]];
-        require!(
-            first.dtype == second.dtype,
-            Unsupported,
-            "{first} and {second} differ in type; CAST both to one type, which keeps their storage"
-        );
+        if first.dtype != second.dtype {
+            let error = refusal!(
+                Unsupported,
+                "{first} and {second} differ in type; CAST both to one type, which keeps their storage"
+            );
+            return Err(error.because(format_args!("{} x {}", first.dtype, second.dtype)));
+        }
     }
     let (from, to) = (first.dtype, graph[node.output].dtype);
-    require!(
-        operator.signatures().any(|signature| signature == (from, to)),
-        Unsupported,
-        "{from} -> {to} is not supported (operand {first}); use a CAST to reach one of: {}",
-        operator.types()
-    );
+    if !operator.signatures().any(|signature| signature == (from, to)) {
+        let error = refusal!(
+            Unsupported,
+            "{from} -> {to} is not supported (operand {first}); use a CAST to reach one of: {}",
+            operator.types()
+        );
+        return Err(error.because(format_args!("{} {from} -> {to}", operator.name())));
+    }
     if let Op::Conv2d(crate::Conv2d { accumulator, .. }) | Op::AvgPool2d { accumulator, .. } =
         node.op
     {

@@ -1,17 +1,19 @@
 //! From a file's statements to a checked graph.
 
 use super::operands::Resolver;
-use super::source::{Declaration, Element, Source, Statement};
-use crate::error::{Result, refusal, require};
+use super::source::{Declaration, Element, Source, Statement, UNRANKED, is_supported, unsupported};
+use crate::error::{Refusals, Result, refusal, require};
 use crate::ir::checked_byte_len;
 use crate::limits::{MAX_CONSTANT_BYTES, MAX_RESCALE_CHANNELS};
-use crate::{Builder, DType, Error, Graph, Op, Quoted, TensorId, Value};
+use crate::{Builder, DType, Error, Graph, Op, Quoted, Target, Tensor, TensorId, Value};
 
 /// What is known of a declaration once its statement has been imported.
 #[derive(Clone, Debug)]
 pub(super) enum Defined {
     Tensor(TensorId),
     Shape(Vec<i64>),
+    /// It was refused, and nothing can stand in for it.
+    Unknown,
 }
 
 /// The most entries in a shape operand: PAD has two for each axis.
@@ -25,33 +27,40 @@ pub(super) fn import(source: &Source) -> Result<Graph> {
         "the constants take {constant_bytes} bytes, past the limit of {MAX_CONSTANT_BYTES}; split \
          the model"
     );
-    // Before anything else, so that the message names the operator that wants the type.
-    for statement in source.statements.iter().filter(|each| !each.op.starts_with("CONST")) {
-        for &value in statement.operands.iter().chain([&statement.result]) {
-            if let Element::Other(_) = source.declarations[value].element {
-                tensor_type(&source.declarations[value])
-                    .map_err(|e| locate(e, source, statement))?;
-            }
-        }
-    }
     let mut importer = Importer {
         source,
         builder: Builder::new(),
         defined: vec![None; source.declarations.len()],
         rescale_channels: 0,
     };
+    let mut refusals = Refusals::default();
+    // Before anything else, so that the message names the operator that wants a type.
+    for statement in &source.statements {
+        if let Err(error) = check_names(source, statement) {
+            refusals.add(on_its_line(error, statement))?;
+        }
+    }
     for &input in &source.inputs {
-        let declaration = &source.declarations[input];
-        let (dtype, shape) = tensor_type(declaration)?;
-        let id = importer.builder.input(&declaration.name, dtype, &shape)?;
-        importer.define(input, Defined::Tensor(id))?;
+        if let Err(error) = importer.input(input) {
+            importer.defined[input] = Some(Defined::Unknown);
+            let is_listed = matches!(source.declarations[input].element, Element::Other(_));
+            if !is_listed || refusals.is_empty() {
+                refusals.add(error)?;
+            }
+        }
     }
     for statement in dependency_order(source) {
-        importer.import(statement).map_err(|error| match statement.line {
-            Some(line) => error.within(format_args!("line {line}")),
-            None => error,
-        })?;
+        if !refusals.is_empty() && importer.is_listed(statement) {
+            importer.stand_in(statement.result);
+        } else if let Err(error) = importer.import(statement) {
+            refusals.add(on_its_line(error, statement))?;
+            importer.stand_in(statement.result);
+        }
     }
+    if !refusals.is_empty() {
+        Target::Full.admit_nodes(importer.builder.graph(), &mut refusals)?;
+    }
+    refusals.check()?;
     let output = |&output: &usize| match importer.defined[output] {
         Some(Defined::Tensor(id)) => Ok(id),
         _ => {
@@ -61,6 +70,27 @@ pub(super) fn import(source: &Source) -> Result<Graph> {
     };
     let outputs = source.outputs.iter().map(output).collect::<Result<Vec<_>>>()?;
     importer.builder.finish(&outputs)
+}
+
+/// Refuses an operator, or a type that it reads or writes, which we do not know.
+fn check_names(source: &Source, statement: &Statement) -> Result<()> {
+    if !is_supported(&statement.op) {
+        return Err(unsupported(&statement.op, &source.declarations[statement.result].name));
+    }
+    let values = statement.operands.iter().chain([&statement.result]);
+    for value in values.map(|&value| &source.declarations[value]) {
+        if !statement.op.starts_with("CONST") && matches!(value.element, Element::Other(_)) {
+            element_type(value).map_err(|error| locate(error, source, statement))?;
+        }
+    }
+    Ok(())
+}
+
+fn on_its_line(error: Error, statement: &Statement) -> Error {
+    match statement.line {
+        Some(line) => error.within(format_args!("line {line}")),
+        None => error,
+    }
 }
 
 fn locate(error: Error, source: &Source, statement: &Statement) -> Error {
@@ -91,27 +121,48 @@ fn dependency_order(source: &Source) -> Vec<&Statement> {
     order
 }
 
+fn element_type(declaration: &Declaration) -> Result<DType> {
+    let name = Quoted(&declaration.name);
+    match &declaration.element {
+        Element::Tensor(dtype) => Ok(*dtype),
+        Element::Shape => Err(refusal!(Invalid, "{name} is a shape, not a tensor")),
+        Element::Other(other) => Err(refusal!(
+            Unsupported,
+            "tensor {name} has type {other}, which is not supported; export it as one of {}",
+            DType::ALL.map(DType::name).join(", ")
+        )
+        .because(other)),
+    }
+}
+
 /// A declaration's type and shape, if it is a tensor that we can hold.
 pub(super) fn tensor_type(declaration: &Declaration) -> Result<(DType, Vec<usize>)> {
-    let name = Quoted(&declaration.name);
-    let dtype = match &declaration.element {
-        Element::Tensor(dtype) => *dtype,
-        Element::Shape => return Err(refusal!(Invalid, "{name} is a shape, not a tensor")),
-        Element::Other(other) => {
-            return Err(refusal!(
-                Unsupported,
-                "tensor {name} has type {other}, which is not supported; export it as one of {}",
-                DType::ALL.map(DType::name).join(", ")
-            ));
-        }
-    };
+    let (dtype, name) = (element_type(declaration)?, Quoted(&declaration.name));
     let shape: Option<Vec<usize>> =
         declaration.shape.iter().map(|&extent| extent.try_into().ok()).collect();
     let shape = shape.ok_or_else(|| {
         refusal!(Unsupported, "tensor {name} has a dynamic shape; export with fixed dimensions")
+            .because("a dynamic shape")
     })?;
     checked_byte_len(dtype, &shape).map_err(|error| error.within(format_args!("tensor {name}")))?;
     Ok((dtype, shape))
+}
+
+/// A result's declaration may leave dimensions open, but must agree in the rest.
+fn check_declared(result: &Declaration, inferred: &Tensor) -> Result<()> {
+    let (dtype, shape) = (element_type(result)?, &result.shape);
+    let agrees = |(&declared, &extent): (&i64, &usize)| declared < 0 || declared == extent as i64;
+    let has_shape = *shape == UNRANKED
+        || shape.len() == inferred.shape.len() && shape.iter().zip(&inferred.shape).all(agrees);
+    require!(
+        dtype == inferred.dtype && has_shape,
+        Invalid,
+        "the result is declared {dtype}{:?}, but the operands give {}{:?}",
+        if *shape == UNRANKED { &[][..] } else { shape },
+        inferred.dtype,
+        inferred.shape
+    );
+    Ok(())
 }
 
 /// Whether `stored` bytes are `needed` bytes, perhaps padded as MLIR's serializer pads them. It
@@ -172,6 +223,28 @@ impl Importer<'_> {
         Ok(())
     }
 
+    fn input(&mut self, value: usize) -> Result<()> {
+        let declaration = &self.source.declarations[value];
+        let (dtype, shape) = tensor_type(declaration)?;
+        let id = self.builder.input(&declaration.name, dtype, &shape)?;
+        self.define(value, Defined::Tensor(id))
+    }
+
+    /// Whether a statement could only be refused for a reason that is listed already.
+    fn is_listed(&self, statement: &Statement) -> bool {
+        let is_unknown = |&value: &usize| matches!(self.defined[value], Some(Defined::Unknown));
+        !is_supported(&statement.op)
+            || matches!(self.source.declarations[statement.result].element, Element::Other(_))
+            || statement.operands.iter().any(is_unknown)
+    }
+
+    /// Makes an input of a refused result, so that its readers can still be checked.
+    fn stand_in(&mut self, result: usize) {
+        if self.input(result).is_err() {
+            self.defined[result] = Some(Defined::Unknown);
+        }
+    }
+
     fn import(&mut self, statement: &Statement) -> Result<()> {
         let source = self.source;
         let here = |error| locate(error, source, statement);
@@ -185,21 +258,13 @@ impl Importer<'_> {
             ),
             "CONST_SHAPE" => Defined::Shape(constant_shape(result).map_err(here)?),
             _ => {
-                let (dtype, shape) = tensor_type(result).map_err(here)?;
+                let dtype = element_type(result).map_err(here)?;
                 let resolver =
                     Resolver { source, statement, defined: &self.defined, builder: &self.builder };
-                let (op, inputs) = resolver.resolve(dtype, &shape).map_err(here)?;
+                let (op, inputs) = resolver.resolve(dtype).map_err(here)?;
                 self.charge(&op).map_err(here)?;
                 let id = self.builder.named(&result.name, op, &inputs)?;
-                let inferred = &self.builder[id];
-                if (dtype, &shape) != (inferred.dtype, &inferred.shape) {
-                    return Err(here(refusal!(
-                        Invalid,
-                        "the result is declared {dtype}{shape:?}, but the operands give {}{:?}",
-                        inferred.dtype,
-                        inferred.shape
-                    )));
-                }
+                check_declared(result, &self.builder[id]).map_err(here)?;
                 Defined::Tensor(id)
             }
         };

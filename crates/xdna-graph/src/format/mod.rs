@@ -20,12 +20,23 @@ impl Graph {
     /// Reads a TOSA flatbuffer or TOSA-dialect MLIR text, whichever the bytes are, and admits it
     /// for [`Target::Full`].
     pub fn parse(bytes: impl Into<Bytes>) -> Result<Self> {
+        Self::parse_function(bytes, None)
+    }
+
+    /// The same, for the function of this name in MLIR text. With no name, that is the only one, or
+    /// else `main`.
+    pub fn parse_function(bytes: impl Into<Bytes>, name: Option<&str>) -> Result<Self> {
         let bytes = bytes.into();
+        require!(
+            name.is_none() || !flatbuffer::has_identifier(&bytes),
+            Invalid,
+            "a TOSA flatbuffer has no functions to choose among; leave the name out"
+        );
         if flatbuffer::has_identifier(&bytes) || recognise::foreign(&bytes).is_some() {
             return Self::from_tosa(bytes);
         }
         match str::from_utf8(&bytes) {
-            Ok(text) if !text.is_empty() && !text.contains('\0') => Self::from_mlir(text),
+            Ok(text) if !text.is_empty() && !text.contains('\0') => from_text(text, name),
             _ => Err(refusal!(
                 Invalid,
                 "these {} bytes are neither a TOSA flatbuffer nor MLIR text in UTF-8",
@@ -49,14 +60,18 @@ impl Graph {
     /// Reads one function of the TOSA dialect, in MLIR's generic or custom syntax, and admits it
     /// for [`Target::Full`].
     pub fn from_mlir(text: &str) -> Result<Self> {
-        check_file_size(text.len())?;
-        admitted(&mlir::read(text)?)
+        from_text(text, None)
     }
 
     /// The graph as a TOSA 1.0.0 flatbuffer. Repeated names get a numeric suffix.
     pub fn to_tosa(&self) -> Vec<u8> {
         flatbuffer::write(&export::export(self))
     }
+}
+
+fn from_text(text: &str, function: Option<&str>) -> Result<Graph> {
+    check_file_size(text.len())?;
+    admitted(&mlir::read(text, function)?)
 }
 
 fn check_file_size(bytes: usize) -> Result<()> {

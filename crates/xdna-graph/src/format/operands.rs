@@ -15,8 +15,8 @@ pub(super) struct Resolver<'a> {
 }
 
 impl Resolver<'_> {
-    /// The operator and its data operands, given the result's declared type and shape.
-    pub fn resolve(&self, to: DType, result_shape: &[usize]) -> Result<(Op, Vec<TensorId>)> {
+    /// The operator and its data operands, given the result's declared type.
+    pub fn resolve(&self, to: DType) -> Result<(Op, Vec<TensorId>)> {
         let given = self.statement.operands.len();
         let (data, parameters) = match self.statement.op.as_str() {
             "CONV2D" => (3, 2),
@@ -38,10 +38,10 @@ impl Resolver<'_> {
             data + parameters
         );
         let inputs = (0..data).map(|index| self.tensor(index)).collect::<Result<Vec<_>>>()?;
-        Ok((self.op(&inputs, to, result_shape)?, inputs))
+        Ok((self.op(&inputs, to)?, inputs))
     }
 
-    fn op(&self, inputs: &[TensorId], to: DType, result_shape: &[usize]) -> Result<Op> {
+    fn op(&self, inputs: &[TensorId], to: DType) -> Result<Op> {
         let input = &self.builder[inputs[0]];
         let from = input.dtype;
         Ok(match self.statement.op.as_str() {
@@ -90,11 +90,11 @@ impl Resolver<'_> {
             "REDUCE_SUM" => Op::ReduceSum { axis: self.axis()? },
             "REDUCE_MAX" => Op::ReduceMax { axis: self.axis()?, nan: self.nan_mode()? },
             "TRANSPOSE" => Op::Transpose { perms: self.list("perms")? },
-            "RESHAPE" => Op::Reshape { shape: self.inferable_shape(1, result_shape)? },
-            "SLICE" => Op::Slice {
-                start: counts("start", self.shape(1)?)?,
-                size: self.inferable_shape(2, result_shape)?,
-            },
+            "RESHAPE" => Op::Reshape { shape: reshaped(self.shape(1)?, &input.shape)? },
+            "SLICE" => {
+                let start = counts("start", self.shape(1)?)?;
+                Op::Slice { size: sliced(self.shape(2)?, &start, &input.shape)?, start }
+            }
             "CONCAT" => Op::Concat { axis: self.axis()? },
             "PAD" => {
                 let padding = counts("padding", self.shape(1)?)?;
@@ -176,17 +176,6 @@ impl Resolver<'_> {
         }
     }
 
-    /// MLIR lets -1 stand for the result's dimension; the builder then checks that it fits.
-    fn inferable_shape(&self, index: usize, result_shape: &[usize]) -> Result<Vec<usize>> {
-        let mut shape = self.shape(index)?.to_vec();
-        for (extent, &declared) in shape.iter_mut().zip(result_shape) {
-            if *extent == -1 {
-                *extent = declared as i64;
-            }
-        }
-        counts("the shape", &shape)
-    }
-
     fn parameter(&self, index: usize, dtype: DType, length: usize) -> Result<&Value> {
         let tensor = &self.builder[self.tensor(index)?];
         require!(
@@ -196,6 +185,7 @@ impl Resolver<'_> {
         );
         tensor.constant.as_ref().ok_or_else(|| {
             refusal!(Unsupported, "the operand {tensor} is needed at compile time; make it a CONST")
+                .because(format_args!("operand {index} of {}", self.statement.op))
         })
     }
 
@@ -276,6 +266,28 @@ impl Resolver<'_> {
 
 fn missing(name: &str) -> crate::Error {
     refusal!(Invalid, "the attribute {name} is missing")
+}
+
+/// MLIR lets one dimension be -1, for whatever is left. The builder checks that it comes out even.
+fn reshaped(stated: &[i64], input: &[usize]) -> Result<Vec<usize>> {
+    let Some(open) = stated.iter().position(|&extent| extent == -1) else {
+        return counts("the shape", stated);
+    };
+    let mut shape = counts("the shape", &[&stated[..open], &[1], &stated[open + 1..]].concat())?;
+    let known = shape.iter().fold(1_usize, |product, &extent| product.saturating_mul(extent));
+    shape[open] = input.iter().product::<usize>() / known.max(1);
+    Ok(shape)
+}
+
+/// MLIR lets a size be -1, for the rest of its axis.
+fn sliced(stated: &[i64], start: &[usize], input: &[usize]) -> Result<Vec<usize>> {
+    let mut size = stated.to_vec();
+    for ((size, &start), &extent) in size.iter_mut().zip(start).zip(input) {
+        if *size == -1 {
+            *size = extent.saturating_sub(start) as i64;
+        }
+    }
+    counts("the shape", &size)
 }
 
 fn counts(name: &str, values: &[i64]) -> Result<Vec<usize>> {

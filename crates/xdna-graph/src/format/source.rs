@@ -16,12 +16,15 @@ pub(super) enum Element {
     Other(String),
 }
 
+/// The shape of a tensor whose rank is not known.
+pub(super) const UNRANKED: [i64; 1] = [i64::MIN];
+
 /// A tensor or a shape.
 #[derive(Clone, Debug)]
 pub(super) struct Declaration {
     pub name: String,
     pub element: Element,
-    /// Negative for a dimension that is not known.
+    /// Negative for a dimension that is not known, or [`UNRANKED`].
     pub shape: Vec<i64>,
     /// A constant's bytes, perhaps with padding after them.
     pub data: Bytes,
@@ -133,11 +136,12 @@ pub(super) fn attributes_of(op: &str) -> &'static [(&'static str, Kind)] {
     }
 }
 
-/// Refuses an operator that is not in the table, naming its result. Readers call this first, as
-/// they cannot make sense of its attributes.
-pub(super) fn check_supported(op: &str, result: &str) -> Result<()> {
-    if matches!(op, "CONST" | "CONST_SHAPE") || crate::Operator::named(op).is_some() {
-        return Ok(());
-    }
-    Err(crate::admit::unknown_operator(op).within(format_args!("{op} {}", Quoted(result))))
+/// Whether an operator is in the table. Readers cannot make sense of the attributes of another.
+pub(super) fn is_supported(op: &str) -> bool {
+    matches!(op, "CONST" | "CONST_SHAPE") || crate::Operator::named(op).is_some()
+}
+
+/// The refusal of an operator that is not, which names its result.
+pub(super) fn unsupported(op: &str, result: &str) -> crate::Error {
+    crate::admit::unknown_operator(op).within(format_args!("{op} {}", Quoted(result)))
 }

@@ -42,6 +42,11 @@ impl Builder {
         Self { graph: Graph { tensors, producers, nodes, inputs, outputs } }
     }
 
+    /// What has been built so far.
+    pub(crate) fn graph(&self) -> &Graph {
+        &self.graph
+    }
+
     fn push(&mut self, tensor: Tensor, producer: Option<usize>) -> TensorId {
         self.graph.tensors.push(tensor);
         self.graph.producers.push(producer);

@@ -8,4 +8,5 @@ mod folding;
 mod mlir;
 mod npy;
 mod numbers;
+mod spellings;
 mod support;

@@ -67,7 +67,7 @@ pub(crate) fn run(args: &Args) -> Result<()> {
     );
     let mut results = Vec::new();
     if let Some(path) = &args.graph {
-        let file = GraphFile::read(path)?;
+        let file = GraphFile::read(path, &args.compile)?;
         let (compiled, compile_seconds) = file.clone().compile(&args.compile)?;
         let settings = file.settings(&args.compile)?;
         let (graph, artifact) = (&settings.prepare(&file.graph), compiled.artifact.to_bytes()?);

@@ -39,7 +39,7 @@ struct Need {
 pub(crate) fn run(args: &Args) -> Result<()> {
     let mut outputs = Outputs::sparing(args.compile.files(&args.graph));
     outputs.check(&args.report)?;
-    let file = GraphFile::read(&args.graph)?;
+    let file = GraphFile::read(&args.graph, &args.compile)?;
     let settings = file.settings(&args.compile)?;
     if args.compile.plan.is_some() {
         // For the note, if the plan's code has changed.

@@ -79,7 +79,7 @@ pub(crate) fn run(args: &Args) -> Result<()> {
         let (inputs, outputs) = (ports(&model, Role::Input), ports(&model, Role::Output));
         return execute(args, &model, &input_values(args, &inputs, &outputs)?, None);
     }
-    let file = GraphFile::parse(&args.program, file)?;
+    let file = GraphFile::parse(&args.program, file, &args.compile)?;
     let graph = &file.graph;
     let [inputs, outputs] = [graph.inputs(), graph.outputs()]
         .map(|ids| ids.iter().map(|&id| Port::of_tensor(&graph[id])).collect::<Vec<_>>());

@@ -9,8 +9,8 @@ use super::table::{Table, span};
 use super::{dtype_code, field};
 use crate::error::{Result, refusal, require};
 use crate::format::source::{
-    Attribute, Declaration, Element, Kind, Source, Statement, attributes_of, check_count,
-    check_supported, checked_name,
+    Attribute, Declaration, Element, Kind, Source, Statement, UNRANKED, attributes_of, check_count,
+    checked_name, is_supported, unsupported,
 };
 use crate::limits::{MAX_CONCAT_OPERANDS, MAX_RANK};
 use crate::{DType, Quoted};
@@ -133,7 +133,7 @@ impl<'a> Reader<'a> {
         let shape = match tensor.u8(field::TENSOR_UNRANKED)? {
             0 => short_list("the shape", tensor.integers(field::TENSOR_SHAPE)?)
                 .map_err(|error| error.within(format_args!("tensor {}", Quoted(name))))?,
-            _ => vec![-1],
+            _ => UNRANKED.into(),
         };
         // An offset past 1 says that the data follows the flatbuffer.
         let data = match tensor.u64(field::TENSOR_OFFSET)? as usize {
@@ -160,7 +160,12 @@ impl<'a> Reader<'a> {
         let op = tosa::Op::new(code).name().map_or_else(|| format!("operator {code}"), Into::into);
         let results = self.values(operator, field::OPERATOR_OUTPUTS)?;
         let name = results.first().map_or("", |&result| &self.source.declarations[result].name);
-        check_supported(&op, name)?;
+        if !is_supported(&op) {
+            // The importer refuses it, beside whatever else it finds.
+            let &[result] = &results[..] else { return Err(unsupported(&op, name)) };
+            let (attributes, operands) = Default::default();
+            return Ok(Statement { op, attributes, operands, result, line: None });
+        }
         let rest = || {
             require!(results.len() == 1, Invalid, "has {} results, not 1", results.len());
             let operands = operator.strings(field::OPERATOR_INPUTS)?.len();

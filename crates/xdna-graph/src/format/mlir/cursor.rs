@@ -156,7 +156,38 @@ impl<'a> Cursor<'a> {
                 }
             }
         }
-        Ok(Self { rest: &start[..start.len() - self.rest.len()], line })
+        Ok(self.since(Self { rest: start, line }))
+    }
+
+    /// A cursor over what has been passed since `start`.
+    pub fn since(&self, start: Self) -> Self {
+        Self { rest: &start.rest[..start.rest.len() - self.rest.len()], ..start }
+    }
+
+    /// Passes over an attribute or a type that no comma or bracket ends, such as
+    /// `dense<1> : tensor<2xi8>`. Returns a cursor over it.
+    pub fn skip_value(&mut self) -> Result<Self> {
+        self.peek();
+        let start = *self;
+        self.skip_term()?;
+        if self.take(":") {
+            self.skip_term()?;
+        }
+        Ok(self.since(start))
+    }
+
+    fn skip_term(&mut self) -> Result<()> {
+        if self.peek().starts_with('"') {
+            return self.string().map(drop);
+        }
+        if !self.rest.starts_with(['[', '{']) {
+            let _sigil = self.take("#") || self.take("!");
+            self.literal()?;
+            if !self.rest.starts_with(['<', '(']) {
+                return Ok(());
+            }
+        }
+        self.skip_group().map(drop)
     }
 
     /// Passes over a `loc(...)`, if one comes next.

@@ -3,43 +3,35 @@
 //! The custom syntax changed between releases (`{axis = 1 : i32}` became `axis(1)`), so no one
 //! build of MLIR reads every file. This reader takes both, and the generic syntax.
 
+mod attributes;
 mod cursor;
+mod module;
+mod types;
 mod values;
 
 use std::collections::HashMap;
 
+use attributes::{Dictionary, attributes, dictionary, find};
 use bytes::Bytes;
 use cursor::Cursor;
-use values::{Constants, Type, attribute, value_type};
+use module::{close_custom, close_generic, open_custom, open_function, open_generic};
+use types::{Aliases, Type};
+use values::{Constants, attribute};
 
 use super::source::{
-    Declaration, Element, Source, Statement, attributes_of, check_count, check_supported,
-    checked_name,
+    Attribute, Declaration, Element, Source, Statement, attributes_of, check_count, checked_name,
+    is_supported, unsupported,
 };
 use crate::Quoted;
 use crate::error::{Result, refusal, require};
 
-/// Attributes by name, each with the text of its value.
-type Dictionary<'a> = Vec<(&'a str, Cursor<'a>)>;
-
-pub(super) fn read(text: &str) -> Result<Source> {
-    let mut reader = Reader::default();
-    let text = &mut Cursor::new(text);
-    skip_aliases(text)?;
-    let module = open_module(text)?;
-    reader.function(text)?;
-    require!(
-        !text.peek().trim_start_matches('"').starts_with("func.func"),
-        Unsupported,
-        "line {}: a second function is past the limit of 1; inline it, or put it in its own file",
-        text.line()
-    );
-    match module {
-        Some(Syntax::Generic) => close_generic(text)?,
-        Some(Syntax::Custom) => close_custom(text)?,
-        None => {}
-    }
-    skip_aliases(text)?;
+/// Reads the function of this name; or else the only one, or `main`.
+pub(super) fn read(text: &str, function: Option<&str>) -> Result<Source> {
+    let (text, mut aliases) = (&mut Cursor::new(text), Aliases::default());
+    let try_reading = |text: &mut _, aliases: &_| Reader::new(aliases).function(text);
+    let mut start = module::choose(text, &mut aliases, function, try_reading)?;
+    let mut reader = Reader::new(&aliases);
+    reader.function(&mut start)?;
     let mut constants = Constants::default();
     if text.take("{-#") {
         constants.read_resources(text)?;
@@ -49,135 +41,44 @@ pub(super) fn read(text: &str) -> Result<Source> {
     }
     for (index, contents) in reader.constants {
         let declaration = &mut reader.source.declarations[index];
-        declaration.data = constants.read(contents, declaration)?;
+        declaration.data = constants.read(contents, declaration, &aliases)?;
     }
     Ok(reader.source)
 }
 
-enum Syntax {
-    Generic,
-    Custom,
-}
-
-/// Passes over lines such as `#loc1 = loc("model.py":3:0)`.
-fn skip_aliases(text: &mut Cursor) -> Result<()> {
-    while text.take("#") {
-        text.word()?;
-        text.expect("=")?;
-        text.take("#");
-        text.word()?;
-        text.skip_group()?;
-    }
-    Ok(())
-}
-
-fn open_module(text: &mut Cursor) -> Result<Option<Syntax>> {
-    if text.take("\"builtin.module\"") {
-        open_generic(text)?;
-        return Ok(Some(Syntax::Generic));
-    }
-    if !text.take("module") && !text.take("builtin.module") {
-        return Ok(None);
-    }
-    if text.take("@") {
-        text.word_or_string()?;
-    }
-    open_custom(text)?;
-    Ok(Some(Syntax::Custom))
-}
-
-/// `() <{...}> ({`, after the name of a module or function.
-fn open_generic<'a>(text: &mut Cursor<'a>) -> Result<Dictionary<'a>> {
-    ["(", ")"].into_iter().try_for_each(|token| text.expect(token))?;
-    let properties = attributes(text)?;
-    ["(", "{"].into_iter().try_for_each(|token| text.expect(token))?;
-    Ok(properties)
-}
-
-fn close_generic(text: &mut Cursor) -> Result<()> {
-    ["}", ")"].into_iter().try_for_each(|token| text.expect(token))?;
-    attributes(text)?;
-    [":", "(", ")", "->", "(", ")"].into_iter().try_for_each(|token| text.expect(token))?;
-    text.skip_location()
-}
-
-fn open_custom(text: &mut Cursor) -> Result<()> {
-    if text.take("attributes") {
-        text.skip_group()?;
-    }
-    text.expect("{")
-}
-
-fn close_custom(text: &mut Cursor) -> Result<()> {
-    text.expect("}")?;
-    text.skip_location()
-}
-
-/// `{name = value, ...}`, if it comes next.
-fn dictionary<'a>(text: &mut Cursor<'a>, entries: &mut Dictionary<'a>) -> Result<bool> {
-    let found = text.take("{");
-    if found {
-        text.list("}", |text| {
-            let name = text.word_or_string()?;
-            text.take("=");
-            entries.push((name, text.skip_item()?));
-            Ok(())
-        })?;
-    }
-    Ok(found)
-}
-
-/// Any run of `<{name = value}>`, `{name = value}`, `name(value)` and `name<value>`.
-fn attributes<'a>(text: &mut Cursor<'a>) -> Result<Dictionary<'a>> {
-    let mut entries = Vec::new();
-    loop {
-        if text.take("<") {
-            dictionary(text, &mut entries)?;
-            text.expect(">")?;
-        } else if text.peek().starts_with(|first: char| first.is_ascii_lowercase()) {
-            let name = text.word()?;
-            let close = if text.take("<") { ">" } else { text.expect("(").map(|()| ")")? };
-            entries.push((name, text.skip_item()?));
-            text.expect(close)?;
-        } else if !dictionary(text, &mut entries)? {
-            return Ok(entries);
-        }
-    }
-}
-
-fn find<'a>(entries: &Dictionary<'a>, name: &str) -> Option<Cursor<'a>> {
-    entries.iter().find(|(key, _)| *key == name).map(|&(_, value)| value)
-}
-
 /// The name that `tosa-translate` keeps among the attributes of an argument, if they come next.
 fn tensor_name<'a>(text: &mut Cursor<'a>) -> Result<Option<&'a str>> {
-    let mut entries = Vec::new();
-    dictionary(text, &mut entries)?;
+    let entries = dictionary(text)?.unwrap_or_default();
     find(&entries, "tosa.tensor_name").map(|mut name| name.string()).transpose()
 }
 
-/// One type, or several in brackets, each perhaps with attributes.
-fn types(text: &mut Cursor) -> Result<Vec<Type>> {
-    if !text.take("(") {
-        return Ok(vec![value_type(text)?]);
-    }
-    let mut types = Vec::new();
-    text.list(")", |text| {
-        types.push(value_type(text)?);
-        tensor_name(text).map(drop)
-    })?;
-    Ok(types)
-}
-
-#[derive(Default)]
-struct Reader<'a> {
+struct Reader<'r, 'a> {
+    aliases: &'r Aliases<'a>,
     source: Source,
     values: HashMap<&'a str, usize>,
     /// Constants are read last, as their data may follow the module.
     constants: Vec<(usize, Cursor<'a>)>,
 }
 
-impl<'a> Reader<'a> {
+impl<'r, 'a> Reader<'r, 'a> {
+    fn new(aliases: &'r Aliases<'a>) -> Self {
+        let (source, values, constants) = Default::default();
+        Self { aliases, source, values, constants }
+    }
+
+    /// One type, or several in brackets, each perhaps with attributes.
+    fn types(&self, text: &mut Cursor) -> Result<Vec<Type>> {
+        if !text.take("(") {
+            return Ok(vec![self.aliases.value_type(text)?]);
+        }
+        let mut types = Vec::new();
+        text.list(")", |text| {
+            types.push(self.aliases.value_type(text)?);
+            tensor_name(text).map(drop)
+        })?;
+        Ok(types)
+    }
+
     fn declare(&mut self, value: &'a str, line: usize, (element, shape): Type) -> Result<usize> {
         check_count("tensors", self.values.len() + 1)?;
         checked_name(value.as_bytes())?;
@@ -205,14 +106,9 @@ impl<'a> Reader<'a> {
             self.body(text)?;
             return close_generic(text);
         }
-        if !text.take("func.func") {
-            return Err(text.expected("`func.func` (a graph is a TOSA flatbuffer or MLIR text)"));
-        }
-        let _visibility = text.take("public") || text.take("private");
-        text.expect("@")?;
-        text.word_or_string()?;
+        open_function(text)?;
         self.arguments(text)?;
-        let results = if text.take("->") { types(text)? } else { Vec::new() };
+        let results = if text.take("->") { self.types(text)? } else { Vec::new() };
         open_custom(text)?;
         let line = self.body(text)?;
         self.check_types(&self.source.outputs, &results, line)?;
@@ -227,7 +123,7 @@ impl<'a> Reader<'a> {
             text.expect("%")?;
             let value = text.literal()?;
             text.expect(":")?;
-            let input = self.declare(value, text.line(), value_type(text)?)?;
+            let input = self.declare(value, text.line(), self.aliases.value_type(text)?)?;
             self.source.inputs.push(input);
             self.name_input(Some(input), text)?;
             text.skip_location()
@@ -256,12 +152,12 @@ impl<'a> Reader<'a> {
         let mut stated = Vec::new();
         if generic {
             text.expect(":")?;
-            stated = types(text)?;
+            stated = self.types(text)?;
             text.expect("->")?;
-            types(text)?;
+            self.types(text)?;
         } else {
             while text.take(if stated.is_empty() { ":" } else { "," }) {
-                stated.push(value_type(text)?);
+                stated.push(self.aliases.value_type(text)?);
             }
         }
         self.check_types(&self.source.outputs, &stated, line)?;
@@ -314,50 +210,99 @@ impl<'a> Reader<'a> {
             text.literal()?;
         }
         text.expect("=")?;
-        let mut start = *text;
-        let op = match text.word_or_string()?.strip_prefix("tosa.") {
-            Some(op) if op.len() < 64 && op.bytes().all(|byte| byte.is_ascii_graphic()) => {
+        let (mut start, is_generic) = (*text, text.peek().starts_with('"'));
+        let name = text.word_or_string()?;
+        let op = match (name, name.strip_prefix("tosa.")) {
+            ("arith.constant", _) => "CONST".into(),
+            // These change only what MLIR knows of a tensor.
+            ("tensor.cast" | "quant.scast", _) => "IDENTITY".into(),
+            (_, Some(op)) if op.len() < 64 && op.bytes().all(|byte| byte.is_ascii_graphic()) => {
                 op.to_ascii_uppercase()
             }
             _ => return Err(start.expected("an operator of the TOSA dialect")),
         };
-        check_supported(&op, value).map_err(|error| error.within(format_args!("line {line}")))?;
-        let operands = self.operands(text)?;
-        let entries = attributes(text)?;
-        text.expect(":")?;
-        self.check_types(&operands, &types(text)?, line)?;
-        text.expect("->")?;
-        let [result_type] = <[Type; 1]>::try_from(types(text)?)
-            .map_err(|_| refusal!(Invalid, "line {line}: {op} has one result"))?;
-        let result = self.declare(value, line, result_type)?;
+        let on_line = |error: crate::Error| error.within(format_args!("line {line}"));
+        let parts = match name {
+            "arith.constant" if !is_generic => self.constant(text),
+            _ => self.parts(text, &op, line),
+        };
+        let Parts { operands, entries, contents, result } = parts
+            .map_err(|e| if is_supported(&op) { e } else { on_line(unsupported(&op, value)) })?;
+        let result = self.declare(value, line, result)?;
         text.skip_location()?;
 
-        let known = attributes_of(&op);
-        let is_constant = op.starts_with("CONST");
-        if is_constant {
-            let contents = find(&entries, "values")
-                .ok_or_else(|| refusal!(Invalid, "line {line}: the attribute values is missing"))?;
-            self.constants.push((result, contents));
-        }
-        let first = &self.source.declarations[*operands.first().unwrap_or(&result)].element;
         let mut attributes = Vec::new();
-        for &(name, contents) in &entries {
-            match known.iter().find(|(key, _)| *key == name) {
-                Some(_) if matches!(first, Element::Other(_)) => {}
-                Some(&(name, kind)) => attributes.push((name, attribute(contents, kind, first)?)),
-                // A name with a dialect's prefix is a note that MLIR lets anyone discard.
-                None if name.contains('.') || is_constant => {}
-                None => {
-                    let name = Quoted(name);
-                    return Err(refusal!(
-                        Invalid,
-                        "line {line}: {op} has no attribute {name} in TOSA 1.0"
-                    ));
-                }
-            }
+        if op.starts_with("CONST") && is_supported(&op) {
+            let contents = contents
+                .ok_or_else(|| on_line(refusal!(Invalid, "the attribute values is missing")))?;
+            self.constants.push((result, contents));
+        } else if is_supported(&op) {
+            let first = &self.source.declarations[*operands.first().unwrap_or(&result)].element;
+            attributes = self.known_attributes(&op, &entries, first, line)?;
         }
         let line = Some(line);
         self.source.statements.push(Statement { op, attributes, operands, result, line });
         Ok(())
     }
+
+    /// `operands attributes : (types) -> type`, or a cast's `operand : type to type`.
+    fn parts(&self, text: &mut Cursor<'a>, op: &str, line: usize) -> Result<Parts<'a>> {
+        let (operands, entries) = (self.operands(text)?, attributes(text)?);
+        text.expect(":")?;
+        self.check_types(&operands, &self.types(text)?, line)?;
+        if !text.take("to") {
+            text.expect("->")?;
+        }
+        let [result] = <[Type; 1]>::try_from(self.types(text)?)
+            .map_err(|_| refusal!(Invalid, "line {line}: {op} has one result"))?;
+        // `arith.constant` and TOSA 0.80 have the singular.
+        let contents = find(&entries, "values").or_else(|| find(&entries, "value"));
+        Ok(Parts { operands, entries, contents, result })
+    }
+
+    /// `dense<...> : type`, as `arith.constant` has it.
+    fn constant(&self, text: &mut Cursor<'a>) -> Result<Parts<'a>> {
+        let entries = dictionary(text)?.unwrap_or_default();
+        let contents = text.skip_value()?;
+        let mut rest = contents;
+        rest.word()?;
+        if rest.peek().starts_with('<') {
+            rest.skip_group()?;
+        }
+        rest.expect(":")?;
+        let result = self.aliases.value_type(&mut rest)?;
+        Ok(Parts { operands: Vec::new(), entries, contents: Some(contents), result })
+    }
+
+    /// Those that `op` has. `first` is what its first operand holds.
+    fn known_attributes(
+        &self,
+        op: &str,
+        entries: &Dictionary<'a>,
+        first: &Element,
+        line: usize,
+    ) -> Result<Vec<(&'static str, Attribute)>> {
+        let mut found = Vec::new();
+        for entry in entries {
+            match attributes_of(op).iter().find(|(name, _)| *name == entry.name) {
+                Some(_) if matches!(first, Element::Other(_)) => {}
+                Some(&(name, kind)) => {
+                    found.push((name, attribute(entry.value, kind, first)?));
+                }
+                None => entry
+                    .check_is_a_note(op)
+                    .map_err(|error| error.within(format_args!("line {line}")))?,
+            }
+        }
+        Ok(found)
+    }
+}
+
+/// What follows an operator's name.
+struct Parts<'a> {
+    operands: Vec<usize>,
+    entries: Dictionary<'a>,
+    /// A constant's elements.
+    contents: Option<Cursor<'a>>,
+    result: Type,
 }

@@ -1,64 +1,18 @@
-//! Types, attributes and constants in MLIR text.
+//! Attributes and constants in MLIR text.
 
 use std::collections::HashMap;
 
 use bytes::Bytes;
 
 use super::cursor::Cursor;
+use super::types::{Aliases, element};
 use crate::error::{Result, refusal, require};
 use crate::format::import::tensor_type;
 use crate::format::source::{Attribute, Declaration, Element, Kind};
 use crate::limits::{MAX_RANK, MAX_SPLAT_BYTES};
 use crate::{DType, Quoted};
 
-/// What a value holds, and its dimensions.
-pub(super) type Type = (Element, Vec<i64>);
-
-fn element(name: &str) -> Element {
-    Element::Tensor(match name {
-        "i1" => DType::Bool,
-        "i8" | "si8" => DType::Int8,
-        "i16" | "si16" => DType::Int16,
-        "i32" | "si32" => DType::Int32,
-        "f8E4M3FN" => DType::Fp8E4M3,
-        "f8E5M2" => DType::Fp8E5M2,
-        "bf16" => DType::Bf16,
-        "f16" => DType::Fp16,
-        "f32" => DType::Fp32,
-        "index" => return Element::Shape,
-        _ => return Element::Other(Quoted(name).to_string()),
-    })
-}
-
-/// `tensor<2x3xbf16>` or `!tosa.shape<2>`.
-pub(super) fn value_type(text: &mut Cursor) -> Result<Type> {
-    if text.take("!tosa.shape") {
-        text.expect("<")?;
-        let entries = integer(text)?;
-        text.expect(">")?;
-        return Ok((Element::Shape, vec![entries]));
-    }
-    if !text.take("tensor") {
-        return Err(text.expected("a tensor type"));
-    }
-    text.expect("<")?;
-    let mut rest = text.skip_item()?.peek().trim_end();
-    let mut shape = Vec::new();
-    while let Some((extent, after)) = rest.split_once('x') {
-        shape.push(match extent.trim() {
-            "?" | "*" => -1,
-            digits if digits.starts_with(|first: char| first.is_ascii_digit()) => {
-                digits.parse().map_err(|_| text.expected("a dimension below 2^63"))?
-            }
-            _ => break,
-        });
-        rest = after;
-    }
-    text.expect(">")?;
-    Ok((element(rest.trim()), shape))
-}
-
-fn integer(text: &mut Cursor) -> Result<i64> {
+pub(super) fn integer(text: &mut Cursor) -> Result<i64> {
     let mut start = *text;
     let value = match text.literal()? {
         "true" => Some(1),
@@ -203,7 +157,12 @@ impl<'a> Constants<'a> {
     }
 
     /// The bytes of a `dense` or `dense_resource` attribute that gives `result` its value.
-    pub fn read(&mut self, mut text: Cursor, result: &Declaration) -> Result<Bytes> {
+    pub fn read(
+        &mut self,
+        mut text: Cursor,
+        result: &Declaration,
+        aliases: &Aliases,
+    ) -> Result<Bytes> {
         let element_size = match result.element {
             // The importer refuses these, and names the operator that reads them.
             Element::Other(_) => return Ok(Bytes::new()),
@@ -219,7 +178,7 @@ impl<'a> Constants<'a> {
         text.expect(">")?;
         text.expect(":")?;
         let (element, shape) = (&result.element, &result.shape);
-        if value_type(&mut text.clone())? != (element.clone(), shape.clone()) {
+        if aliases.value_type(&mut text.clone())? != (element.clone(), shape.clone()) {
             return Err(text.expected("the type of the constant's result"));
         }
         if is_resource {
