@@ -60,9 +60,9 @@ fn list_reasons(graph: &Path, error: &anyhow::Error) {
     if reasons.iter().map(|reason| reason.count).sum::<usize>() < 2 {
         return;
     }
-    say!("{} does not run, for {}:", graph.display(), counted(reasons.len(), "reason"));
+    log::info!("{} does not run, for {}:", graph.display(), counted(reasons.len(), "reason"));
     for reason in reasons {
-        let first = if reason.count > 1 { ", the first of which is" } else { "" };
-        say!("{}{first}: {}", counted(reason.count, "case"), reason.first);
+        let first = if reason.count > 1 { ", first" } else { "" };
+        log::info!("{}{first}: {}", counted(reason.count, "case"), reason.first);
     }
 }

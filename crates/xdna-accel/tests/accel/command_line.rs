@@ -54,6 +54,22 @@ fn check_says_what_would_run() {
 }
 
 #[test]
+fn check_lists_every_reason_in_the_function_that_is_named() {
+    let text = "func.func @main(%x: tensor<4xf32>) -> tensor<4xf32> { return %x : tensor<4xf32> }
+        func.func @other(%x: tensor<4xi16>) -> tensor<4xi16> {
+          %a = tosa.custom %x : (tensor<4xi16>) -> tensor<4xi16>
+          %b = tosa.custom %a : (tensor<4xi16>) -> tensor<4xi16>
+          %c = tosa.exp %b : (tensor<4xi16>) -> tensor<4xi16>
+          return %c : tensor<4xi16> }";
+    let shell = with_graph();
+    shell.write("two.mlir", text);
+    shell.expect(0, "check two.mlir", &["runs"]);
+    let words = ["for 2 reasons", "2 cases, first: line 3: CUSTOM 'a'", "1 case: EXP 'c'"];
+    shell.expect(1, "check two.mlir --function other", &words);
+    shell.expect(1, "run two.mlir --function third", &["'third'", "'main', 'other'"]);
+}
+
+#[test]
 fn an_artifact_gives_the_bytes_of_its_graph_with_inputs_in_order_or_by_name() {
     let shell = with_graph();
     shell.expect(0, "run g.tosa --device sim --seed 5 --save-inputs in --out first", &["seed 5"]);
