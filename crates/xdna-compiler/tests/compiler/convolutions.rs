@@ -127,3 +127,18 @@ fn a_convolution_of_one_channel_runs_as_maps() {
     let compiled = check_against_unfused(&builder.finish(&[output]).unwrap(), 3).compiled;
     assert!(compiled.stages.iter().all(|stage| stage.macs == 0));
 }
+
+#[test]
+fn dilation_costs_a_convolution_of_few_channels_little() {
+    for (dtype, channels, input_zp, most) in [(Bf16, 1, 0, 2), (Int8, 3, -5, 2), (Fp32, 2, 0, 4)] {
+        let [together, dilated] = [1, 3].map(|dilation| {
+            let mut builder = Builder::new();
+            let image = builder.input("image", dtype, &[1, 40, 60 + 6 * dilation, channels]);
+            let (pad, stride, dilation) = ([1, 0, 2, 1], [1, 2], [1, dilation]);
+            let conv = Conv2d { pad, stride, dilation, input_zp, ..plain(dtype) };
+            let output = layer(&mut builder, image.unwrap(), conv, [5, 7, 7], true);
+            check(&builder.finish(&[output]).unwrap(), 1).report.array_cycles
+        });
+        assert!(dilated < most * together, "{dtype}: {dilated} cycles against {together}");
+    }
+}

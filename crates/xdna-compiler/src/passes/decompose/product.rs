@@ -3,11 +3,16 @@
 use xdna_graph::{Conv2d, DType, Op, Value};
 
 use super::Decomposer;
+use super::thin::MAX_TERMS_IN_A_ROW;
 use crate::ir::tensor::{Action, Contraction, Node, Operation, Term, Window};
 use crate::ir::view::View;
 
 /// How many casts and copies an operand is traced through.
 const MAX_HOPS: usize = 8;
+/// With more channels, a tap wastes less than a copy would cost.
+const FEW_CHANNELS: usize = 4;
+/// The most elements in that copy, which may pass through DDR as words.
+const MAX_GATHERED: usize = 1 << 27;
 
 /// A product without its operands.
 pub(super) struct Shape {
@@ -46,10 +51,45 @@ impl Decomposer<'_> {
                 Shape { window: None, line: image.shape[2], output: vec![1, rows, channels] };
             (dense(image, &[1, rows, depth]), shape)
         } else {
-            (image.clone(), Shape { window: Some(window), line: 1, output: output.shape.clone() })
+            let (a, window) = self.with_taps_together(image, window, output.shape[2]);
+            (a, Shape { window: Some(window), line: 1, output: output.shape.clone() })
         };
         let sums = self.sums([&a, &b], [conv.input_zp, conv.weight_zp], Some(bias), &shape);
         self.builder.cast(&sums, output.dtype)
+    }
+
+    /// Dilation parts the taps of a line, and the cores pad each to 32 terms. With few channels that
+    /// is nearly all waste, so a copy makes a line's taps the channels of one pixel, in their order.
+    fn with_taps_together(
+        &mut self,
+        image: &View,
+        window: Window,
+        pixels: usize,
+    ) -> (View, Window) {
+        let ([images, lines, _, channels], taps) = (image.inner().0, window.kernel[1]);
+        let shape = [images, lines, pixels, taps * channels];
+        if window.dilation[1] == 1
+            || taps == 1
+            || channels > FEW_CHANNELS
+            || window.taps() * channels <= MAX_TERMS_IN_A_ROW
+            || shape.iter().product::<usize>() > MAX_GATHERED
+        {
+            return (image.clone(), window);
+        }
+        let [top, bottom, left, right] = window.pad;
+        let padding = [[0; 2], [0; 2], [left, right], [0; 2]];
+        let mut spread = self.builder.padded(image, &padding, window.border);
+        let step = spread.strides[2];
+        (spread.shape[2], spread.strides[2]) = (pixels, step * window.stride[1]);
+        let copy = self.builder.copy(&spread.with_axis(3, taps, step * window.dilation[1]));
+        let window = Window {
+            kernel: [window.kernel[0], 1],
+            stride: [window.stride[0], 1],
+            dilation: [window.dilation[0], 1],
+            pad: [top, bottom, 0, 0],
+            ..window
+        };
+        (View::dense(copy.tensor, copy.dtype, &shape), window)
     }
 
     /// `(a - a_zp) x (b - b_zp) + bias`, in FP32 or INT32.

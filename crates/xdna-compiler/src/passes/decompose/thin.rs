@@ -14,7 +14,7 @@ use crate::ir::view::{View, inverse};
 const LONG: usize = 4096;
 const LEAST_BLOCK: usize = 256;
 /// A tile's row costs about as much as so many multiply-adds by maps.
-const MAX_TERMS_IN_A_ROW: usize = 9;
+pub(super) const MAX_TERMS_IN_A_ROW: usize = 9;
 /// The same for a whole tile, which each matrix of a batch takes.
 const MAX_TERMS_IN_A_MATRIX: usize = 128;
 /// The most sums of a matrix for which it is quicker to reduce along rows.
