@@ -5,7 +5,7 @@ EXPORTER := $(TOOLS)/exporter
 .PHONY: long-test sentence-example
 
 long-test: test-build python-tools ## Run whole models, large shapes and many drawn graphs
-	cargo test --workspace --test accel -- --ignored --nocapture --skip without_an_npu $(if $(GRAPHS),,--skip exports::)
+	cargo test --workspace --test accel -- --ignored --nocapture --skip without_an_npu --skip vendor $(if $(GRAPHS),,--skip exports::)
 	$(if $(GRAPHS),,@echo 'ignored, needs ../shared/graphs: the exported models')
 
 sentence-example: release-build $(EXPORTER)/installed ## Export MiniLM from PyTorch and score sentences

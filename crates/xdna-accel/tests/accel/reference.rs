@@ -2,7 +2,7 @@
 
 use std::process::Command;
 
-use xdna_graph::{Graph, Rules, Value, npy};
+use xdna_graph::{Graph, Judgement, Rules, Value, npy};
 
 use crate::generate::Generator;
 use crate::rig::sweep;
@@ -48,11 +48,16 @@ fn arms_results_for_drawn_graphs_pass_our_verification() {
     sweep(graphs, |_, graph, _| {
         let inputs = graph.random_inputs(0);
         let Some(outputs) = outputs(&graph.to_tosa(), &inputs) else { return Ok(()) };
-        judged.set(judged.get() + 1);
         let run = |piece: &Graph, inputs: &[Value]| {
             self::outputs(&piece.to_tosa(), inputs).ok_or("it is unpredictable")
         };
-        graph.audit(&inputs, &outputs, Rules::Tosa, run).unwrap().passed().map(drop)
+        let audit = graph.audit(&inputs, &outputs, Rules::Tosa, run).unwrap();
+        // Where every sum overflows, TOSA allows any result.
+        if matches!(&audit.judgement, Judgement::Unjudged(why) if why.contains("overflows")) {
+            return Ok(());
+        }
+        judged.set(judged.get() + 1);
+        audit.passed().map(drop)
     });
     assert!(judged.get() > 350);
 }
