@@ -3,7 +3,7 @@
 use xdna_graph::{Conv2d, DType, Op, Value};
 
 use super::Decomposer;
-use super::thin::MAX_TERMS_IN_A_ROW;
+use super::thin::{MAX_TERMS_IN_A_ROW, is_narrow};
 use crate::ir::tensor::{Action, Contraction, Node, Operation, Term, Window};
 use crate::ir::view::View;
 
@@ -155,7 +155,7 @@ impl Decomposer<'_> {
         if let Some(sums) = self.thin_product(a, b, shape) {
             return sums;
         }
-        if [a, b].iter().all(|operand| operand.dtype == DType::Bf16 || operand.dtype.is_fp8()) {
+        if is_narrow(a, b) {
             return self.contract(a, b, shape, self.block_float && shape.window.is_none());
         }
         self.split_product([a, b], &narrowest, shape)

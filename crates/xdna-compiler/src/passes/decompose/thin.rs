@@ -124,6 +124,6 @@ impl Decomposer<'_> {
 }
 
 /// Whether the multiplier takes both operands as they are.
-fn is_narrow(a: &View, b: &View) -> bool {
+pub(super) fn is_narrow(a: &View, b: &View) -> bool {
     [a, b].iter().all(|operand| operand.dtype == DType::Bf16 || operand.dtype.is_fp8())
 }
