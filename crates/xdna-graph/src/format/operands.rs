@@ -90,10 +90,10 @@ impl Resolver<'_> {
             "REDUCE_SUM" => Op::ReduceSum { axis: self.axis()? },
             "REDUCE_MAX" => Op::ReduceMax { axis: self.axis()?, nan: self.nan_mode()? },
             "TRANSPOSE" => Op::Transpose { perms: self.list("perms")? },
-            "RESHAPE" => Op::Reshape { shape: reshaped(self.shape(1)?, &input.shape)? },
+            "RESHAPE" => Op::Reshape { shape: reshaped(&self.extents(1)?, &input.shape)? },
             "SLICE" => {
                 let start = counts("start", self.shape(1)?)?;
-                Op::Slice { size: sliced(self.shape(2)?, &start, &input.shape)?, start }
+                Op::Slice { size: sliced(&self.extents(2)?, &start, &input.shape)?, start }
             }
             "CONCAT" => Op::Concat { axis: self.axis()? },
             "PAD" => {
@@ -174,6 +174,18 @@ impl Resolver<'_> {
             (Defined::Shape(shape), _) => Ok(shape),
             (_, name) => Err(refusal!(Invalid, "the operand {name} must be a CONST_SHAPE")),
         }
+    }
+
+    /// The result's extents as an operand gives them. A -1 takes the declared extent, if any.
+    fn extents(&self, index: usize) -> Result<Vec<i64>> {
+        let mut extents = self.shape(index)?.to_vec();
+        let declared = &self.source.declarations[self.statement.result].shape;
+        for (extent, &declared) in extents.iter_mut().zip(declared) {
+            if *extent == -1 && declared >= 0 {
+                *extent = declared;
+            }
+        }
+        Ok(extents)
     }
 
     fn parameter(&self, index: usize, dtype: DType, length: usize) -> Result<&Value> {

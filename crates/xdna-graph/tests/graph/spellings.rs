@@ -93,12 +93,25 @@ fn open_dimensions_of_a_result_are_inferred() {
         ("?x4xf32", "?x3xf32", &["RESHAPE 'm'", "FP32[3, 4]"][..]),
         ("?x2xf32", "?xf32", &["IDENTITY 'y'", "FP32[2, 2]"]),
         ("[-1, 4]", "[-1, 5]", &["RESHAPE 'm'", "number of elements"]),
-        ("[-1, 4]", "[-1, -1]", &["RESHAPE 'm'", "negative"]),
+        ("[-1, 4]", "[-2, 4]", &["RESHAPE 'm'", "negative"]),
         ("[-1, 4]", "[-1, 0]", &["RESHAPE 'm'"]),
         ("12xf32", "?xf32", &["'x'", "dynamic"]),
     ] {
         assert_refused(Graph::from_mlir(&text.replace(right, wrong)), words);
     }
+    let both_open = text.replace("[-1, 4]", "[-1, -1]").replace("?x4xf32", "?x?xf32");
+    assert_refused(Graph::from_mlir(&both_open), &["RESHAPE 'm'", "negative"]);
+}
+
+#[test]
+fn an_open_extent_takes_the_declared_one() {
+    let text = "func.func @main(%x: tensor<12xf32>) -> tensor<1x2xf32> {
+      %s = tosa.const_shape {values = dense<-1> : tensor<2xindex>} : () -> !tosa.shape<2>
+      %at = tosa.const_shape {values = dense<1> : tensor<2xindex>} : () -> !tosa.shape<2>
+      %m = tosa.reshape %x, %s : (tensor<12xf32>, !tosa.shape<2>) -> tensor<3x4xf32>
+      %y = tosa.slice %m, %at, %s : (tensor<3x4xf32>, !tosa.shape<2>, !tosa.shape<2>) -> tensor<1x2xf32>
+      return %y : tensor<1x2xf32> }";
+    assert_eq!(result(&Graph::from_mlir(text).unwrap()), [5.0, 6.0]);
 }
 
 #[test]
