@@ -7,7 +7,6 @@ the cores compute every result. The exit status is 1 if any test failed.
 import argparse
 import collections
 import concurrent.futures
-import dataclasses
 import json
 import os
 import random
@@ -24,43 +23,18 @@ import tosa_tools
 ARM_TOOLS = Path(tosa_tools.__path__[0]) / "bin"
 SECONDS_FOR_A_STEP = 600
 
-FLOATS = {"bf16", "f32"}
-NUMBERS = FLOATS | {"i8", "i32"}
-STORAGE = NUMBERS | {"i16", "f16", "f8e4m3", "f8e5m2"}
+EXTENSIONS = ["bf16", "fp8e4m3", "fp8e5m2", "int16", "int4", "doubleround"]
+# Kept apart from the backend's table, so that dropping an operator there shows.
+OPERATORS = """
+    abs add argmax arithmetic_right_shift avg_pool2d bitwise_and bitwise_not bitwise_or bitwise_xor
+    cast ceil clamp clz concat const conv2d conv3d cos depthwise_conv2d equal erf exp floor gather
+    greater greater_equal identity intdiv log logical_and logical_left_shift logical_not logical_or
+    logical_right_shift logical_xor matmul max_pool2d maximum minimum mul negate pad pow reciprocal
+    reduce_all reduce_any reduce_max reduce_min reduce_product reduce_sum rescale reshape resize
+    reverse rsqrt scatter select sigmoid sin slice sub table tanh tile transpose transpose_conv2d
+""".split()  # noqa: SIM905
 
-# The operand types that must pass, as Arm's test names spell them: for these a refusal is a
-# failure. The list is kept apart from the backend's table, so that dropping a row there shows.
-REQUIRED = {
-    "matmul": STORAGE - {"i16", "i32"},
-    "conv2d": {"bf16", "i8"},
-    "max_pool2d": {"bf16", "i8"},
-    **dict.fromkeys(["avg_pool2d", "add", "sub", "mul", "maximum", "minimum"], NUMBERS),
-    **dict.fromkeys(["abs", "negate", "clamp"], NUMBERS),
-    **dict.fromkeys(["exp", "reciprocal", "rsqrt", "erf", "tanh", "sigmoid"], FLOATS),
-    **dict.fromkeys(["reduce_sum", "reduce_max", "transpose", "reshape"], NUMBERS),
-    **dict.fromkeys(["slice", "concat", "pad"], NUMBERS),
-    **dict.fromkeys(["identity", "const", "cast"], STORAGE),
-    "rescale": {"i8", "i32"},
-}
-SIGNED_RESCALE = re.compile(r"_(i32_outi8|i8_outi32)_sc1_rmS_pc._iu0_ou0")
-OPERAND_TYPE = re.compile(r"_(b|i\d+|bf16|f16|f32|f8e4m3|f8e5m2)(?=x|_|$)")
-
-PASSED, REFUSED, NEGATIVE, FAILED = OUTCOMES = ("Passed", "Refused", "Negative, refused", "Failed")
-
-
-@dataclasses.dataclass(frozen=True)
-class Test:
-    operator: str
-    folder: Path
-
-    def is_required(self) -> bool:
-        name = self.folder.name
-        if self.operator == "rescale":
-            return SIGNED_RESCALE.search(name) is not None
-        operand = OPERAND_TYPE.search(name)
-        if operand is None:
-            raise ValueError(f"no type in the name of {name}")
-        return operand[1] in REQUIRED[self.operator]
+PASSED, NEGATIVE, FAILED = OUTCOMES = ("Passed", "Negative, refused", "Failed")
 
 
 def call(*command: object) -> subprocess.CompletedProcess[str]:
@@ -84,31 +58,31 @@ def last_words(process: subprocess.CompletedProcess[str]) -> str:
     return f"exit {process.returncode}: " + " | ".join(lines[-3:])[:600]
 
 
-def generate(operator: str, tests: Path) -> list[Test]:
-    """The operator's tests. The folder appears only when it is complete."""
-    folder = tests / operator
+def generate(operator: str, tests: Path) -> list[Path]:
+    """The folder of each of the operator's tests. They appear only when all are complete."""
+    folder = tests / "-".join(EXTENSIONS) / operator
     if not folder.exists():
         print(f"generating the tests of {operator}", file=sys.stderr)
-        tests.mkdir(parents=True, exist_ok=True)
+        folder.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=tests) as scratch:
             generator = call(
                 *("tosa_verif_conformance_generator", "--tosa-version", "1.0.2", "-j", 1),
                 *("--operators", operator, "--profile", "tosa-pro-int", "tosa-pro-fp"),
-                *("--extension", "tosa-ext-bf16", "tosa-ext-fp8e4m3", "tosa-ext-fp8e5m2"),
+                *("--extension", *(f"tosa-ext-{name}" for name in EXTENSIONS)),
                 *("--test-type", "both", "--output-type", "binary"),
                 *("--build-directory", f"{scratch}/build", "--output-directory", f"{scratch}/out"),
             )
             if generator.returncode != 0:
                 sys.exit(f"the generator failed for {operator}, {last_words(generator)}")
             shutil.move(f"{scratch}/out", folder)
-    found = [Test(operator, path.parent) for path in sorted(folder.rglob("desc.json"))]
+    found = [path.parent for path in sorted(folder.rglob("desc.json"))]
     if not found:
         sys.exit(f"{folder} holds no tests; remove it")
     return found
 
 
-def judge(test: Test, result: Path, needs_bounds: bool) -> tuple[str, str]:
-    description, scratch = test.folder / "desc.json", result.parent
+def judge(test: Path, result: Path, needs_bounds: bool) -> tuple[str, str]:
+    description, scratch = test / "desc.json", result.parent
     reference = call(
         *(ARM_TOOLS / "tosa_reference_model", "--test_desc", description),
         *("--precise_mode", 1, "--output_dir", scratch),
@@ -124,11 +98,11 @@ def judge(test: Test, result: Path, needs_bounds: bool) -> tuple[str, str]:
     return (PASSED, "") if verifier.returncode == 0 else (FAILED, last_words(verifier))
 
 
-def run(test: Test, options: argparse.Namespace) -> tuple[str, str]:
+def run(test: Path, options: argparse.Namespace) -> tuple[str, str]:
     """The test's outcome, and the reason for it."""
-    description = json.loads((test.folder / "desc.json").read_text())
-    graph = test.folder / description["tosa_file"]
-    inputs = [test.folder / name for name in description["ifm_file"]]
+    description = json.loads((test / "desc.json").read_text())
+    graph = test / description["tosa_file"]
+    inputs = [test / name for name in description["ifm_file"]]
     with tempfile.TemporaryDirectory() as scratch:
         if options.evaluator:
             process = call(options.evaluator, scratch, graph, *inputs)
@@ -142,14 +116,12 @@ def run(test: Test, options: argparse.Namespace) -> tuple[str, str]:
         if process.returncode == 0:
             needs_bounds = description["test_requirements"]["bounds_file_required"]
             return judge(test, Path(scratch, "output-0.npy"), needs_bounds)
-    by_name = test.operator.upper() in process.stderr and "not supported" in process.stderr
-    refused = process.returncode == 1 and by_name and not test.is_required()
-    return REFUSED if refused else FAILED, last_words(process)
+    return FAILED, last_words(process)
 
 
 def arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("operators", nargs="*", help=f"any of {', '.join(REQUIRED)} (default: all)")
+    parser.add_argument("operators", nargs="*", help=f"any of {', '.join(OPERATORS)} (default: all)")
     subject = parser.add_mutually_exclusive_group(required=True)
     subject.add_argument("--binary", type=os.path.abspath, help="the xdna-accel to test")
     subject.add_argument(
@@ -163,7 +135,7 @@ def arguments() -> argparse.Namespace:
     parser.add_argument("--jobs", type=int, default=os.cpu_count())
     parser.add_argument("--verbose", action="store_true", help="print every test's outcome")
     options = parser.parse_args()
-    if unknown := set(options.operators) - set(REQUIRED):
+    if unknown := set(options.operators) - set(OPERATORS):
         parser.error(f"unknown operators: {', '.join(sorted(unknown))}")
     return options
 
@@ -175,10 +147,10 @@ def main() -> int:
     def print_row(title: str, counts: collections.Counter[str]) -> None:
         print("|", " | ".join([title, *(str(counts[each]) for each in OUTCOMES)]), "|", flush=True)
 
-    print("| Operator |", " | ".join(OUTCOMES), "|\n|---|---:|---:|---:|---:|")
-    for operator in options.operators or REQUIRED:
+    print("| Operator |", " | ".join(OUTCOMES), "|\n|---|---:|---:|---:|")
+    for operator in options.operators or OPERATORS:
         tests = generate(operator, options.tests.resolve())
-        tests = [test for test in tests if re.search(options.match, test.folder.name)]
+        tests = [test for test in tests if re.search(options.match, test.name)]
         if options.sample is not None and options.sample < len(tests):
             tests = random.Random(options.seed).sample(tests, options.sample)
         counts: collections.Counter[str] = collections.Counter()
@@ -187,7 +159,7 @@ def main() -> int:
             for test, (outcome, reason) in zip(tests, outcomes, strict=True):
                 counts[outcome] += 1
                 if outcome == FAILED or options.verbose:
-                    print(f"{outcome}: {test.folder}: {reason}", file=sys.stderr)
+                    print(f"{outcome}: {test}: {reason}", file=sys.stderr)
         print_row(operator.upper(), counts)
         totals += counts
     print_row("All", totals)

@@ -20,6 +20,8 @@ enum Contract {
     Exact,
     /// Faster products in which eight values share an exponent, outside TOSA's rules
     BlockFloat,
+    /// Store FP32 weights and intermediates as BF16, and sum in FP32, outside TOSA's rules
+    Bf16,
 }
 
 #[derive(Default, PartialEq, Eq, clap::Args)]
@@ -58,7 +60,15 @@ pub(crate) struct Settings {
 impl Settings {
     /// The graph that the compiler is to be given.
     pub(crate) fn prepare<'a>(&self, graph: &'a Graph) -> Cow<'a, Graph> {
+        self.narrow(self.fold(graph))
+    }
+
+    pub(crate) fn fold<'a>(&self, graph: &'a Graph) -> Cow<'a, Graph> {
         if self.fold { Cow::Owned(graph.folded()) } else { Cow::Borrowed(graph) }
+    }
+
+    pub(crate) fn narrow<'a>(&self, graph: Cow<'a, Graph>) -> Cow<'a, Graph> {
+        if self.options.numerics == Numerics::Bf16 { Cow::Owned(graph.in_bf16()) } else { graph }
     }
 }
 
@@ -74,6 +84,7 @@ impl CompileArgs {
         options.numerics = match self.numerics {
             Contract::Exact => Numerics::Exact,
             Contract::BlockFloat => Numerics::BlockFloat,
+            Contract::Bf16 => Numerics::Bf16,
         };
         options.columns = self.columns.unwrap_or(options.columns);
         options.conservative = self.conservative;
@@ -151,6 +162,7 @@ impl<'a> GraphFile<'a> {
             None => self.path.display().to_string(),
         };
         let graph = if settings.fold { self.graph.into_folded() } else { self.graph };
+        let graph = settings.narrow(Cow::Owned(graph));
         let compiled =
             xdna_compiler::compile_showing(&graph, &settings.options, show).with_context(name)?;
         drop(graph);

@@ -11,7 +11,7 @@ use crate::terminal::counted;
 
 /// What each operator is held to under a numerical contract.
 pub(crate) fn rules(numerics: Numerics) -> Rules {
-    if numerics == Numerics::Exact { Rules::Backend } else { Rules::BlockFloat }
+    if numerics == Numerics::BlockFloat { Rules::BlockFloat } else { Rules::Backend }
 }
 
 /// A run that passed.
@@ -29,7 +29,7 @@ pub(crate) fn verify(
     inputs: &[Value],
     outputs: &[Value],
 ) -> Result<Verified> {
-    let (compiled, expected) = (settings.prepare(graph), graph.evaluate(inputs)?);
+    let (compiled, expected) = (settings.fold(graph), graph.evaluate(inputs)?);
     // The audit takes folded constants as given, so folding has a check of its own.
     if *compiled != *graph {
         for (index, (folded, whole)) in compiled.evaluate(inputs)?.iter().zip(&expected).enumerate()
@@ -43,14 +43,16 @@ pub(crate) fn verify(
     }
     let run = |piece: &Graph, inputs: &[Value]| -> Result<Vec<Value>> {
         let artifact = xdna_compiler::compile(piece, &settings.options)?.artifact.to_bytes()?;
-        let bytes: Vec<_> = inputs.iter().map(Value::bytes).collect();
+        let bytes: Vec<_> = inputs.iter().map(Value::to_binding).collect();
         let outcome = device.open(false)?.load(&artifact)?.run(&bytes)?;
         let value = |(&id, bytes)| {
             let tensor: &xdna_graph::Tensor = &piece[id];
-            Value::new(tensor.dtype, &tensor.shape, bytes).with_context(|| tensor.to_string())
+            Value::from_binding(tensor.dtype, &tensor.shape, bytes)
+                .with_context(|| tensor.to_string())
         };
         piece.outputs().iter().zip(outcome.outputs).map(value).collect()
     };
+    let compiled = settings.narrow(compiled);
     let audit = compiled.audit(inputs, outputs, rules(settings.options.numerics), run)?;
     match &audit.judgement {
         Judgement::Passed => {}
@@ -60,12 +62,12 @@ pub(crate) fn verify(
     }
     let relative_l2 = outputs.iter().zip(&expected).map(|(got, host)| got.relative_l2(host));
     let verified = Verified { audit, relative_l2: relative_l2.collect() };
-    verified.say(outputs, &expected);
+    verified.say(outputs, &expected, settings.options.numerics);
     Ok(verified)
 }
 
 impl Verified {
-    fn say(&self, outputs: &[Value], expected: &[Value]) {
+    fn say(&self, outputs: &[Value], expected: &[Value], numerics: Numerics) {
         let Audit { operators, block_float_products, runs, unlimited, .. } = &self.audit;
         if *runs > 0 {
             let (operators, runs) = (counted(*operators, "operator"), counted(*runs, "more run"));
@@ -86,12 +88,14 @@ impl Verified {
                 log::info!("verified output {index}: all {total} elements are exact");
             } else {
                 let rules = match block_float_products {
+                    _ if numerics == Numerics::Bf16 => "are within TOSA's bounds for BF16",
                     0 => "are within TOSA's bounds",
                     _ => "follow block float's rules, which are outside TOSA's bounds",
                 };
+                let against = if numerics == Numerics::Bf16 { " against FP32" } else { "" };
                 log::info!(
                     "verified output {index}: all {total} elements {rules} (relative L2 error \
-                     {error:.1e})"
+                     {error:.1e}{against})"
                 );
             }
         }

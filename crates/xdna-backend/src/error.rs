@@ -70,7 +70,7 @@ impl From<xdna_driver::Error> for Error {
             Driver::TimedOut(_) => BackendError::DeadlineExpired,
             Driver::Busy => BackendError::Busy,
             Driver::Misfit(_) => BackendError::Incompatible,
-            Driver::Overlap(..) => BackendError::InvalidArgument,
+            Driver::Overlap(..) | Driver::Input(_) => BackendError::InvalidArgument,
             _ if error.is_out_of_memory() => BackendError::OutOfMemory,
             _ => BackendError::External {
                 domain: ERROR_DOMAIN,

@@ -37,7 +37,9 @@ pub use handles::{Buffer, Context, Counters, Queue};
 pub use model::{Model, Outcome};
 #[cfg(feature = "compile")]
 pub use program::compile;
-pub use program::{ARTIFACT_FORMAT, BLOCK_FLOAT_TARGET, Program, XDNP_FORMAT};
+pub use program::{
+    ARTIFACT_FORMAT, BF16_NUMERICS_TARGET, BLOCK_FLOAT_TARGET, Program, XDNP_FORMAT,
+};
 pub use report::Report;
 pub use xdna_array::artifact::{Element, Numerics, Role, Slot};
 pub use xdna_driver::{FloatModel, Progress, Simulated, SimulatorMode, SimulatorOptions};

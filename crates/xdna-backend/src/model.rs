@@ -11,8 +11,8 @@ use xdna_array::artifact::Artifact;
 
 use crate::error::demand;
 use crate::{
-    ARTIFACT_FORMAT, BLOCK_FLOAT_TARGET, Backend, Buffer, Context, Error, Program, Queue, Report,
-    Role, Slot, XDNP_FORMAT,
+    ARTIFACT_FORMAT, BF16_NUMERICS_TARGET, BLOCK_FLOAT_TARGET, Backend, Buffer, Context, Error,
+    Numerics, Program, Queue, Report, Role, Slot, XDNP_FORMAT,
 };
 
 /// A program that is ready to run on plain bytes.
@@ -81,7 +81,10 @@ impl Backend {
     /// An artifact keeps the numerical contract that it was compiled for, which its reports name.
     pub fn load(&self, file: &[u8]) -> Result<Model<'_>, Error> {
         let (format, target) = match file {
-            _ if Artifact::recognise(file) => (ARTIFACT_FORMAT, BLOCK_FLOAT_TARGET),
+            _ if Artifact::recognise(file) => match Artifact::numerics_of(file) {
+                Some(Numerics::Bf16) => (ARTIFACT_FORMAT, BF16_NUMERICS_TARGET),
+                _ => (ARTIFACT_FORMAT, BLOCK_FLOAT_TARGET),
+            },
             _ if Artifact::recognise_xdnp(file) => (XDNP_FORMAT, widest_target()),
             _ => (virtio_accel_tosa::ARTIFACT_FORMAT, widest_target()),
         };

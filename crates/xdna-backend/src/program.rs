@@ -17,6 +17,9 @@ pub const XDNP_FORMAT: ArtifactFormat = ArtifactFormat::new(0x5844_4E50).unwrap(
 /// The target by which a caller accepts block floating point. Such an artifact loads under no other.
 pub const BLOCK_FLOAT_TARGET: TargetIdentity =
     TargetIdentity([u32::from_le_bytes(*b"XBLK"), 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0]);
+/// The same for an artifact that stores FP32 as BF16.
+pub const BF16_NUMERICS_TARGET: TargetIdentity =
+    TargetIdentity([u32::from_le_bytes(*b"XB16"), 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0]);
 
 pub(crate) const MAX_ARTIFACT_BYTES: u64 = xdna_array::artifact::MAX_FILE_BYTES;
 
@@ -64,9 +67,14 @@ pub(crate) fn prepare(source: ArtifactRef<'_>) -> Result<(Executable, Option<Dur
         }
     };
     demand!(
-        artifact.numerics == Numerics::Exact || source.target == BLOCK_FLOAT_TARGET,
+        artifact.numerics != Numerics::BlockFloat || source.target == BLOCK_FLOAT_TARGET,
         Incompatible,
         "the artifact uses block floating point, which is outside TOSA's bound: ask for it with BLOCK_FLOAT_TARGET"
+    );
+    demand!(
+        artifact.numerics != Numerics::Bf16 || source.target == BF16_NUMERICS_TARGET,
+        Incompatible,
+        "the artifact stores FP32 as BF16, which is outside TOSA's bound: ask for it with BF16_NUMERICS_TARGET"
     );
     let executable = Executable::new(artifact)?;
     let (needed, allowed) = (executable.resident_bytes(), source.resident_bytes);

@@ -19,6 +19,7 @@ mod work;
 
 use std::fmt::Display;
 
+use xdna_array::artifact::Indices;
 use xdna_graph::Graph;
 
 use crate::ir::Ir;
@@ -33,6 +34,7 @@ pub use xdna_array::artifact::Numerics;
 /// Compiles an admitted graph. The same graph and options give the same bytes anywhere.
 ///
 /// The cores compute every operator of the graph, so fold its constants first if that is wanted.
+/// Likewise [`Numerics::Bf16`] only labels the artifact, for a graph from [`Graph::in_bf16`].
 pub fn compile(graph: &Graph, options: &Options) -> Result<Compiled, Error> {
     compile_showing(graph, options, &mut |_, _| {})
 }
@@ -87,6 +89,12 @@ pub fn compile_showing(
     after("dma", &schedule)?;
     passes::sync::run(&mut schedule)?;
     after("sync", &schedule)?;
-    let emitted = passes::emit::run(schedule, &mut programs)?;
+    let mut emitted = passes::emit::run(schedule, &mut programs)?;
+    emitted.artifact.indices.extend(graph.index_ranges().into_iter().map(|range| Indices {
+        slot: range.input as u16,
+        first: range.elements.start as u32,
+        count: range.elements.len() as u32,
+        rows: range.rows as u32,
+    }));
     Ok(Compiled::new(emitted, reports, options.numerics))
 }

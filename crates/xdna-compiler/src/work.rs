@@ -29,6 +29,19 @@ pub(crate) struct Tensor {
     pub dtype: DType,
     pub shape: Vec<usize>,
     pub constant: Option<Value>,
+    /// If it has no memory of its own, the row that it is.
+    pub row: Option<Row>,
+}
+
+/// The row of a constant or an input that an element of an input chooses. Regions of it count words
+/// from the table's start, as if the first row were chosen.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Row {
+    pub table: Id,
+    pub input: Id,
+    pub element: usize,
+    pub rows: usize,
+    pub step_bytes: usize,
 }
 
 impl Tensor {
@@ -36,7 +49,11 @@ impl Tensor {
         self.shape.iter().product()
     }
 
+    /// An INT4 tensor is a binding, and so is packed.
     pub fn bytes(&self) -> usize {
+        if self.dtype == DType::Int4 {
+            return self.elements().div_ceil(2);
+        }
         self.elements() * self.dtype.size()
     }
 }
@@ -53,7 +70,13 @@ pub(crate) struct Work {
 
 impl Work {
     pub fn tensor(&mut self, name: &str, dtype: DType, shape: &[usize]) -> Id {
-        self.tensors.push(Tensor { name: name.into(), dtype, shape: shape.into(), constant: None });
+        self.tensors.push(Tensor {
+            name: name.into(),
+            dtype,
+            shape: shape.into(),
+            constant: None,
+            row: None,
+        });
         Id(self.tensors.len() - 1)
     }
 
@@ -62,6 +85,18 @@ impl Work {
         let id = self.tensor(name, value.dtype(), value.shape());
         self.tensors[id.0].constant = Some(value);
         id
+    }
+
+    pub fn chosen_row(&mut self, row: Row) -> Id {
+        let Tensor { name, dtype, shape, .. } = self[row.table].clone();
+        let id = self.tensor(&name, dtype, &shape);
+        self.tensors[id.0].row = Some(row);
+        id
+    }
+
+    /// Whether the tensor is there before anything runs.
+    pub fn is_given(&self, id: Id) -> bool {
+        self[id].constant.is_some() || self.inputs.contains(&id)
     }
 
     /// Adds a constant of raw bytes.

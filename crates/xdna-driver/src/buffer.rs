@@ -152,6 +152,15 @@ impl Claim {
         self.buffer.0.object.handle
     }
 
+    /// Lends the first `bytes` of a range that the device only reads.
+    pub fn read<T>(&self, bytes: u64, read: impl FnOnce(&[u8]) -> T) -> T {
+        read(
+            lock(&self.buffer.0.view)
+                .pages
+                .bytes(self.range.start..self.range.start + bytes as usize),
+        )
+    }
+
     /// Whether one of the two may write what the other uses.
     pub fn conflicts_with(&self, other: &Self) -> bool {
         (self.writes || other.writes)

@@ -87,6 +87,9 @@ pub enum Error {
     /// A range or a list of bindings does not fit.
     #[error("{0}")]
     Misfit(String),
+    /// An input has a value that the program cannot run with. Nothing has run.
+    #[error(transparent)]
+    Input(#[from] xdna_array::artifact::BadInput),
 }
 
 impl Error {

@@ -7,7 +7,7 @@
 
 use std::sync::{Arc, Weak};
 
-use xdna_array::artifact::Setup;
+use xdna_array::artifact::{Choices, Setup};
 use xdna_array::{Op, Register, Tile, pdi, stream};
 
 use crate::buffer::Claim;
@@ -49,6 +49,7 @@ struct Stored {
     command: usize,
     /// The addresses that the host put in it.
     addresses: Vec<u64>,
+    choices: Choices,
     block: Block,
 }
 
@@ -65,10 +66,13 @@ impl Runner {
         let program = &job.program;
         let relist =
             |session: &Session| session.streamed_setup_bytes >= CONTEXT_COST_IN_SETUP_BYTES;
+        let slots = &program.executable.artifact().slots;
+        let choices =
+            program.executable.choose(|at, check| job.claims[at].read(slots[at].bytes(), check))?;
         job.claims.iter().for_each(Claim::give_to_device);
         let node = self.client.node.clone();
         let setup = self.in_session(program, others, relist, |session, heap| {
-            session.submit(&*node, heap, job)
+            session.submit(&*node, heap, job, &choices)
         })?;
         Ok(Run { setup, simulated: node.take_observations().figures })
     }
@@ -176,7 +180,13 @@ impl Session {
         self.listed.iter().position(|listed| is(listed, program)).map_or(0, |position| position + 1)
     }
 
-    fn submit(&mut self, node: &dyn Node, heap: &mut Heap, job: &Job) -> Result<Setup, Error> {
+    fn submit(
+        &mut self,
+        node: &dyn Node,
+        heap: &mut Heap,
+        job: &Job,
+        choices: &Choices,
+    ) -> Result<Setup, Error> {
         let (program, executable) = (&job.program, &job.program.executable);
         let unit = self.unit(program);
         let setup = if unit == 0 { Setup::Stream } else { Setup::Pdi };
@@ -190,7 +200,8 @@ impl Session {
         node.announce(executable, setup, arguments.len());
         self.streams.retain(|stored| {
             stored.program.strong_count() > 0
-                && !(is(&stored.program, program) && stored.addresses != by_host)
+                && !(is(&stored.program, program)
+                    && (stored.addresses != by_host || stored.choices != *choices))
         });
         for command in 0..executable.artifact().commands.len() {
             let stored = self
@@ -199,11 +210,12 @@ impl Session {
                 .position(|stored| is(&stored.program, program) && stored.command == command);
             if stored.is_none() {
                 let block =
-                    self.store(heap, &executable.stream_with(command, setup, address_of))?;
+                    self.store(heap, &executable.stream_with(command, setup, choices, address_of))?;
                 self.streams.push(Stored {
                     program: Arc::downgrade(program),
                     command,
                     addresses: by_host.to_vec(),
+                    choices: choices.clone(),
                     block,
                 });
             }

@@ -21,7 +21,7 @@ const SPARE_BYTES: usize = 16 << 20;
 impl Graph {
     /// The graph with operators of constants replaced by their results.
     ///
-    /// A widening CAST of a constant is not folded into the operand of a MATMUL or CONV2D: FP8
+    /// A widening CAST of a constant is not folded into the operand of a product: FP8
     /// weights stay FP8, and a TRANSPOSE, RESHAPE or SLICE after the CAST is folded ahead of it.
     pub fn folded(&self) -> Self {
         // Each node was checked when this graph was built, so building it again cannot fail.
@@ -123,16 +123,21 @@ impl Folder<'_> {
             self.graph[node.output].elements(),
         );
         let work = written.saturating_mul(eval::terms(&node.op, &stored)).saturating_add(read);
-        if work > self.budget || written > read + GROWTH_ELEMENTS {
+        // The cores widen to INT64 and FP64 only as they write an output.
+        let is_boundary = self.graph[node.output].dtype.computed() != self.graph[node.output].dtype;
+        if is_boundary || work > self.budget || written > read + GROWTH_ELEMENTS {
             return Ok(None);
         }
         self.budget -= work;
         Ok(Some(Narrow(match node.op {
             Op::Cast { to } if self.graph[node.inputs[0]].dtype.widens_to(to) => stored[0].clone(),
-            Op::Transpose { .. } | Op::Reshape { .. } | Op::Slice { .. } | Op::Identity => {
-                eval::apply(&node.op, &stored)?
-            }
-            any!(Product | Pool | Reduction | Unary | Binary)
+            Op::Transpose { .. }
+            | Op::Reshape { .. }
+            | Op::Slice { .. }
+            | Op::Reverse { .. }
+            | Op::Tile { .. }
+            | Op::Identity => eval::apply(&node.op, &stored)?,
+            any!(Product | Pool | Reduction | Unary | Binary | Choice | Resampling)
             | Op::Concat { .. }
             | Op::Pad { .. } => {
                 let widen = |(operand, &id): (&&Narrow, _)| operand.widened(self.graph[id].dtype);

@@ -12,6 +12,7 @@ mod error;
 pub mod eval;
 mod fold;
 mod format;
+mod in_bf16;
 mod ir;
 pub mod limits;
 pub mod npy;
@@ -19,8 +20,8 @@ pub mod npy;
 pub use admit::{CAPABILITIES, OPERATORS, Operator, Target};
 pub use bytes::Bytes;
 pub use error::{Error, ErrorKind, Quoted, Reason};
-pub use eval::{Audit, Judgement, Rules, Verdict};
+pub use eval::{Audit, IndexRange, Judgement, Rules, Verdict};
 pub use ir::{
-    Builder, Class, Conv2d, DType, Graph, NanMode, Node, Op, Rescale, Tensor, TensorId, Value,
-    Window,
+    Builder, Class, Comparison, Conv2d, DType, Depth, Graph, Logic, NanMode, Node, Op, Rescale,
+    RescaleMode, Resize, Sampling, Shift, Tensor, TensorId, Value, Window,
 };

@@ -18,9 +18,15 @@ pub const MAX_BOUNDARY_BYTES: usize = 1 << 31;
 pub const MAX_OPERATORS: usize = 1 << 18;
 /// Most bytes in a tensor's name.
 pub const MAX_NAME_BYTES: usize = 1024;
-/// Most RESCALE multipliers in a graph, counted once for each operator that reads them.
+/// Most RESCALE multipliers and TABLE entries in a graph, counted once for each operator that reads them.
 pub const MAX_RESCALE_CHANNELS: usize = 1 << 24;
 /// Most bytes that MLIR text may spell as one repeated element, over all its constants.
 pub const MAX_SPLAT_BYTES: usize = 1 << 27;
 /// The most causes that one refusal lists.
 pub const MAX_REASONS: usize = 100;
+/// The most lines or pixels on either side of a RESIZE (TOSA's rule).
+pub const MAX_RESIZE_EXTENT: usize = 16_383;
+/// The largest numerator of a RESIZE's scale (TOSA's rule).
+pub const MAX_RESIZE_NUMERATOR: i64 = 1 << 11;
+/// The largest scale of a RESIZE (TOSA level 8K).
+pub const MAX_RESIZE_SCALE: i64 = 256;

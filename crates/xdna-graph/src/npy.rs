@@ -30,7 +30,11 @@ pub fn read(file: impl Into<Bytes>, dtype: DType) -> Result<Value> {
         bytes =
             bytes.chunks(array.size).flat_map(|element| element.iter().rev().copied()).collect();
     }
-    array.arranged(Value::new(dtype, &array.stored_shape(), bytes)?)
+    let value = Value::new(dtype, &array.stored_shape(), bytes)?;
+    if matches!(dtype, DType::Int4 | DType::Int48) {
+        array.check_held(&value)?;
+    }
+    array.arranged(value)
 }
 
 /// Like [`read`], but an array of other numbers is converted to `dtype`. Floats are rounded to
@@ -52,15 +56,7 @@ pub fn read_converting(file: impl Into<Bytes>, dtype: DType) -> Result<Value> {
     }
     checked_byte_len(dtype, &array.shape)?;
     let value = Value::from_fn(dtype, &array.stored_shape(), |index| array.number(index));
-    for index in 0..value.elements() {
-        let (given, kept) = (array.number(index), value.get(index));
-        let close = dtype.is_float() && (kept.is_finite() || given.is_nan());
-        require!(
-            close || given == kept,
-            Invalid,
-            "element {index} is {given}, which {dtype} cannot hold"
-        );
-    }
+    array.check_held(&value)?;
     array.arranged(value)
 }
 
@@ -85,7 +81,7 @@ pub fn header(dtype: DType, shape: &[usize]) -> Vec<u8> {
 fn descriptor_of(dtype: DType) -> &'static str {
     match dtype {
         DType::Bool => "|b1",
-        DType::Int8 => "|i1",
+        DType::Int4 | DType::Int8 => "|i1",
         DType::Int16 => "<i2",
         DType::Int32 => "<i4",
         DType::Fp8E4M3 => "<V1",
@@ -93,6 +89,8 @@ fn descriptor_of(dtype: DType) -> &'static str {
         DType::Bf16 => "<V2",
         DType::Fp16 => "<f2",
         DType::Fp32 => "<f4",
+        DType::Int48 | DType::Int64 => "<i8",
+        DType::Fp64 => "<f8",
     }
 }
 
@@ -205,7 +203,8 @@ impl Array {
             && match dtype {
                 DType::Bool => self.kind == 'b',
                 DType::Int8 | DType::Int16 | DType::Int32 => self.kind == 'i',
-                DType::Fp16 | DType::Fp32 => self.kind == 'f',
+                DType::Int4 | DType::Int48 | DType::Int64 => self.kind == 'i',
+                DType::Fp16 | DType::Fp32 | DType::Fp64 => self.kind == 'f',
                 DType::Bf16 => raw_bits,
                 DType::Fp8E4M3 => raw_bits && self.descriptor != "float8_e5m2",
                 // `ml_dtypes` saves E5M2, and nothing else, as a one-byte float.
@@ -213,6 +212,21 @@ impl Array {
                     self.kind == 'f' || raw_bits && self.descriptor != "float8_e4m3fn"
                 }
             }
+    }
+
+    /// Refuses a number that became no neighbour of its own in `value`.
+    fn check_held(&self, value: &Value) -> Result<()> {
+        let dtype = value.dtype();
+        for index in 0..value.elements() {
+            let (given, kept) = (self.number(index), value.get(index));
+            let close = dtype.is_float() && (kept.is_finite() || given.is_nan());
+            require!(
+                close || given == kept,
+                Invalid,
+                "element {index} is {given}, which {dtype} cannot hold"
+            );
+        }
+        Ok(())
     }
 
     fn is_numeric(&self) -> bool {

@@ -79,7 +79,7 @@ fn run(args: &Args) -> Result<()> {
     let mut device = Device::<dma::HugePages, _, _>::new(transport, Backoff)
         .with_context(|| format!("cannot set up the device at {address}"))?;
     let loaded = device.load(program.image()).map_err(|error| program.refused(error))?;
-    let inputs = inputs.iter().map(|input| device.upload(input.bytes()));
+    let inputs = inputs.iter().map(|input| device.upload(&input.to_binding()));
     let inputs = inputs.collect::<Result<Vec<_>, _>>().context("cannot upload the inputs")?;
     let outputs = program.outputs.iter().map(|output| device.allocate(output.bytes()));
     let outputs = outputs.collect::<Result<Vec<_>, _>>().context("cannot allocate the outputs")?;
@@ -94,7 +94,10 @@ fn run(args: &Args) -> Result<()> {
     for (index, (buffer, output)) in outputs.iter().zip(&program.outputs).enumerate() {
         let mut bytes = vec![0; output.bytes() as usize];
         device.read(buffer, 0, &mut bytes).context("cannot read the outputs")?;
-        files.add(path(index), npy::write(&Value::new(output.dtype, &output.shape, bytes)?));
+        files.add(
+            path(index),
+            npy::write(&Value::from_binding(output.dtype, &output.shape, bytes)?),
+        );
     }
     files.commit()
 }

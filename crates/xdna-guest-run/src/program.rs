@@ -16,7 +16,9 @@ pub(crate) struct Port {
 impl Port {
     pub fn bytes(&self) -> u64 {
         let size = self.dtype.size() as u64;
-        self.shape.iter().fold(size, |bytes, &extent| bytes.saturating_mul(extent as u64))
+        let bytes =
+            self.shape.iter().fold(size, |bytes, &extent| bytes.saturating_mul(extent as u64));
+        if self.dtype == DType::Int4 { bytes.div_ceil(2) } else { bytes }
     }
 }
 

@@ -106,7 +106,17 @@ impl Network {
         };
         let (multipliers, shifts) = scales.iter().map(split).unzip();
         let to = if self.graph[x].dtype == Int8 { Int32 } else { Int8 };
-        self.graph.op(Op::Rescale(Rescale { multipliers, shifts, input_zp, output_zp, to }), &[x])
+        self.graph.op(
+            Op::Rescale(Rescale {
+                multipliers,
+                shifts,
+                input_zp,
+                output_zp,
+                to,
+                mode: Default::default(),
+            }),
+            &[x],
+        )
     }
 
     fn convolve(

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
-use xdna_array::artifact::Executable;
+use xdna_array::artifact::{Executable, Numerics};
 use xdna_graph::Target;
 
 use crate::program::{CompileArgs, GraphFile};
@@ -30,6 +30,7 @@ pub(crate) fn run(args: &Args) -> Result<()> {
     }
     let targets = Target::ALL.into_iter().filter(|target| target.admit(graph).is_ok());
     let targets: Vec<_> = targets.map(|target| target.to_string()).collect();
+    let (narrowed, is_fp32) = (graph.narrowed_types().to_vec(), graph.computes_in_fp32());
     let (compiled, _) = file.compile(&args.compile)?;
     let numerics = compiled.artifact.numerics;
     let executable = Executable::new(compiled.artifact).with_context(|| name.to_string())?;
@@ -39,6 +40,17 @@ pub(crate) fn run(args: &Args) -> Result<()> {
         counted(compiled.stages.len(), "stage"),
     );
     slots.iter().for_each(|line| say!("{line}"));
+    for dtype in narrowed {
+        say!(
+            "{dtype} is computed as {}; an input that does not fit fails the run",
+            dtype.computed()
+        );
+    }
+    if is_fp32 && numerics == Numerics::Exact {
+        say!(
+            "FP32 arithmetic is slow here; --numerics bf16 is several times faster, and less exact"
+        );
+    }
     for (index, stage) in compiled.stages.iter().enumerate() {
         say!(
             "stage {index}: {}; {}, reads {}, writes {}",

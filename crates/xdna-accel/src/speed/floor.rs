@@ -1,7 +1,7 @@
 //! The time that no compiler could beat: what the multipliers and DDR need for some work.
 
 use xdna_backend::Numerics;
-use xdna_graph::{DType, Graph, Op, TensorId, any};
+use xdna_graph::{Graph, Op, TensorId};
 use xdna_sim::timing::{
     DDR_ONE_WAY_BYTES_PER_MICROSECOND, DDR_TOTAL_BYTES_PER_MICROSECOND, MICROSECOND,
 };
@@ -28,13 +28,15 @@ impl Floor {
         let read = graph.inputs().iter().copied().chain(constants).map(bytes).sum();
         let mut floor = Self::of_traffic(read, graph.outputs().iter().copied().map(bytes).sum());
         for node in graph.nodes() {
-            let terms = match node.op {
-                Op::MatMul { .. } => graph[node.inputs[0]].shape[2],
-                Op::Conv2d(_) => graph[node.inputs[1]].shape[1..].iter().product(),
-                any!(Pool | Reduction | Unary | Binary | Movement) => continue,
+            let second = node.inputs.get(1).map(|&id| &graph[id].shape);
+            let Some(mut terms) = second.and_then(|shape| node.op.product_terms(shape)) else {
+                continue;
             };
+            if let Op::TransposeConv2d { conv, .. } = node.op {
+                terms = terms.div_ceil(conv.stride.iter().product());
+            }
             let on_lanes =
-                graph[node.inputs[0]].dtype != DType::Int8 && numerics == Numerics::Exact;
+                graph[node.inputs[0]].dtype.is_float() && numerics != Numerics::BlockFloat;
             floor = floor.with_macs(graph[node.output].elements() as u64 * terms as u64, on_lanes);
         }
         floor

@@ -125,7 +125,7 @@ impl<'a> Job<'a> {
     }
 
     fn run(&self, backend: &Backend, inputs: &[Value]) -> Result<(Vec<Value>, Timing)> {
-        let given = inputs.iter().map(|value| value.bytes().clone());
+        let given = inputs.iter().map(Value::to_binding);
         let mut buffers: HashMap<TensorId, Bytes> =
             self.graph.inputs().iter().copied().zip(given).collect();
         let mut timing = Timing { submissions: self.programs.len(), ..Timing::default() };
@@ -150,7 +150,7 @@ impl<'a> Job<'a> {
             );
         }
         let output = |&id: &TensorId| {
-            Value::new(
+            Value::from_binding(
                 self.graph[id].dtype,
                 &self.graph[id].shape,
                 buffers[&self.buffer(id)].clone(),

@@ -98,7 +98,8 @@ impl Plan {
         options.numerics = match &field::<String>(&json, "numerics")?[..] {
             "exact" => Numerics::Exact,
             "block-float" => Numerics::BlockFloat,
-            other => bail!("\"numerics\" is {other:?}, not \"exact\" or \"block-float\""),
+            "bf16" => Numerics::Bf16,
+            other => bail!("\"numerics\" is {other:?}, not \"exact\", \"block-float\" or \"bf16\""),
         };
         options.columns = field(&json, "columns")?;
         options.conservative = field(&json, "conservative")?;

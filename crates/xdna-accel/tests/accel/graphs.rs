@@ -45,7 +45,14 @@ pub fn widened_product(graph: &mut Builder, a: TensorId, b: TensorId) -> Result<
 /// From INT32 to INT8, by about 1 / 362.
 pub fn rescale() -> Op {
     let (multipliers, shifts) = (vec![1_518_500_250], vec![39]);
-    Op::Rescale(Rescale { multipliers, shifts, input_zp: 0, output_zp: -7, to: DType::Int8 })
+    Op::Rescale(Rescale {
+        multipliers,
+        shifts,
+        input_zp: 0,
+        output_zp: -7,
+        to: DType::Int8,
+        mode: Default::default(),
+    })
 }
 
 /// `length` elementwise operators in a row, whose values stay near 1.

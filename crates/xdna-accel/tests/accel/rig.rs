@@ -100,8 +100,8 @@ impl Rig {
         let mut buffers = Vec::new();
         for (index, slot) in program.slots().iter().enumerate() {
             let mut bytes = vec![MARKER; slot.span() as usize + 2 * GUARD];
-            if let Some(input) = inputs.get(index) {
-                bytes[GUARD..][..input.bytes().len()].copy_from_slice(input.bytes());
+            if let Some(input) = inputs.get(index).map(Value::to_binding) {
+                bytes[GUARD..][..input.len()].copy_from_slice(&input);
             }
             let usage = BufferUsage::TRANSFER_SOURCE
                 | BufferUsage::TRANSFER_DESTINATION
@@ -152,7 +152,9 @@ impl Rig {
             }
             let shape: Vec<usize> = slot.shape.iter().map(|&extent| extent as usize).collect();
             let bytes = rest[..slot.bytes() as usize].to_vec();
-            values.push(Value::new(DType::ALL[slot.element as usize], &shape, bytes).unwrap());
+            values.push(
+                Value::from_binding(DType::ALL[slot.element as usize], &shape, bytes).unwrap(),
+            );
         }
         let outputs = values.split_off(inputs.len());
         if values == inputs {

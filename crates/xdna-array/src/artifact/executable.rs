@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use super::loader::{Additions, starts_work};
-use super::{Artifact, Buffer, MAX_RESTORE_BYTES, Role, Stage};
+use super::{Artifact, BadInput, Buffer, Inspect, MAX_RESTORE_BYTES, Role, Stage};
 use crate::verify::{self, Rule, Violation};
 use crate::{DDR_BIAS, FIRMWARE_BIASED_ARGUMENTS, Op, Register, Tile, pdi, stream};
 
@@ -28,6 +28,10 @@ pub struct Argument {
     /// Whether DMA may write them.
     pub writable: bool,
 }
+
+/// The rows that one submission's inputs choose, as the host has copied and checked them.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Choices(Vec<u32>);
 
 /// Where a command's set-up comes from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -112,13 +116,25 @@ impl Executable {
         pdi::write(&self.artifact.setup).expect("a verified set-up is short, and only writes")
     }
 
-    /// One command as a stream. Firmware relocates it, unless the arguments' `addresses` are given.
+    /// Checks a submission's inputs, and gives the rows that they choose. `lend` calls what it is
+    /// given on the bytes of the slot at a position.
+    pub fn choose(
+        &self,
+        lend: impl FnMut(usize, Inspect) -> Result<(), BadInput>,
+    ) -> Result<Choices, BadInput> {
+        self.artifact.chosen_indices(lend).map(Choices)
+    }
+
+    /// One command as a stream, in which each chosen row is the first. Firmware relocates it, unless
+    /// the arguments' `addresses` are given.
     ///
     /// # Panics
     ///
     /// If there is no such command, or `addresses` is shorter than [`Self::arguments`].
     pub fn stream(&self, command: usize, setup: Setup, addresses: Option<&[u64]>) -> Vec<u8> {
-        self.stream_with(command, setup, |argument| addresses.map(|all| all[argument]))
+        self.stream_with(command, setup, &Choices::default(), |argument| {
+            addresses.map(|all| all[argument])
+        })
     }
 
     /// One command as a stream, which holds the address of each argument that `address_of` knows by
@@ -131,6 +147,7 @@ impl Executable {
         &self,
         command: usize,
         setup: Setup,
+        choices: &Choices,
         address_of: impl Fn(usize) -> Option<u64>,
     ) -> Vec<u8> {
         let head = if setup == Setup::Stream { &self.artifact.setup[..] } else { &[] };
@@ -142,6 +159,18 @@ impl Executable {
                 written.extend(shim_addresses(op).map(|(word, at)| (word, (ops.len(), at))));
                 ops.push(op.clone());
                 continue;
+            };
+            let (argument, offset) = match Buffer::from_argument(argument) {
+                Some(Buffer::Row(number)) => {
+                    let row = self.artifact.chosen_rows[usize::from(number)];
+                    // Choices made for another program must not pass the proven range.
+                    let index = choices
+                        .0
+                        .get(usize::from(number))
+                        .map_or(0, |&index| index.min(row.index.rows - 1));
+                    (row.table.argument(), offset + u64::from(index) * u64::from(row.step))
+                }
+                _ => (argument, offset),
             };
             let position =
                 self.arguments.binary_search_by_key(&argument, |known| known.buffer.argument());
@@ -225,6 +254,7 @@ fn charge(artifact: &Artifact, additions: &Additions, restores: &[Vec<Op>]) -> u
     let in_heap = |bytes: usize| (bytes + PAGE_BYTES as usize).next_multiple_of(HEAP_GRANULE);
     let setup = streamed(&additions.setup);
     let mut code = kept(&additions.setup) + in_heap(setup);
+    code += OP_BYTES * (artifact.indices.len() + artifact.chosen_rows.len());
     code += artifact.slots.iter().map(|slot| RECORD_BYTES + slot.name.len()).sum::<usize>();
     for (command, restore) in artifact.commands.iter().zip(restores) {
         let stages = command.stages.iter();

@@ -3,23 +3,40 @@
 use std::time::Duration;
 
 use super::{
-    Artifact, Command, Element, MAX_COMMANDS, MAX_FILE_BYTES, MAX_NAME_BYTES, MAX_RANK, MAX_SLOTS,
-    Numerics, Role, Slot, Stage,
+    Artifact, Buffer, ChosenRow, Command, Element, Indices, MAX_COMMANDS, MAX_FILE_BYTES,
+    MAX_INDEX_RECORDS, MAX_NAME_BYTES, MAX_RANK, MAX_SLOTS, Numerics, Role, Slot, Stage,
 };
 use crate::bytes::{Reader, join};
 use crate::{FormatError, Op, stream};
 
 const MAGIC: &[u8; 8] = b"XDNA-ART";
-const VERSION: u32 = 1;
+const NEWEST_VERSION: u32 = 2;
 /// The device generation of XDNA2, as a stream's header gives it.
 const TARGET: u32 = 4;
 const CHECKSUM: usize = 12;
 const TOTAL: usize = 16;
+const NUMERICS: usize = 28;
+const CONTRACTS: [Numerics; 3] = [Numerics::Exact, Numerics::BlockFloat, Numerics::Bf16];
 
 impl Artifact {
     /// Whether `bytes` start as an artifact does.
     pub fn recognise(bytes: &[u8]) -> bool {
         bytes.starts_with(MAGIC)
+    }
+
+    /// The numerical contract in a file's header, if it has one.
+    pub fn numerics_of(bytes: &[u8]) -> Option<Numerics> {
+        let code = u32::from_le_bytes(*bytes.get(NUMERICS..)?.first_chunk()?);
+        CONTRACTS.get(code as usize).copied()
+    }
+
+    /// The oldest format that holds it, so that the most hosts can load it.
+    fn version(&self) -> u32 {
+        let is_first = self.indices.is_empty()
+            && self.chosen_rows.is_empty()
+            && self.numerics != Numerics::Bf16
+            && self.slots.iter().all(|slot| Element::ALL.contains(&slot.element));
+        if is_first { 1 } else { NEWEST_VERSION }
     }
 
     /// Serialises the artifact. Equal artifacts give equal bytes. It fails only past
@@ -31,7 +48,7 @@ impl Artifact {
     /// The file up to its constants, which are the rest of it. A writer need not copy them.
     pub fn head(&self) -> Result<Vec<u8>, FormatError> {
         let mut out = Writer(MAGIC.to_vec());
-        out.words([VERSION, 0, 0, 0, TARGET, self.numerics as u32]);
+        out.words([self.version(), 0, 0, 0, TARGET, self.numerics as u32]);
         out.words([self.slots.len() as u32, self.commands.len() as u32]);
         out.long(self.scratch_bytes);
         out.long(self.constants.len() as u64);
@@ -47,6 +64,14 @@ impl Artifact {
                 out.long(stage.estimate.as_nanos().try_into().unwrap_or(u64::MAX));
                 out.name(&stage.name);
                 out.0.extend(stream::write(&stage.ops)?);
+            }
+        }
+        if self.version() > 1 {
+            out.words([self.indices.len() as u32, self.chosen_rows.len() as u32]);
+            self.indices.iter().for_each(|indices| out.indices(indices));
+            for row in &self.chosen_rows {
+                out.indices(&row.index);
+                out.words([row.table.argument(), row.step]);
             }
         }
         let mut bytes = out.0;
@@ -71,9 +96,9 @@ impl Artifact {
             return Err(file.error("the magic number is missing"));
         }
         let [version, checksum] = reader.array()?;
-        if version != VERSION {
+        if !(1..=NEWEST_VERSION).contains(&version) {
             return Err(file.error(format!(
-                "format version {version}, and this build reads version {VERSION}: compile the graph again"
+                "format version {version}, and this build reads versions 1 to {NEWEST_VERSION}: compile the graph again"
             )));
         }
         let total = long(&mut reader)?;
@@ -89,14 +114,18 @@ impl Artifact {
         if reader.word()? != TARGET {
             return Err(reader.error("it was compiled for another device than XDNA2"));
         }
-        let numerics =
-            choice(&mut reader, "numerical contract", &[Numerics::Exact, Numerics::BlockFloat])?;
+        let numerics = choice(&mut reader, "numerical contract", &CONTRACTS)?;
         let slots = count(&mut reader, "slots", MAX_SLOTS)?;
         let commands = count(&mut reader, "commands", MAX_COMMANDS)?;
         let (scratch_bytes, constant_bytes) = (long(&mut reader)?, long(&mut reader)?);
         let slots = (0..slots).map(|_| slot(&mut reader)).collect::<Result<_, _>>()?;
         let setup = ops(&mut reader)?;
         let commands = (0..commands).map(|_| command(&mut reader)).collect::<Result<_, _>>()?;
+        let mut records =
+            |what| if version > 1 { count(&mut reader, what, MAX_INDEX_RECORDS) } else { Ok(0) };
+        let (ranges, rows) = (records("ranges of indices")?, records("chosen rows")?);
+        let indices = (0..ranges).map(|_| indices(&mut reader)).collect::<Result<_, _>>()?;
+        let chosen_rows = (0..rows).map(|_| chosen_row(&mut reader)).collect::<Result<_, _>>()?;
         if reader.remaining() as u64 != constant_bytes {
             return Err(reader.error(format!(
                 "{} bytes of constants, not {constant_bytes}",
@@ -104,7 +133,22 @@ impl Artifact {
             )));
         }
         let constants = bytes[reader.offset..].to_vec();
-        Ok(Self { numerics, slots, constants, scratch_bytes, setup, commands })
+        let artifact = Self {
+            numerics,
+            slots,
+            constants,
+            scratch_bytes,
+            setup,
+            commands,
+            indices,
+            chosen_rows,
+        };
+        if artifact.version() > version {
+            return Err(
+                file.error(format!("it has a type or a contract that version {version} lacks"))
+            );
+        }
+        Ok(artifact)
     }
 }
 
@@ -117,6 +161,10 @@ impl Writer {
 
     fn long(&mut self, value: u64) {
         self.0.extend(value.to_le_bytes());
+    }
+
+    fn indices(&mut self, indices: &Indices) {
+        self.words([indices.slot.into(), indices.first, indices.count, indices.rows]);
     }
 
     fn name(&mut self, name: &str) {
@@ -160,10 +208,22 @@ fn name(reader: &mut Reader<'_>) -> Result<String, FormatError> {
 
 fn slot(reader: &mut Reader<'_>) -> Result<Slot, FormatError> {
     let role = choice(reader, "role", &[Role::Input, Role::Output])?;
-    let element = choice(reader, "element type", &Element::ALL)?;
+    let element = choice(reader, "element type", &[&Element::ALL[..], &Element::FURTHER].concat())?;
     let rank = count(reader, "dimensions", MAX_RANK)?;
     let shape = (0..rank).map(|_| long(reader)).collect::<Result<_, _>>()?;
     Ok(Slot { role, element, shape, name: name(reader)? })
+}
+
+fn indices(reader: &mut Reader<'_>) -> Result<Indices, FormatError> {
+    let slot = count(reader, "slots", MAX_SLOTS)? as u16;
+    reader.array().map(|[first, count, rows]| Indices { slot, first, count, rows })
+}
+
+fn chosen_row(reader: &mut Reader<'_>) -> Result<ChosenRow, FormatError> {
+    let (index, start, [table, step]) = (indices(reader)?, *reader, reader.array()?);
+    let table = Buffer::from_argument(table)
+        .ok_or_else(|| start.error(format!("unknown buffer {table:#x}")))?;
+    Ok(ChosenRow { index, table, step })
 }
 
 fn ops(reader: &mut Reader<'_>) -> Result<Vec<Op>, FormatError> {

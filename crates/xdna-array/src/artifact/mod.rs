@@ -5,6 +5,7 @@
 
 mod executable;
 mod file;
+mod indices;
 mod loader;
 mod loopback;
 #[cfg(test)]
@@ -14,7 +15,8 @@ mod xdnp;
 use std::fmt;
 use std::time::Duration;
 
-pub use executable::{Argument, Executable, Setup};
+pub use executable::{Argument, Choices, Executable, Setup};
+pub use indices::{BadInput, ChosenRow, Indices, Inspect, MAX_INDEX_RECORDS};
 
 use crate::{FieldError, Op};
 
@@ -59,6 +61,10 @@ pub struct Artifact {
     pub setup: Vec<Op>,
     /// What one submission runs, in order. Only DDR carries data from one to the next.
     pub commands: Vec<Command>,
+    /// A submission fails before it starts if one of these is out of range.
+    pub indices: Vec<Indices>,
+    /// What each [`Buffer::Row`] is.
+    pub chosen_rows: Vec<ChosenRow>,
 }
 
 /// A numerical contract.
@@ -70,11 +76,13 @@ pub enum Numerics {
     Exact,
     /// Eight values share an exponent in products. This is outside TOSA's bound.
     BlockFloat,
+    /// What the graph has as FP32 is stored as BF16. This is outside TOSA's bound too.
+    Bf16,
 }
 
 impl fmt::Display for Numerics {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(["exact", "block-float"][*self as usize])
+        f.write_str(["exact", "block-float", "bf16"][*self as usize])
     }
 }
 
@@ -94,7 +102,9 @@ pub struct Slot {
 impl Slot {
     /// The size of the tensor.
     pub fn bytes(&self) -> u64 {
-        self.shape.iter().fold(self.element.bytes(), |bytes, &size| bytes.saturating_mul(size))
+        let bytes =
+            self.shape.iter().fold(self.element.bytes(), |bytes, &size| bytes.saturating_mul(size));
+        if self.element == Element::Int4 { bytes.div_ceil(2) } else { bytes }
     }
 
     /// The bytes that DMA may touch: the tensor, rounded up to whole words.
@@ -126,18 +136,29 @@ pub enum Element {
     Bf16,
     Fp16,
     Fp32,
+    /// Two to a byte, low nibble first.
+    Int4,
+    /// In 8 bytes, with its sign extended.
+    Int48,
+    /// Computed as INT32. An input that does not fit fails the run.
+    Int64,
+    /// Computed as FP32, likewise.
+    Fp64,
 }
 
 impl Element {
-    /// Every type. A file stores the position in this list.
+    /// Every type of 1, 2 or 4 whole bytes.
     pub const ALL: [Self; 9] = {
         use Element::*;
         [Bool, Int8, Int16, Int32, Fp8E4M3, Fp8E5M2, Bf16, Fp16, Fp32]
     };
 
-    /// The size of one element.
+    /// The others. A file stores the position in the two lists.
+    pub(crate) const FURTHER: [Self; 4] = [Self::Int4, Self::Int48, Self::Int64, Self::Fp64];
+
+    /// The size of one element, rounded up. [`Slot::bytes`] gives that of a tensor.
     pub const fn bytes(self) -> u64 {
-        [1, 1, 2, 4, 1, 1, 2, 2, 4][self as usize]
+        [1, 1, 2, 4, 1, 1, 2, 2, 4, 1, 8, 8, 8][self as usize]
     }
 }
 
@@ -180,11 +201,14 @@ pub enum Buffer {
     Constants,
     /// The scratch.
     Scratch,
+    /// The entry of [`Artifact::chosen_rows`] at this position.
+    Row(u16),
 }
 
 impl Buffer {
     const CONSTANTS: u32 = 0x1_0000;
     const SCRATCH: u32 = 0x1_0001;
+    const FIRST_ROW: u32 = 0x2_0000;
 
     /// Points a shim descriptor, already written with address 0, `offset` bytes into this buffer.
     pub fn relocate(self, column: u8, descriptor: u8, offset: u64) -> Result<Op, FieldError> {
@@ -197,6 +221,7 @@ impl Buffer {
             Self::Slot(slot) => slot as u32,
             Self::Constants => Self::CONSTANTS,
             Self::Scratch => Self::SCRATCH,
+            Self::Row(row) => Self::FIRST_ROW + row as u32,
         }
     }
 
@@ -205,6 +230,7 @@ impl Buffer {
         match argument {
             Self::CONSTANTS => Some(Self::Constants),
             Self::SCRATCH => Some(Self::Scratch),
+            Self::FIRST_ROW.. => (argument - Self::FIRST_ROW).try_into().ok().map(Self::Row),
             slot => slot.try_into().ok().map(Self::Slot),
         }
     }
@@ -216,6 +242,7 @@ impl fmt::Display for Buffer {
             Self::Slot(slot) => write!(f, "slot {slot}"),
             Self::Constants => f.write_str("the constants"),
             Self::Scratch => f.write_str("the scratch"),
+            Self::Row(row) => write!(f, "chosen row {row}"),
         }
     }
 }
@@ -267,6 +294,9 @@ impl Artifact {
                     _ => {}
                 }
             }
+        }
+        for row in self.chosen_rows.iter_mut().filter(|row| row.table == Buffer::Constants) {
+            row.table = Buffer::Slot(position as u16);
         }
         (self, weights)
     }

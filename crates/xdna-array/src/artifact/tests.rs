@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use super::{Artifact, Buffer, Element, Executable, Numerics, Role, Setup};
+use super::{Artifact, Buffer, Choices, Element, Executable, Numerics, Role, Setup};
 use crate::{DDR_BIAS, Op, Tile, pdi, stream};
 
 /// Never regenerate this: every later build must read it.
@@ -82,7 +82,7 @@ fn every_truncation_and_every_changed_byte_is_refused() {
     assert!(problem(&VERSION_1[..100]).starts_with("truncated"));
     assert!(problem(&[VERSION_1, &[0]].concat()).starts_with("too long"));
     assert!(
-        problem(&[&VERSION_1[..8], &[2], &VERSION_1[9..]].concat()).starts_with("format version 2")
+        problem(&[&VERSION_1[..8], &[3], &VERSION_1[9..]].concat()).starts_with("format version 3")
     );
 }
 
@@ -103,7 +103,9 @@ fn the_host_relocates_with_the_bias_and_firmware_without() {
     assert!(by_host.iter().any(holds_target));
     let patches = |ops: &[Op]| ops.iter().filter(|op| matches!(op, Op::Patch { .. })).count();
     assert_eq!((patches(&by_host), by_host.len()), (0, by_firmware.len() - patches(&by_firmware)));
-    let partly = executable.stream_with(0, Setup::Pdi, |at| (at == 1).then_some(0x7F12_F000_0040));
+    let partly = executable.stream_with(0, Setup::Pdi, &Choices::default(), |at| {
+        (at == 1).then_some(0x7F12_F000_0040)
+    });
     let partly = stream::parse(&partly).unwrap();
     assert!(partly.iter().any(holds_target) && patches(&partly) + 1 == patches(&by_firmware));
     assert_eq!(

@@ -59,6 +59,24 @@ struct Target {
     writable: bool,
 }
 
+/// The bytes that DMA may touch from a buffer's start, and whether it may write them. A chosen row
+/// has what its table has after the last that can be chosen.
+fn extent(artifact: &Artifact, buffer: Buffer) -> Option<(u64, bool)> {
+    Some(match buffer {
+        Buffer::Slot(slot) => {
+            artifact.slots.get(usize::from(slot)).map(|s| (s.bytes(), s.role == Role::Output))?
+        }
+        Buffer::Constants => (artifact.constants.len() as u64, false),
+        Buffer::Scratch => (artifact.scratch_bytes, true),
+        Buffer::Row(number) => {
+            // `sizes` has seen that the table is no row itself, and that a row can be chosen.
+            let row = artifact.chosen_rows.get(usize::from(number))?;
+            let last = u64::from(row.index.rows - 1) * u64::from(row.step);
+            (extent(artifact, row.table)?.0.checked_sub(last)?, false)
+        }
+    })
+}
+
 fn field(word: u32, low: u32, bits: u32) -> u64 {
     u64::from(word >> low) % (1 << bits)
 }
@@ -126,14 +144,7 @@ impl Shim {
     ) -> Checked {
         self.ensure_idle(index)?;
         let target = Buffer::from_argument(argument).and_then(|buffer| {
-            let (bytes, writable) = match buffer {
-                Buffer::Slot(slot) => artifact
-                    .slots
-                    .get(usize::from(slot))
-                    .map(|s| (s.bytes(), s.role == Role::Output))?,
-                Buffer::Constants => (artifact.constants.len() as u64, false),
-                Buffer::Scratch => (artifact.scratch_bytes, true),
-            };
+            let (bytes, writable) = extent(artifact, buffer)?;
             (bytes > 0).then_some(Target {
                 buffer,
                 offset,

@@ -2,8 +2,9 @@
 
 use super::{Checked, Violation, ensure};
 use crate::artifact::{
-    Artifact, MAX_BUFFER_BYTES, MAX_CODE_BYTES, MAX_COMMAND_BYTES, MAX_COMMAND_DURATION,
-    MAX_COMMANDS, MAX_NAME_BYTES, MAX_RANK, MAX_SETUP_BYTES, MAX_SLOTS, Role, Slot,
+    Artifact, Buffer, MAX_BUFFER_BYTES, MAX_CODE_BYTES, MAX_COMMAND_BYTES, MAX_COMMAND_DURATION,
+    MAX_COMMANDS, MAX_INDEX_RECORDS, MAX_NAME_BYTES, MAX_RANK, MAX_SETUP_BYTES, MAX_SLOTS, Role,
+    Slot,
 };
 use crate::stream;
 
@@ -11,6 +12,36 @@ pub(crate) fn sizes(artifact: &Artifact) -> Result<(), Violation> {
     whole(artifact).map_err(|breach| breach.at("the artifact"))?;
     for (index, each) in artifact.slots.iter().enumerate() {
         slot(each).map_err(|breach| breach.at(format_args!("slot {index}")))?;
+    }
+    indices(artifact).map_err(|breach| breach.at("the artifact"))
+}
+
+fn indices(artifact: &Artifact) -> Checked {
+    at_most("ranges of indices", artifact.indices.len(), MAX_INDEX_RECORDS)?;
+    at_most("chosen rows", artifact.chosen_rows.len(), MAX_INDEX_RECORDS)?;
+    for indices in artifact.indices.iter().chain(artifact.chosen_rows.iter().map(|row| &row.index))
+    {
+        ensure!(
+            indices.are_in(&artifact.slots) && indices.rows > 0,
+            Slots,
+            "{indices:?} must lie in an input of integers, and have a row to name"
+        );
+    }
+    // So checking a submission reads each input once at most.
+    let is_ordered = artifact.indices.is_sorted_by(|a, b| {
+        (a.slot, u64::from(a.first) + u64::from(a.count)) <= (b.slot, b.first.into())
+    });
+    ensure!(is_ordered, Slots, "its ranges of indices overlap, or are out of order");
+    let inputs = artifact.slots_for(Role::Input).count();
+    for row in &artifact.chosen_rows {
+        let is_table = matches!(row.table, Buffer::Slot(slot) if usize::from(slot) < inputs);
+        ensure!(
+            (is_table || row.table == Buffer::Constants)
+                && row.index.count == 1
+                && row.step.is_multiple_of(4),
+            Relocation,
+            "{row:?} must be of the constants or an input, by one index, in steps of whole words"
+        );
     }
     Ok(())
 }

@@ -150,8 +150,8 @@ fn tosa_is_held_to_its_target_and_compiles_the_same_with_no_device() {
 #[test]
 fn element_types_are_in_the_order_of_the_graphs() {
     let graph = xdna_graph::DType::ALL.map(|dtype| (format!("{dtype:?}"), dtype.size() as u64));
-    assert_eq!(
-        xdna_backend::Element::ALL.map(|element| (format!("{element:?}"), element.bytes())),
-        graph
-    );
+    use xdna_backend::Element;
+    let further = [Element::Int4, Element::Int48, Element::Int64, Element::Fp64];
+    let elements = Element::ALL.into_iter().chain(further);
+    assert_eq!(Vec::from_iter(elements.map(|each| (format!("{each:?}"), each.bytes()))), graph);
 }

@@ -1,6 +1,6 @@
 //! Appends nodes to the tensor IR, for the passes that rewrite it.
 
-use xdna_graph::{DType, Op, Value};
+use xdna_graph::{DType, Logic, Op, Shift, Value};
 
 use super::tensor::{Action, Node, Operation};
 use super::view::View;
@@ -24,7 +24,11 @@ impl<'a> Builder<'a> {
 
     /// Names the nodes and tensors that follow after `node`.
     pub fn serve(&mut self, node: &Node) {
-        (self.origin, self.name) = (node.origin, self.work[node.output.tensor].name.clone());
+        self.name_after(node.origin, &self.work[node.output.tensor].name.clone());
+    }
+
+    pub fn name_after(&mut self, origin: &'static str, name: &str) {
+        (self.origin, self.name) = (origin, name.into());
     }
 
     pub fn temporary(&mut self, dtype: DType, shape: &[usize]) -> View {
@@ -48,6 +52,41 @@ impl<'a> Builder<'a> {
         let inputs = inputs.iter().map(|input| input.broadcast(&shape)).collect();
         let output = self.temporary(dtype, &shape);
         self.push(Operation::Map(Action::Apply(op)), inputs, output)
+    }
+
+    /// The same, of the first input's type.
+    pub fn map(&mut self, op: Op, inputs: &[&View]) -> View {
+        self.apply(op, inputs, inputs[0].dtype)
+    }
+
+    /// One number, with the type and rank of `like`.
+    pub fn number(&mut self, like: &View, number: f64) -> View {
+        self.constant(Value::from_fn(like.dtype, &vec![1; like.rank()], |_| number))
+    }
+
+    /// A binary operator on `x` and a number with these bits.
+    pub fn with(&mut self, op: Op, x: &View, bits: u32) -> View {
+        let to = if matches!(op, Op::Compare(_)) { DType::Bool } else { x.dtype };
+        let number = self.constant(Value::from_bits(x.dtype, &vec![1; x.rank()], |_| bits));
+        self.apply(op, &[x, &number], to)
+    }
+
+    pub fn masked(&mut self, x: &View, mask: u32) -> View {
+        self.with(Op::Bitwise(Logic::And), x, mask)
+    }
+
+    /// Shifts left, or right with the sign if `amount` is negative.
+    pub fn shifted(&mut self, x: &View, amount: i32) -> View {
+        let shift = if amount > 0 { Shift::Left } else { Shift::ArithmeticRight { round: false } };
+        if amount == 0 { x.clone() } else { self.with(Op::Shift(shift), x, amount.unsigned_abs()) }
+    }
+
+    pub fn either(&mut self, a: &View, b: &View) -> View {
+        self.map(Op::Bitwise(Logic::Or), &[a, b])
+    }
+
+    pub fn select(&mut self, condition: &View, set: &View, clear: &View) -> View {
+        self.apply(Op::Select, &[condition, set, clear], set.dtype)
     }
 
     /// Converts a view. That of a constant is done here.
@@ -92,6 +131,18 @@ impl<'a> Builder<'a> {
             last[1] = columns - size;
         }
         self.padded(view, &padding, bits)
+    }
+
+    /// The view if it is dense, and otherwise a dense copy.
+    pub fn dense(&mut self, view: &View) -> View {
+        if view.is_dense() { view.with_shape(&view.shape) } else { self.copy(view) }
+    }
+
+    /// A dense tensor of `shape`, with each piece at its start.
+    pub fn assembled(&mut self, pieces: Vec<(Vec<usize>, View)>, shape: &[usize]) -> View {
+        let (starts, inputs): (_, Vec<View>) = pieces.into_iter().unzip();
+        let output = self.temporary(inputs[0].dtype, shape);
+        self.push(Operation::Copy { starts, border: None }, inputs, output)
     }
 
     /// A dense copy.

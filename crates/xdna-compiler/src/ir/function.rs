@@ -109,10 +109,19 @@ fn has_its_shapes(Node { operation, inputs, output, .. }: &Node) -> bool {
                 && inputs.iter().zip(starts).all(fits)
                 && if border.is_some() { inputs.len() == 1 } else { elements == output.elements() }
         }
-        Operation::Contract(Contraction { terms, raised, window, .. }) => {
+        Operation::Gather(_) | Operation::Scatter => {
+            let is_scatter = *operation == Operation::Scatter;
+            let picked = if is_scatter { inputs.get(2) } else { Some(output) };
+            let (Some(indices), Some(picked)) = (inputs.get(1), picked) else { return false };
+            [first, indices, picked].map(View::rank) == [3, 2, 3]
+                && picked.shape == [first.shape[0], indices.shape[1], first.shape[2]]
+                && first.is_words(first.shape[2])
+                && (!is_scatter || output.shape == first.shape)
+        }
+        Operation::Contract(contraction @ Contraction { terms, raised, .. }) => {
             *raised < terms.len()
                 && terms.iter().all(|term| match (inputs.get(term.a), inputs.get(term.b)) {
-                    (Some(a), Some(b)) => multiplies(a, b, window.as_ref(), output),
+                    (Some(a), Some(b)) => multiplies(a, b, contraction, output),
                     _ => false,
                 })
         }
@@ -132,16 +141,17 @@ fn covers(image: &View, window: &Window, output: &View) -> bool {
         && spans(1)
 }
 
-fn multiplies(a: &View, b: &View, window: Option<&Window>, output: &View) -> bool {
+fn multiplies(a: &View, b: &View, contraction: &Contraction, output: &View) -> bool {
     if [a, b, output].iter().any(|view| view.rank() < 3) {
         return false;
     }
     let ([rows, depth], [b_rows, b_columns], [_, columns]) =
         (a.inner().0, b.inner().0, output.inner().0);
     let batches = b.elements() / (b_rows * b_columns);
-    let is_shaped = match window {
+    let is_shaped = match &contraction.window {
         Some(window) => {
-            covers(a, window, output) && batches == 1 && b_rows == window.taps() * depth
+            let each = if contraction.depthwise { 1 } else { depth };
+            covers(a, window, output) && batches == 1 && b_rows == window.taps() * each
         }
         None => {
             b_rows <= depth

@@ -19,7 +19,7 @@ const LEAST_TILE: usize = 256;
 /// - attention: a contraction, maps and reductions over its result, and a second contraction with
 ///   its maps. A copy that transposes the keys may come first, and one that fills odd rows up to
 ///   words before the second;
-/// - one copy, fold or pool.
+/// - one copy, fold, pool, gather or scatter.
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Kernel {
     pub nodes: Vec<Node>,

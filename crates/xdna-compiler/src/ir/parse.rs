@@ -2,10 +2,14 @@
 
 use std::str::FromStr;
 
-use xdna_graph::{Conv2d, DType, NanMode, Op, Rescale, Value};
+use xdna_graph::{
+    Conv2d, DType, Depth, NanMode, Op, Rescale, RescaleMode, Resize, Sampling, Shift, Value,
+};
 
 use super::kernel::Kernel;
-use super::tensor::{Action, Contraction, Ending, Node, Operation, Phase, Term, Window};
+use super::tensor::{
+    Action, Addressing, Contraction, Ending, Node, Operation, Phase, Term, Window,
+};
 use super::text::{Cursor, Parsed};
 use super::view::View;
 use crate::lanes::Part;
@@ -174,7 +178,17 @@ impl Parser<'_> {
                 line: self.value("line")?,
                 window: (self.cursor.peek() == "window").then(|| self.window()).transpose()?,
                 block_float: self.cursor.eat("block_float"),
+                depthwise: self.cursor.eat("depthwise"),
             }),
+            "gather" => {
+                self.cursor.expect("by")?;
+                Operation::Gather(if self.cursor.eat("cores") {
+                    Addressing::Cores
+                } else {
+                    self.cursor.expect("descriptors").map(|()| Addressing::Descriptors)?
+                })
+            }
+            "scatter" => Operation::Scatter,
             _ => return Err(start.expected("an operation")),
         })
     }
@@ -231,21 +245,23 @@ impl Parser<'_> {
         })
     }
 
+    fn convolution(&mut self) -> Parsed<Conv2d> {
+        let (pad, stride, dilation) =
+            (self.array("( pad")?, self.array(", stride")?, self.array(", dilation")?);
+        let ([input_zp, weight_zp], accumulator) =
+            (self.array(", zero_points")?, self.dtype_after(", sum")?);
+        let local_bound = self.value(", local_bound")?;
+        Ok(Conv2d { pad, stride, dilation, input_zp, weight_zp, accumulator, local_bound })
+    }
+
+    fn sampling(&mut self, after: &str) -> Parsed<Sampling> {
+        let [numerator, denominator, offset, border] = self.array(after)?;
+        Ok(Sampling { numerator, denominator, offset, border })
+    }
+
     fn operator(&mut self) -> Parsed<Op> {
-        let plain = [
-            Op::Add,
-            Op::Sub,
-            Op::Abs,
-            Op::Exp,
-            Op::Reciprocal,
-            Op::Rsqrt,
-            Op::Erf,
-            Op::Tanh,
-            Op::Sigmoid,
-            Op::Identity,
-        ];
-        if let Some(op) = plain.into_iter().find(|op| self.cursor.eat(op.name())) {
-            return Ok(op);
+        if let Some(op) = Op::PLAIN.iter().find(|op| self.cursor.eat(op.name())) {
+            return Ok(op.clone());
         }
         let start = self.cursor;
         let op = match self.cursor.token() {
@@ -253,21 +269,15 @@ impl Parser<'_> {
                 let [a_zp, b_zp] = self.array("( zero_points")?;
                 Op::MatMul { a_zp, b_zp, to: self.dtype_after(", to")? }
             }
-            "CONV2D" => {
-                let (pad, stride, dilation) =
-                    (self.array("( pad")?, self.array(", stride")?, self.array(", dilation")?);
-                let ([input_zp, weight_zp], accumulator) =
-                    (self.array(", zero_points")?, self.dtype_after(", sum")?);
-                let local_bound = self.value(", local_bound")?;
-                Op::Conv2d(Conv2d {
-                    pad,
-                    stride,
-                    dilation,
-                    input_zp,
-                    weight_zp,
-                    accumulator,
-                    local_bound,
-                })
+            "CONV2D" => Op::Conv2d(self.convolution()?),
+            "DEPTHWISE_CONV2D" => Op::DepthwiseConv2d(self.convolution()?),
+            "CONV3D" => {
+                let (conv, [before, after, stride, dilation]) =
+                    (self.convolution()?, self.array(", depth")?);
+                Op::Conv3d { depth: Depth { pad: [before, after], stride, dilation }, conv }
+            }
+            "TRANSPOSE_CONV2D" => {
+                Op::TransposeConv2d { conv: self.convolution()?, out_pad: self.array(", out_pad")? }
             }
             "MAX_POOL2D" => Op::MaxPool2d { window: self.pool_window()?, nan: self.nan(",")? },
             "AVG_POOL2D" => {
@@ -293,13 +303,33 @@ impl Parser<'_> {
             }
             "REDUCE_SUM" => Op::ReduceSum { axis: self.value("( axis")? },
             "REDUCE_MAX" => Op::ReduceMax { axis: self.value("( axis")?, nan: self.nan(",")? },
+            "REDUCE_MIN" => Op::ReduceMin { axis: self.value("( axis")?, nan: self.nan(",")? },
+            "ARGMAX" => Op::ArgMax { axis: self.value("( axis")?, nan: self.nan(",")? },
+            "REDUCE_PRODUCT" => Op::ReduceProduct { axis: self.value("( axis")? },
+            "REDUCE_ALL" => Op::ReduceAll { axis: self.value("( axis")? },
+            "REDUCE_ANY" => Op::ReduceAny { axis: self.value("( axis")? },
+            "REVERSE" => Op::Reverse { axis: self.value("( axis")? },
+            "ARITHMETIC_RIGHT_SHIFT" => {
+                Op::Shift(Shift::ArithmeticRight { round: self.value("( round")? })
+            }
+            "TABLE" => Op::Table(self.values("( entries")?),
+            "RESIZE" => Op::Resize(Resize {
+                axes: [self.sampling("( down")?, self.sampling(", across")?],
+                bilinear: self.value(", bilinear")?,
+            }),
             "CAST" => Op::Cast { to: self.dtype_after("( to")? },
             "RESCALE" => {
                 let (multipliers, shifts) =
                     (self.values("( multipliers")?, self.values(", shifts")?);
                 let ([input_zp, output_zp], to) =
                     (self.array(", zero_points")?, self.dtype_after(", to")?);
-                Op::Rescale(Rescale { multipliers, shifts, input_zp, output_zp, to })
+                let mode = RescaleMode {
+                    scale16: self.cursor.eat("scale16"),
+                    double_round: self.cursor.eat("double_round"),
+                    input_unsigned: self.cursor.eat("input_unsigned"),
+                    output_unsigned: self.cursor.eat("output_unsigned"),
+                };
+                Op::Rescale(Rescale { multipliers, shifts, input_zp, output_zp, to, mode })
             }
             _ => return Err(start.expected("an operator")),
         };

@@ -6,10 +6,12 @@
 use std::collections::BTreeSet;
 use std::fmt::{Display, Formatter, Result, from_fn};
 
-use xdna_graph::{DType, NanMode, Op};
+use xdna_graph::{Conv2d, DType, NanMode, Op, RescaleMode, Shift, any};
 
 use super::function::Function;
-use super::tensor::{Action, Contraction, Ending, Node, Operation, Phase, Term, Window};
+use super::tensor::{
+    Action, Addressing, Contraction, Ending, Node, Operation, Phase, Term, Window,
+};
 use super::view::View;
 use crate::lanes::Part;
 use crate::work::Work;
@@ -113,11 +115,15 @@ impl Display for Operation {
             Self::Copy { starts, border: Some(bits) } => {
                 write!(f, "copy to {starts:?} border {bits}")
             }
-            Self::Contract(Contraction { terms, raised, window, line, block_float }) => {
+            Self::Contract(Contraction { terms, raised, window, line, block_float, depthwise }) => {
                 write!(f, "contract {} raised {raised} line {line}", list(terms))?;
                 window.iter().try_for_each(|window| write!(f, " {window}"))?;
-                f.write_str(if *block_float { " block_float" } else { "" })
+                f.write_str(if *block_float { " block_float" } else { "" })?;
+                f.write_str(if *depthwise { " depthwise" } else { "" })
             }
+            Self::Gather(Addressing::Cores) => f.write_str("gather by cores"),
+            Self::Gather(Addressing::Descriptors) => f.write_str("gather by descriptors"),
+            Self::Scatter => f.write_str("scatter"),
         }
     }
 }
@@ -167,11 +173,8 @@ fn operator(op: &Op) -> String {
         format!("kernel {:?}, stride {:?}, pad {:?}", window.kernel, window.stride, window.pad)
     };
     let to = |dtype: &DType| format!("to {dtype}");
-    let attributes = match op {
-        Op::MatMul { a_zp, b_zp, to: dtype } => {
-            format!("zero_points [{a_zp}, {b_zp}], {}", to(dtype))
-        }
-        Op::Conv2d(conv) => format!(
+    let convolution = |conv: &Conv2d| {
+        format!(
             "pad {:?}, stride {:?}, dilation {:?}, zero_points [{}, {}], sum {}, local_bound {}",
             conv.pad,
             conv.stride,
@@ -180,7 +183,20 @@ fn operator(op: &Op) -> String {
             conv.weight_zp,
             conv.accumulator,
             conv.local_bound
-        ),
+        )
+    };
+    let attributes = match op {
+        Op::MatMul { a_zp, b_zp, to: dtype } => {
+            format!("zero_points [{a_zp}, {b_zp}], {}", to(dtype))
+        }
+        Op::Conv2d(conv) | Op::DepthwiseConv2d(conv) => convolution(conv),
+        Op::Conv3d { depth, conv } => {
+            let depth = [depth.pad[0], depth.pad[1], depth.stride, depth.dilation];
+            format!("{}, depth {depth:?}", convolution(conv))
+        }
+        Op::TransposeConv2d { out_pad, conv } => {
+            format!("{}, out_pad {out_pad:?}", convolution(conv))
+        }
         Op::MaxPool2d { window: own, nan: mode } => format!("{}, {}", window(own), nan(mode)),
         Op::AvgPool2d { window: own, input_zp, output_zp, accumulator } => {
             format!("{}, zero_points [{input_zp}, {output_zp}], sum {accumulator}", window(own))
@@ -189,27 +205,48 @@ fn operator(op: &Op) -> String {
         Op::Maximum(mode) | Op::Minimum(mode) => nan(mode),
         Op::Negate { input_zp, output_zp } => format!("zero_points [{input_zp}, {output_zp}]"),
         Op::Clamp { min, max, nan: mode } => format!("range [{min:?}, {max:?}], {}", nan(mode)),
-        Op::ReduceSum { axis } => format!("axis {axis}"),
-        Op::ReduceMax { axis, nan: mode } => format!("axis {axis}, {}", nan(mode)),
+        Op::ReduceSum { axis }
+        | Op::ReduceProduct { axis }
+        | Op::ReduceAll { axis }
+        | Op::ReduceAny { axis }
+        | Op::Reverse { axis } => format!("axis {axis}"),
+        Op::ReduceMax { axis, nan: mode }
+        | Op::ReduceMin { axis, nan: mode }
+        | Op::ArgMax { axis, nan: mode } => format!("axis {axis}, {}", nan(mode)),
+        Op::Shift(Shift::ArithmeticRight { round }) => format!("round {round}"),
+        Op::Table(entries) => format!("entries {entries:?}"),
+        Op::Resize(resize) => {
+            let [down, across] =
+                resize.axes.map(|x| [x.numerator, x.denominator, x.offset, x.border]);
+            format!("down {down:?}, across {across:?}, bilinear {}", resize.bilinear)
+        }
         Op::Cast { to: dtype } => to(dtype),
         Op::Rescale(scale) => format!(
-            "multipliers {:?}, shifts {:?}, zero_points [{}, {}], {}",
+            "multipliers {:?}, shifts {:?}, zero_points [{}, {}], {}{}",
             scale.multipliers,
             scale.shifts,
             scale.input_zp,
             scale.output_zp,
-            to(&scale.to)
+            to(&scale.to),
+            flags(scale.mode)
         ),
-        // Movement is never an operator here: `import` makes it views.
+        // Other movement is never an operator here: `import` makes it views.
         Op::Add
         | Op::Sub
+        | Op::IntDiv
+        | Op::Pow
+        | Op::Compare(_)
+        | Op::Bitwise(_)
+        | Op::Logical(_)
+        | Op::Shift(Shift::Left | Shift::LogicalRight)
+        | Op::BitwiseNot
+        | Op::LogicalNot
+        | Op::Clz
+        | Op::Ceil
+        | Op::Floor
         | Op::Abs
-        | Op::Exp
-        | Op::Reciprocal
-        | Op::Rsqrt
-        | Op::Erf
-        | Op::Tanh
-        | Op::Sigmoid
+        | any!(Function | Choice)
+        | Op::Tile { .. }
         | Op::Identity
         | Op::Transpose { .. }
         | Op::Reshape { .. }
@@ -220,4 +257,16 @@ fn operator(op: &Op) -> String {
         }
     };
     format!("{}({attributes})", op.name())
+}
+
+/// Each of a RESCALE's variants that is set, after a space.
+fn flags(mode: RescaleMode) -> String {
+    let RescaleMode { scale16, double_round, input_unsigned, output_unsigned } = mode;
+    let all = [
+        (scale16, " scale16"),
+        (double_round, " double_round"),
+        (input_unsigned, " input_unsigned"),
+        (output_unsigned, " output_unsigned"),
+    ];
+    all.into_iter().filter_map(|(is_set, name)| is_set.then_some(name)).collect()
 }

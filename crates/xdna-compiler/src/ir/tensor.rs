@@ -18,7 +18,7 @@ pub(crate) struct Node {
 
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) enum Operation {
-    /// A product, reduction or pool as TOSA states it, on dense tensors. `decompose` leaves none.
+    /// An operator that takes several of the others, as TOSA states it. `decompose` leaves none.
     Composite(Op),
     /// Computes each element from that of each input with the same row-major index. The views'
     /// shapes do not matter.
@@ -41,6 +41,19 @@ pub(crate) enum Operation {
         border: Option<u32>,
     },
     Contract(Contraction),
+    /// TOSA's GATHER, of rows that are whole words.
+    Gather(Addressing),
+    /// TOSA's SCATTER, likewise.
+    Scatter,
+}
+
+/// Who reads the indices of a gather.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Addressing {
+    /// The cores, while every row passes them.
+    Cores,
+    /// They are a constant or an input, and go into the addresses of descriptors.
+    Descriptors,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -93,6 +106,9 @@ pub(crate) struct Contraction {
     pub line: usize,
     /// Whether eight values share an exponent.
     pub block_float: bool,
+    /// Whether each channel is summed alone, so that B has a row for each tap. INT8 is then less
+    /// the window's border, and its B is INT16.
+    pub depthwise: bool,
 }
 
 /// One product, of two of a node's inputs.

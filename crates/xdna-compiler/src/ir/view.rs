@@ -29,6 +29,25 @@ impl View {
         Self { tensor, dtype, offset: 0, shape: shape.to_vec(), strides }
     }
 
+    /// A dense view's bytes, under another type and shape.
+    pub fn read_as(&self, dtype: DType, shape: &[usize]) -> Self {
+        debug_assert!(self.is_dense());
+        Self::dense(self.tensor, dtype, shape)
+    }
+
+    /// A dense view's elements, under another shape.
+    pub fn with_shape(&self, shape: &[usize]) -> Self {
+        self.read_as(self.dtype, shape)
+    }
+
+    /// The indices of one axis from `start` on, so many and so far apart.
+    pub fn along(&self, axis: usize, start: usize, count: usize, step: usize) -> Self {
+        let mut view = self.clone();
+        view.offset += start * self.strides[axis];
+        (view.shape[axis], view.strides[axis]) = (count, step * self.strides[axis]);
+        view
+    }
+
     pub fn rank(&self) -> usize {
         self.shape.len()
     }

@@ -1,4 +1,4 @@
-//! ADD, SUB, MUL, ABS and NEGATE.
+//! ADD, SUB, MUL, INTDIV, ABS and NEGATE.
 //!
 //! FP16 goes through FP32, which is wide enough that rounding twice gives the same as once.
 
@@ -91,6 +91,10 @@ impl Expression {
             }
             _ => return None,
         })
+    }
+
+    pub(super) fn divide(&mut self, a: Value, b: Value) -> Option<Value> {
+        (self.dtype(a) == Int32).then(|| self.binary(("divide_i32", Cycles::each(2200)), a, b, &[]))
     }
 
     /// `a * b >> shift`, for any integer `a` and an INT32 `b`.

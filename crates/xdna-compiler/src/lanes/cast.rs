@@ -1,8 +1,11 @@
-//! CAST, through INT32 or FP32 where there is no direct routine.
+//! CAST, through INT32 or FP32 where there is no direct routine; and FLOOR and CEIL.
 
-use xdna_graph::DType::{self, Bf16, Bool, Fp8E4M3, Fp8E5M2, Fp16, Fp32, Int8, Int16, Int32};
+use xdna_graph::Comparison;
+use xdna_graph::DType::{
+    self, Bf16, Bool, Fp8E4M3, Fp8E5M2, Fp16, Fp32, Fp64, Int4, Int8, Int16, Int32, Int48, Int64,
+};
 
-use super::vectorise::{Planes, Type};
+use super::vectorise::{Planes, Test, Type};
 use super::{Cycles, Expression, Origin, Value, sign_bit};
 
 impl Expression {
@@ -11,6 +14,9 @@ impl Expression {
         let from = self.dtype(x);
         let next = match (from, to) {
             _ if from == to => return x,
+            (Int4 | Int48 | Int64 | Fp64, _) | (_, Int4 | Int48 | Int64 | Fp64) => {
+                unreachable!("earlier passes leave lanes only bytes, halves and words")
+            }
             (Fp8E4M3, _) => self.unary(("cast_e4m3_bf16", Cycles::each(10)), x, Bf16, &[]),
             (Fp8E5M2, _) => self.unary(("cast_e5m2_bf16", Cycles::each(8)), x, Bf16, &[]),
             (Bf16, _) => self.map("widen", Fp32, [x], |body, [x]| body.widen(x)),
@@ -49,6 +55,29 @@ impl Expression {
             (Int32, _) => self.f32_from_fixed(x, 0),
         };
         self.cast(next, to)
+    }
+
+    /// FLOOR, or CEIL: the nearest integer, moved by one if it lies on the wrong side.
+    pub(super) fn whole(&mut self, x: Value, is_ceiling: bool) -> Option<Value> {
+        const LEAST_WHOLE: u32 = ((1 << 23) as f32).to_bits();
+        let wide = self.cast(x, Fp32);
+        let nearest = self.fixed_from_f32(wide, 0);
+        let rounded = self.f32_from_fixed(nearest, 0);
+        let [above, below] = if is_ceiling { [wide, rounded] } else { [rounded, wide] };
+        let is_wrong = self.compare(above, below, Comparison::Greater);
+        let step = self.cast(is_wrong, Int32);
+        let integer = self.add(nearest, step, !is_ceiling)?;
+        let float = self.f32_from_fixed(integer, 0);
+        let result = self.map("whole", Fp32, [wide, float], |body, operands| {
+            body.by_register(operands, |body, [x, float]| {
+                let sign = body.each_with("arith.andi", x, sign_bit(Fp32));
+                let (magnitude, signed) =
+                    (body.each("arith.subi", x, sign), body.each("arith.ori", float, sign));
+                let stays = body.test_with(magnitude, Test::NotBelow, LEAST_WHOLE);
+                body.select(stays, x, signed)
+            })
+        });
+        Some(self.cast(result, self.dtype(x)))
     }
 
     /// The INT16 `x + offset`, for an INT8 `x`.

@@ -1,7 +1,7 @@
-//! EXP, RECIPROCAL, RSQRT, ERF, TANH and SIGMOID. In FP32 each is a scale times a fixed-point
-//! polynomial, or is composed of those that are.
+//! EXP, LOG, RECIPROCAL, RSQRT, ERF, TANH and SIGMOID. In FP32 each is a scale times a fixed-point
+//! polynomial, or is composed of those that are. A type with no method of its own goes through FP32.
 
-use xdna_graph::DType::{Bf16, Fp32, Int16, Int32};
+use xdna_graph::DType::{Bf16, Fp16, Fp32, Int16, Int32};
 use xdna_graph::{NanMode, Op};
 
 use super::arithmetic::TIMES_F32;
@@ -35,6 +35,13 @@ impl Expression {
                 let power = self.function(&Op::Exp, negated)?;
                 self.reciprocal_of_one_plus(power)?
             }
+            (Op::Log, Fp32) => self.log_f32(x)?,
+            (Op::Sin | Op::Cos, Fp32) => self.sine_f32(x, *op == Op::Cos)?,
+            (_, dtype @ (Bf16 | Fp16)) => {
+                let wide = self.cast(x, Fp32);
+                let result = self.function(op, wide)?;
+                self.cast(result, dtype)
+            }
             _ => return None,
         })
     }
@@ -65,10 +72,42 @@ impl Expression {
         self.binary(TIMES_F32, float, scale, &[])
     }
 
-    fn polynomial_f32(&mut self, t: Value, polynomial: &Polynomial) -> Value {
+    pub(super) fn polynomial(&mut self, t: Value, polynomial: &Polynomial) -> Value {
         let highest = self.constant(Int32, polynomial.coefficients[0] as u32);
-        let fixed = self.horner(highest, t, polynomial.t_bits, &polynomial.coefficients[1..]);
+        self.horner(highest, t, polynomial.t_bits, &polynomial.coefficients[1..])
+    }
+
+    fn polynomial_f32(&mut self, t: Value, polynomial: &Polynomial) -> Value {
+        let fixed = self.polynomial(t, polynomial);
         self.f32_from_fixed(fixed, polynomial.bits as i32)
+    }
+
+    /// `e ln(2) + ln(m)`, for `x = m 2^e` with `m` near 1.
+    fn log_f32(&mut self, x: Value) -> Option<Value> {
+        const INFINITY: u32 = f32::INFINITY.to_bits();
+        let binades = self.map("binades", Int32, [x], |body, [x]| {
+            let above = body.each_with("arith.subi", x, std::f32::consts::FRAC_1_SQRT_2.to_bits());
+            body.each_with("arith.andi", above, sign_bit(Fp32) | INFINITY)
+        });
+        let m = self.map("sub", Fp32, [x, binades], |body, [x, e]| body.each("arith.subi", x, e));
+        let [one, ln_2] = [1.0, std::f64::consts::LN_2].map(|number| self.number(Fp32, number));
+        let excess = self.add(m, one, true)?;
+        let t = self.fixed_from_f32(excess, 31);
+        let small = self.scaled_f32(t, excess, &polynomials::LOG_F32);
+        let e = self.f32_from_fixed(binades, 23);
+        let large = self.binary(TIMES_F32, e, ln_2, &[]);
+        let sum = self.add(large, small, false)?;
+        Some(self.map("log", Fp32, [x, sum], |body, operands| {
+            body.by_register(operands, |body, [x, sum]| {
+                let is_special = body.test_with(x, Test::NotBelow, INFINITY);
+                let is_undefined = body.test_with(x, Test::NotBelow, INFINITY + 1);
+                let special = body.replace(is_undefined, f32::NAN.to_bits(), x);
+                let result = body.select(is_special, special, sum);
+                let exponent = body.each_with("arith.andi", x, INFINITY);
+                let is_zero = body.test_with(exponent, Test::Equal, 0);
+                body.replace(is_zero, f32::NEG_INFINITY.to_bits(), result)
+            })
+        }))
     }
 
     /// `e^(x * 2^doublings)`.

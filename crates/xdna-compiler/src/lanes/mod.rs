@@ -7,6 +7,7 @@
 //! `docs/numerics.md` gives each method and its error.
 
 mod arithmetic;
+mod bits;
 mod broadcast;
 mod cast;
 mod compare;
@@ -18,8 +19,10 @@ mod parts;
 mod polynomials;
 mod reduce;
 mod rescale;
+mod table;
 #[cfg(test)]
 mod tests;
+mod trigonometry;
 mod vectorise;
 
 use std::sync::{Arc, OnceLock};
@@ -28,7 +31,8 @@ use cost::Cycles;
 pub(crate) use emit::Emitted;
 pub(crate) use parts::Part;
 pub(crate) use reduce::Reduction;
-use xdna_graph::{DType, Op};
+pub(crate) use rescale::scales;
+use xdna_graph::{DType, Op, any};
 
 use crate::routines::Routine;
 
@@ -76,7 +80,7 @@ enum Origin {
     Computed,
     /// A reduction's workspace: one vector for each row.
     Workspace,
-    /// This many vectors, in which a loop keeps its constants.
+    /// This many vectors, in which a loop keeps its constants, or a routine its table.
     Pool(usize),
     /// Computed as a reduction's states, from these elements.
     Lifted(Value),
@@ -103,7 +107,7 @@ enum Arg {
     Read(Value),
     /// An address this many bytes into an operand that must stay apart from the results.
     Held(Value, u32),
-    /// An address this many bytes into a value whose padding the routine changes.
+    /// An address this many bytes into a value of which the routine changes a part, such as padding.
     Padding(Value, u32),
     /// The elements of an array.
     Count(Value),
@@ -175,12 +179,22 @@ impl Expression {
             (&Op::Maximum(nan), &[a, b]) => self.extreme(a, b, true, nan),
             (&Op::Minimum(nan), &[a, b]) => self.extreme(a, b, false, nan),
             (&Op::Clamp { min, max, nan }, &[x]) => self.clamp(x, min, max, nan),
+            (Op::IntDiv, &[a, b]) => self.divide(a, b),
+            (&Op::Compare(comparison), &[a, b]) => Some(self.compare(a, b, comparison)),
+            (&(Op::Bitwise(logic) | Op::Logical(logic)), &[a, b]) => Some(self.logic(a, b, logic)),
+            (&Op::Shift(shift), &[x, amount]) => Some(self.shift(x, amount, shift)),
+            (Op::BitwiseNot | Op::LogicalNot, &[x]) => Some(self.not(x)),
+            (Op::Clz, &[x]) => Some(self.leading_zeros(x)),
+            (Op::Table(entries), &[x]) => Some(self.look_up(x, entries)),
+            (Op::Select, &[condition, set, clear]) => Some(self.select(condition, set, clear)),
+            (Op::Floor, &[x]) => self.whole(x, false),
+            (Op::Ceil, &[x]) => self.whole(x, true),
             (Op::Abs, &[x]) => self.abs(x),
             (&Op::Negate { input_zp, output_zp }, &[x]) => self.negate(x, input_zp + output_zp),
             (&Op::Cast { to }, &[x]) => Some(self.cast(x, to)),
             (Op::Rescale(rescale), &[x]) => self.rescale(x, rescale),
             (Op::Identity, &[x]) => Some(x),
-            (Op::ReduceSum { .. } | Op::ReduceMax { .. }, &[x]) => {
+            (Op::ReduceSum { .. } | any!(Extreme), &[x]) => {
                 let reduction = Reduction::of(op, self.dtype(x))?;
                 let terms = self.lift(reduction, x);
                 let state = self.across(reduction, terms);

@@ -90,3 +90,18 @@ pub(super) const TANH_BF16: Odd = Odd {
         coefficients: &[31574, -3244, -26894, -4919, 12904, -1695, 1661, -3403, 3609, -4055, 6581],
     },
 };
+/// ln(1 + t) / t, where 1 + t is within a factor of sqrt(2) of 1.
+pub(super) const LOG_F32: Polynomial = Polynomial {
+    t_bits: 31,
+    bits: 30,
+    coefficients: &[
+        -81831180, 138562822, -142200597, 152276282, -178337914, 214769502, -268452492, 357913863,
+        -536870786, 1073741824,
+    ],
+};
+/// sin(x) / x at x = sqrt(t) pi / 2, for t up to 1.
+pub(super) const SINC_F32: Polynomial = Polynomial {
+    t_bits: 30,
+    bits: 30,
+    coefficients: &[-2344, 109539, -3200214, 54475095, -441558625, 1073741824],
+};

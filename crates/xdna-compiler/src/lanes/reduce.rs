@@ -1,9 +1,9 @@
-//! Sums and maxima: along rows or down columns.
+//! Sums, maxima and minima: along rows or down columns.
 //!
 //! A reduction [lifts](Expression::lift) its elements to a state type, joins the states, and
 //! [finishes](Expression::finish). The order of a sum depends only on the columns.
 
-use xdna_graph::DType::{self, Bf16, Fp16, Fp32, Int8, Int16, Int32};
+use xdna_graph::DType::{self, Bf16, Bool, Fp8E4M3, Fp32, Int8, Int16, Int32};
 use xdna_graph::{NanMode, Op};
 
 use super::arithmetic::TIMES_F32;
@@ -20,6 +20,8 @@ pub(crate) struct Reduction {
     dtype: DType,
     /// `None` for a sum.
     maximum: Option<NanMode>,
+    /// Whether the maximum is of inverted keys, and so a minimum.
+    is_inverted: bool,
     input_zp: i32,
     output_zp: i32,
 }
@@ -33,10 +35,12 @@ impl Reduction {
                 (None, input_zp, output_zp)
             }
             Op::ReduceMax { nan, .. } | Op::MaxPool2d { nan, .. } => (Some(nan), 0, 0),
+            Op::ReduceMin { nan, .. } => (Some(nan), 0, 0),
+            Op::ReduceAll { .. } | Op::ReduceAny { .. } => (Some(NanMode::Propagate), 0, 0),
             _ => return None,
         };
-        let reduction = Self { dtype, maximum, input_zp, output_zp };
-        matches!(dtype, Int8 | Int32 | Bf16 | Fp16 | Fp32).then_some(reduction)
+        let is_inverted = matches!(op, Op::ReduceMin { .. } | Op::ReduceAll { .. });
+        (dtype.size() <= 4).then_some(Self { dtype, maximum, is_inverted, input_zp, output_zp })
     }
 
     /// The type of a partial result.
@@ -51,7 +55,7 @@ impl Reduction {
     /// The state of no elements.
     pub fn identity(self) -> u32 {
         match self.maximum {
-            Some(_) => sign_bit(self.dtype),
+            Some(_) => sign_bit(self.state_type()),
             None => 0,
         }
     }
@@ -60,6 +64,8 @@ impl Reduction {
     pub fn padding(self) -> u32 {
         self.dtype.encode(match self.maximum {
             Some(NanMode::Ignore) if self.dtype.is_float() => f64::NAN,
+            Some(_) if self.is_inverted => f64::INFINITY,
+            Some(_) if matches!(self.dtype, Bool | Fp8E4M3) => self.dtype.lowest(),
             Some(_) => f64::NEG_INFINITY,
             None => self.input_zp.into(),
         })
@@ -81,7 +87,7 @@ impl Reduction {
     fn direct(self) -> Option<Library> {
         match (self.dtype, self.maximum) {
             (Bf16, None) => Some(("sum_rows_bf16", Cycles::Groups { group: 80, each: 3 })),
-            (Bf16, Some(NanMode::Propagate)) => {
+            (Bf16, Some(NanMode::Propagate)) if !self.is_inverted => {
                 Some(("maximum_rows_bf16", Cycles::Groups { group: 60, each: 6 }))
             }
             _ => None,
@@ -93,6 +99,10 @@ impl Expression {
     /// Each element of `x` as a state of its own.
     pub fn lift(&mut self, reduction: Reduction, x: Value) -> Value {
         let states = match reduction.maximum {
+            Some(nan) if reduction.is_inverted => {
+                let keys = self.keys(x, nan == NanMode::Ignore);
+                self.not(keys)
+            }
             Some(nan) => self.keys(x, nan == NanMode::Propagate),
             None if reduction.dtype == Int8 => {
                 let centred = self.offset_int8(x, -reduction.input_zp);
@@ -168,7 +178,10 @@ impl Expression {
     /// The result of a REDUCE or a MAX_POOL2D, from its final state.
     pub fn finish(&mut self, reduction: Reduction, state: Value) -> Value {
         match reduction.maximum {
-            Some(_) => self.of_keys(state, reduction.dtype),
+            Some(_) => {
+                let keys = if reduction.is_inverted { self.not(state) } else { state };
+                self.of_keys(keys, reduction.dtype)
+            }
             None => self.cast(state, reduction.dtype),
         }
     }
@@ -182,9 +195,13 @@ impl Expression {
         counts: &[u32],
         kind: Kind,
     ) -> Value {
-        if reduction.dtype == Int8 {
+        if !reduction.dtype.is_float() {
             let scales: Vec<_> = counts.iter().map(|&count| reciprocal_scale(count)).collect();
-            return self.scale_to_int8(sum, &scales, kind, reduction.output_zp);
+            if reduction.dtype == Int8 {
+                return self.scale_to_int8(sum, &scales, kind, reduction.output_zp);
+            }
+            let mean = self.scale(sum, &scales, kind);
+            return self.saturate(mean, reduction.dtype);
         }
         let bits: Vec<_> = counts.iter().map(|&n| Fp32.encode(1.0 / f64::from(n))).collect();
         let reciprocals = self.table(Fp32, kind, &bits);

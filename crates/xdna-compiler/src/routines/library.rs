@@ -13,6 +13,7 @@ macro_rules! kernels {
 
 /// Every file holds top-level `func.func`s, each starting and ending at the left margin.
 const FILES: &[&str] = kernels![
+    "depthwise.mlir",
     "interpreter.mlir",
     "lanes/arithmetic_f32.mlir",
     "lanes/broadcast.mlir",
@@ -20,9 +21,11 @@ const FILES: &[&str] = kernels![
     "lanes/cast_integer.mlir",
     "lanes/common.mlir",
     "lanes/functions.mlir",
+    "lanes/integers.mlir",
     "lanes/reduce.mlir",
     "lanes/reduce_bf16.mlir",
     "maps/bytes.mlir",
+    "maps/rows.mlir",
     "maps/transpose.mlir",
     "matmul_block.mlir",
     "matmul_float.mlir",

@@ -27,8 +27,14 @@ fn layer(
         return sums;
     }
     let multipliers = (0..outputs as i32).map(|at| (1 << 29) + at * 999_999).collect();
-    let scales =
-        Rescale { multipliers, shifts: vec![40; outputs], input_zp: 0, output_zp: 3, to: Int8 };
+    let scales = Rescale {
+        multipliers,
+        shifts: vec![40; outputs],
+        input_zp: 0,
+        output_zp: 3,
+        to: Int8,
+        mode: Default::default(),
+    };
     builder.op(Op::Rescale(scales), &[sums]).unwrap()
 }
 
@@ -85,6 +91,7 @@ fn a_residual_block_stores_no_window_and_no_sum() {
                 input_zp: 0,
                 output_zp: 0,
                 to,
+                mode: Default::default(),
             })
         };
         let shortcut = builder.op(rescale(Int32, 20), &[image]).unwrap();

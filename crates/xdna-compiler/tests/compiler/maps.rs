@@ -304,8 +304,14 @@ fn long_axes_and_far_strides_are_right() {
     let swap = || Op::Transpose { perms: vec![1, 0] };
     let (multipliers, shifts) =
         ((0..9001).map(|at| (1 << 29) + at * 999).collect(), vec![31; 9001]);
-    let by_channel =
-        Op::Rescale(Rescale { multipliers, shifts, input_zp: 3, output_zp: -2, to: Int8 });
+    let by_channel = Op::Rescale(Rescale {
+        multipliers,
+        shifts,
+        input_zp: 3,
+        output_zp: -2,
+        to: Int8,
+        mode: Default::default(),
+    });
     for (dtype, shape, op) in [
         (Int8, [65_537, 2], swap()),
         (Int16, [3, 65_539], swap()),
@@ -351,6 +357,7 @@ fn short_rows_take_operands_by_channel() {
             input_zp: 0,
             output_zp: 1,
             to: Int8,
+            mode: Default::default(),
         };
         let scaled = builder.op(Op::Rescale(scales), &[raised]).unwrap();
         check(&builder.finish(&[scaled]).unwrap(), 6);

@@ -275,8 +275,14 @@ fn zero_points_are_exact_and_those_of_constant_weights_cost_no_stage() {
         let [a_zp, b_zp] = zero_points;
         let sums = builder.op(Op::MatMul { a_zp, b_zp, to: Int32 }, &[a, b]).unwrap();
         let (multipliers, shifts) = (vec![1 << 30], vec![42]);
-        let scale =
-            xdna_graph::Rescale { multipliers, shifts, input_zp: 0, output_zp: 5, to: Int8 };
+        let scale = xdna_graph::Rescale {
+            multipliers,
+            shifts,
+            input_zp: 0,
+            output_zp: 5,
+            to: Int8,
+            mode: Default::default(),
+        };
         let output = builder.op(Op::Rescale(scale), &[sums]).unwrap();
         assert_eq!(check(&builder.finish(&[output]).unwrap(), 12).compiled.stages.len(), stages);
     }

@@ -2,7 +2,8 @@
 
 use virtio_accel_tosa::Op as Code;
 
-use crate::DType::{self, Bf16, Bool, Fp8E4M3, Fp8E5M2, Fp16, Fp32, Int8, Int16, Int32};
+use crate::DType::{self, Bf16, Bool, Fp8E4M3, Fp8E5M2, Fp16, Fp32};
+use crate::DType::{Int4, Int8, Int16, Int32, Int48};
 
 /// Operand types, and the result types that each may give. No result type means "the same".
 type Row = (&'static [DType], &'static [DType]);
@@ -19,9 +20,22 @@ const fn operator(code: Code, rows: &'static [Row]) -> Operator {
 }
 
 const SAME: &[DType] = &[];
-const ANY: &[Row] = &[(&DType::ALL, SAME)];
-const FUNCTION: &[Row] = &[(&[Bf16, Fp32], SAME)];
+const ANY: &[Row] = &[(&[Bool, Int8, Int16, Int32, Fp8E4M3, Fp8E5M2, Bf16, Fp16, Fp32], SAME)];
+const NUMBERS: &[Row] = &[(&[Int8, Int16, Int32, Fp8E4M3, Fp8E5M2, Bf16, Fp16, Fp32], SAME)];
+const FLOATS: &[Row] = &[(&[Bf16, Fp16, Fp32], SAME)];
+const INTEGERS: &[Row] = &[(&[Int8, Int16, Int32], SAME)];
+const WORDS: &[Row] = &[(&[Int32], SAME)];
+const BOOLS: &[Row] = &[(&[Bool], SAME)];
 const ARITHMETIC: &[Row] = &[(&[Int32, Bf16, Fp16, Fp32], SAME)];
+const SIGNED: &[Row] = &[(&[Int8, Int16, Int32, Bf16, Fp16, Fp32], SAME)];
+const COMPARISON: &[Row] = &[(&[Int32, Bf16, Fp16, Fp32], &[Bool])];
+const PIXELS: &[DType] = &[Int8, Int16, Fp8E4M3, Fp8E5M2, Bf16, Fp16, Fp32];
+const CONVOLUTION: &[Row] = &[
+    (&[Int8], &[Int32]),
+    (&[Int16], &[Int48]),
+    (&[Fp8E4M3, Fp8E5M2], &[Fp16]),
+    (&[Bf16, Fp16, Fp32], SAME),
+];
 
 /// Every operator that the backend runs, besides the constants. Each row is one of TOSA 1.0's.
 pub const OPERATORS: &[Operator] = &[
@@ -29,37 +43,80 @@ pub const OPERATORS: &[Operator] = &[
         Code::MATMUL,
         &[
             (&[Int8], &[Int32]),
+            (&[Int16], &[Int48]),
             (&[Fp8E4M3, Fp8E5M2], &[Fp16]),
             (&[Fp16], &[Fp16, Fp32]),
             (&[Bf16, Fp32], &[Fp32]),
         ],
     ),
-    operator(Code::CONV2D, &[(&[Int8], &[Int32]), (&[Bf16, Fp32], SAME)]),
-    operator(Code::MAX_POOL2D, &[(&[Int8, Bf16, Fp32], SAME)]),
-    operator(Code::AVG_POOL2D, &[(&[Int8, Bf16, Fp32], SAME)]),
+    operator(Code::CONV2D, CONVOLUTION),
+    operator(Code::DEPTHWISE_CONV2D, CONVOLUTION),
+    operator(Code::TRANSPOSE_CONV2D, CONVOLUTION),
+    operator(Code::CONV3D, CONVOLUTION),
+    operator(Code::MAX_POOL2D, &[(PIXELS, SAME)]),
+    operator(Code::AVG_POOL2D, &[(PIXELS, SAME)]),
     operator(Code::ADD, ARITHMETIC),
     operator(Code::SUB, ARITHMETIC),
-    operator(Code::MUL, &[(&[Int8], &[Int32]), (&[Int32, Bf16, Fp16, Fp32], SAME)]),
+    operator(Code::MUL, &[(&[Int8, Int16], &[Int32]), (&[Int32, Bf16, Fp16, Fp32], SAME)]),
     operator(Code::MAXIMUM, ARITHMETIC),
     operator(Code::MINIMUM, ARITHMETIC),
     operator(Code::ABS, ARITHMETIC),
-    operator(Code::NEGATE, &[(&[Int8, Int32, Bf16, Fp16, Fp32], SAME)]),
-    operator(Code::CLAMP, &[(&[Int8, Bf16, Fp16, Fp32], SAME)]),
-    operator(Code::EXP, FUNCTION),
-    operator(Code::RECIPROCAL, FUNCTION),
-    operator(Code::RSQRT, FUNCTION),
-    operator(Code::ERF, FUNCTION),
-    operator(Code::TANH, FUNCTION),
-    operator(Code::SIGMOID, FUNCTION),
-    operator(Code::REDUCE_SUM, &[(&[Int32, Bf16, Fp32], SAME)]),
-    operator(Code::REDUCE_MAX, &[(&[Int8, Int32, Bf16, Fp32], SAME)]),
+    operator(Code::NEGATE, SIGNED),
+    operator(Code::CLAMP, &[(&[Int8, Int16, Bf16, Fp16, Fp32], SAME)]),
+    operator(Code::INTDIV, WORDS),
+    operator(Code::CLZ, WORDS),
+    operator(Code::CEIL, FLOATS),
+    operator(Code::FLOOR, FLOATS),
+    operator(Code::EXP, FLOATS),
+    operator(Code::LOG, FLOATS),
+    operator(Code::POW, FLOATS),
+    operator(Code::RECIPROCAL, FLOATS),
+    operator(Code::RSQRT, FLOATS),
+    operator(Code::ERF, FLOATS),
+    operator(Code::TANH, FLOATS),
+    operator(Code::SIGMOID, FLOATS),
+    operator(Code::SIN, FLOATS),
+    operator(Code::COS, FLOATS),
+    operator(Code::TABLE, &[(&[Int8], SAME), (&[Int16], &[Int32])]),
+    operator(Code::BITWISE_AND, INTEGERS),
+    operator(Code::BITWISE_OR, INTEGERS),
+    operator(Code::BITWISE_XOR, INTEGERS),
+    operator(Code::BITWISE_NOT, INTEGERS),
+    operator(Code::LOGICAL_LEFT_SHIFT, INTEGERS),
+    operator(Code::LOGICAL_RIGHT_SHIFT, INTEGERS),
+    operator(Code::ARITHMETIC_RIGHT_SHIFT, INTEGERS),
+    operator(Code::LOGICAL_AND, BOOLS),
+    operator(Code::LOGICAL_OR, BOOLS),
+    operator(Code::LOGICAL_XOR, BOOLS),
+    operator(Code::LOGICAL_NOT, BOOLS),
+    operator(Code::EQUAL, COMPARISON),
+    operator(Code::GREATER, COMPARISON),
+    operator(Code::GREATER_EQUAL, COMPARISON),
+    operator(Code::SELECT, &[(&[Bool, Int8, Int16, Int32, Bf16, Fp16, Fp32], SAME)]),
+    operator(Code::REDUCE_SUM, ARITHMETIC),
+    operator(Code::REDUCE_PRODUCT, FLOATS),
+    operator(Code::REDUCE_MAX, SIGNED),
+    operator(Code::REDUCE_MIN, SIGNED),
+    operator(Code::REDUCE_ALL, BOOLS),
+    operator(Code::REDUCE_ANY, BOOLS),
+    operator(Code::ARGMAX, &[(PIXELS, &[Int32])]),
     operator(Code::TRANSPOSE, ANY),
     operator(Code::RESHAPE, ANY),
     operator(Code::SLICE, ANY),
-    // TOSA puts an INT16 CONCAT, alone of these, in an extension.
-    operator(Code::CONCAT, &[(&[Bool, Int8, Int32, Fp8E4M3, Fp8E5M2, Bf16, Fp16, Fp32], SAME)]),
+    operator(Code::CONCAT, ANY),
     operator(Code::PAD, ANY),
-    operator(Code::IDENTITY, ANY),
+    operator(Code::REVERSE, ANY),
+    operator(Code::TILE, ANY),
+    operator(Code::GATHER, NUMBERS),
+    operator(Code::SCATTER, NUMBERS),
+    operator(
+        Code::RESIZE,
+        &[(&[Int8], &[Int8, Int32]), (&[Int16], &[Int16, Int48]), (&[Bf16, Fp16, Fp32], SAME)],
+    ),
+    operator(
+        Code::IDENTITY,
+        &[(&[Bool, Int4, Int8, Int16, Int32, Int48, Fp8E4M3, Fp8E5M2, Bf16, Fp16, Fp32], SAME)],
+    ),
     operator(
         Code::CAST,
         &[
@@ -72,7 +129,7 @@ pub const OPERATORS: &[Operator] = &[
             (&[Fp32], &[Int8, Int16, Int32, Fp8E4M3, Fp8E5M2, Bf16, Fp16]),
         ],
     ),
-    operator(Code::RESCALE, &[(&[Int8, Int32], &[Int8, Int32])]),
+    operator(Code::RESCALE, &[(&[Int8, Int16, Int32, Int48], &[Int8, Int16, Int32])]),
 ];
 
 impl Operator {

@@ -44,7 +44,8 @@ impl Target {
 
     /// The target that these words name, if it is one of ours.
     pub fn from_identity(identity: TargetIdentity) -> Option<Self> {
-        Self::ALL.into_iter().find(|target| target.identity() == identity)
+        let place = CAPABILITIES.iter().position(|each| each.target.to_identity() == identity)?;
+        Some(*Self::ALL.get(place).unwrap_or(&Self::Full))
     }
 }
 
@@ -61,6 +62,8 @@ impl fmt::Display for Target {
 
 const FLOATS: ExtensionSet =
     ExtensionSet::BF16.union(ExtensionSet::FP8E4M3).union(ExtensionSet::FP8E5M2);
+const EVERY_EXTENSION: ExtensionSet =
+    FLOATS.union(ExtensionSet::INT16).union(ExtensionSet::INT4).union(ExtensionSet::DOUBLE_ROUND);
 const CONST: OperatorCapability = OperatorCapability::new(Code::CONST);
 const IDENTITY: OperatorCapability = OperatorCapability::new(Code::IDENTITY);
 const FLOAT_MATMUL: OperatorCapability =
@@ -70,15 +73,16 @@ const PLAIN_MAX_POOL: OperatorCapability = OperatorCapability::constrained(
     OperatorConstraints::PROPAGATING_NAN.union(OperatorConstraints::ZERO_PADDING),
 );
 
-const EVERY_TYPE: [DTypeCapability; DType::ALL.len()] = {
-    let mut types = [role(DType::Bool, ValueRoles::ALL); DType::ALL.len()];
+/// The first `N` types, in every role.
+const fn types<const N: usize>() -> [DTypeCapability; N] {
+    let mut types = [role(DType::Bool, ValueRoles::ALL); N];
     let mut index = 0;
-    while index < types.len() {
+    while index < N {
         types[index] = role(DType::ALL[index], ValueRoles::ALL);
         index += 1;
     }
     types
-};
+}
 
 const EVERY_OPERATOR: [OperatorCapability; OPERATORS.len() + 2] = {
     let mut operators = [CONST; OPERATORS.len() + 2];
@@ -92,7 +96,8 @@ const EVERY_OPERATOR: [OperatorCapability; OPERATORS.len() + 2] = {
     operators
 };
 
-/// The descriptor of each target, for `TosaCapabilityProvider`.
+/// The descriptor of each target, for `TosaCapabilityProvider`. The last is a second name for
+/// [`Target::Full`], with only its floating-point extensions, which guests of any release send.
 pub const CAPABILITIES: &[CapabilityDescriptor] = &[
     descriptor(
         (ProfileSet::FLOATING_POINT, ExtensionSet::BF16),
@@ -119,13 +124,16 @@ pub const CAPABILITIES: &[CapabilityDescriptor] = &[
             OperatorCapability::new(Code::RESCALE),
         ],
     ),
-    {
-        let mut full = descriptor((ProfileSet::ALL, FLOATS), &EVERY_TYPE, &EVERY_OPERATOR);
-        // An INT32 MUL requires that its product fits, which only the data can show.
-        full.graph.runtime_conditions = RuntimeConditionSupport::AdvisoryOnly;
-        full
-    },
+    full(EVERY_EXTENSION, &types::<{ DType::Int48 as usize + 1 }>()),
+    full(FLOATS, &types::<{ DType::Fp32 as usize + 1 }>()),
 ];
+
+const fn full(extensions: ExtensionSet, types: &'static [DTypeCapability]) -> CapabilityDescriptor {
+    let mut full = descriptor((ProfileSet::ALL, extensions), types, &EVERY_OPERATOR);
+    // An INT32 MUL requires that its product fits, which only the data can show.
+    full.graph.runtime_conditions = RuntimeConditionSupport::AdvisoryOnly;
+    full
+}
 
 const fn role(dtype: DType, roles: ValueRoles) -> DTypeCapability {
     DTypeCapability::new(dtype_code(dtype), roles)

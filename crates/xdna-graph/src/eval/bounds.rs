@@ -2,9 +2,9 @@
 
 use super::dot_products::Limit;
 use super::interval::Interval;
-use super::rules::{Rules, permitted_error};
-use super::{Step, elementwise, movement, sums, windows};
-use crate::{DType, Graph, Node, Op, Value, any};
+use super::rules::{Rules, blends, permitted_error};
+use super::{Step, elementwise, integers, movement, sums, windows};
+use crate::{Comparison, DType, Graph, Node, Op, Value, any};
 
 /// What the host knows of a tensor on a correct device.
 pub(super) struct Known {
@@ -77,14 +77,17 @@ fn bound(graph: &Graph, node: &Node, operands: &[&Known]) -> Known {
     let step = Step::new(graph, node, &values);
     let from = values[0].dtype();
     let all_exact = operands.iter().all(|operand| operand.intervals.is_none());
-    let never_rounds = step.op.is_movement()
+    let never_rounds = matches!(step.op, any!(Movement | Choice))
         || matches!(step.op, Op::Cast { to } if from.is_fp8() && to.is_float());
     if all_exact && (never_rounds || !from.is_float()) {
         let signed_zeros = operands.iter().all(|operand| operand.signed_zeros);
         return Known { signed_zeros, ..Known::exact(step.result()) };
     }
     let intervals = match *step.op {
-        any!(Movement) => {
+        any!(Choice) if operands[usize::from(*step.op != Op::Select)].intervals.is_some() => {
+            vec![Interval::ANY; step.elements()]
+        }
+        any!(Movement | Choice) => {
             let bits = if let Op::Pad { bits, .. } = *step.op { bits } else { 0 };
             let operands: Vec<_> =
                 operands.iter().map(|o| o.each(|index| o.interval(index))).collect();
@@ -96,27 +99,31 @@ fn bound(graph: &Graph, node: &Node, operands: &[&Known]) -> Known {
         any!(Product) | Op::AvgPool2d { .. } | Op::ReduceSum { .. } => {
             return dot_product(step, operands);
         }
-        Op::MaxPool2d { nan, .. } | Op::ReduceMax { nan, .. } => {
-            let elements = operands[0].each(|index| operands[0].operand(index));
-            windows::fold(step, &elements, |a, b| arithmetic(&Op::Maximum(nan), from, a, b))
+        Op::MaxPool2d { .. } | any!(Extreme) => {
+            let (elements, op) =
+                (operands[0].each(|at| operands[0].operand(at)), windows::joining(step.op));
+            windows::fold(step, &elements, |a, b| arithmetic(&op, from, a, b))
         }
-        // An operator belongs here only if it is monotonic, as `arithmetic` needs.
+        Op::ReduceProduct { .. } | any!(Resampling) if all_exact => blends(step, Rules::Tosa),
+        Op::ArgMax { .. } if all_exact => return Known::exact(step.result()),
+        Op::ReduceProduct { .. } | Op::ArgMax { .. } | any!(Resampling) | integers::only!() => {
+            vec![Interval::ANY; step.elements()]
+        }
+        // An operator belongs here only if `arithmetic` knows where it turns.
         Op::Add
         | Op::Sub
         | Op::Mul { .. }
         | Op::Maximum(_)
         | Op::Minimum(_)
+        | Op::Compare(_)
+        | Op::Pow
         | Op::Abs
         | Op::Negate { .. }
         | Op::Clamp { .. }
+        | Op::Ceil
+        | Op::Floor
         | Op::Cast { .. }
-        | Op::Rescale(_)
-        | Op::Exp
-        | Op::Reciprocal
-        | Op::Rsqrt
-        | Op::Erf
-        | Op::Tanh
-        | Op::Sigmoid => {
+        | any!(Function) => {
             let (first, last) = (operands[0], operands[operands.len() - 1]);
             let has_pole = matches!(step.op, Op::Reciprocal | Op::Rsqrt);
             let element = |(index, other)| match first.operand(index) {
@@ -131,23 +138,36 @@ fn bound(graph: &Graph, node: &Node, operands: &[&Known]) -> Known {
     Known { compounded: !all_exact, ..Known::within(step.result(), intervals) }
 }
 
-/// The results that an elementwise operator may give before rounding. Each but ABS is monotonic in
-/// each operand, away from a pole, so the ends of the intervals decide.
+/// The results that an elementwise operator may give before rounding. Most are monotonic in each
+/// operand, away from a pole, so the ends of the intervals decide.
 fn arithmetic(op: &Op, dtype: DType, a: Interval, b: Interval) -> Interval {
-    if a.is_any() || b.is_any() {
+    let has_gaps = *op == Op::Pow && !(a.low > 0.0 || a.is_point() && b.is_point());
+    if a.is_any() || b.is_any() || has_gaps {
         return Interval::ANY;
     }
     let at = |a: f64, b: f64| {
         let exact = elementwise::real(op, a, b);
-        Interval::around(exact, permitted_error(op, dtype, a, exact, Rules::Tosa))
+        Interval::around(exact, permitted_error(op, dtype, [a, b], exact, Rules::Tosa))
     };
     let ends = |interval: Interval| {
         [interval.low, interval.high].into_iter().take(if interval.is_point() { 1 } else { 2 })
     };
     let b = if op.is_binary() { b } else { Interval::point(0.0) };
     let corners = ends(a).flat_map(|a| ends(b).map(move |b| at(a, b)));
-    let valley = (*op == Op::Abs && a.contains(0.0)).then_some(Interval::point(0.0));
-    corners.chain(valley).reduce(Interval::hull).unwrap_or(Interval::ANY)
+    let overlap = a.low <= b.high && b.low <= a.high;
+    let turn = if *op == Op::Abs && a.contains(0.0) {
+        Some(Interval::point(0.0))
+    } else if *op == Op::Compare(Comparison::Equal) && overlap {
+        Some(Interval::point(1.0))
+    } else if matches!(op, Op::Sin | Op::Cos) && !a.is_point() {
+        // No slope is steeper than 1.
+        let (Interval { low, high }, reach) =
+            (at(a.magnitude().copysign(a.low + a.high), 0.0), a.high - a.low);
+        Some(Interval { low: low - reach, high: high + reach })
+    } else {
+        None
+    };
+    corners.chain(turn).reduce(Interval::hull).unwrap_or(Interval::ANY)
 }
 
 fn dot_product(step: Step, operands: &[&Known]) -> Known {

@@ -1,10 +1,10 @@
-//! The accuracy rule of MATMUL, CONV2D, REDUCE_SUM and AVG_POOL2D on floats.
+//! The accuracy rule of MATMUL, the convolutions, REDUCE_SUM and AVG_POOL2D on floats.
 
 use super::interval::Interval;
 use super::rules::{Finding, Rules, flushed};
 use super::{Step, sums};
 use crate::ir::{exponent_of, power_of_two};
-use crate::{DType, Op, Value};
+use crate::{DType, Op, Value, any};
 
 /// TOSA's limit on a sum's error.
 #[derive(Clone, Copy)]
@@ -21,7 +21,7 @@ impl Limit {
     /// For a result of the step's own type.
     pub fn tosa(step: Step) -> Self {
         let accumulator = match *step.op {
-            Op::Conv2d(conv) => conv.accumulator,
+            any!(Convolution) => step.op.convolution().map_or(step.dtype, |conv| conv.accumulator),
             Op::AvgPool2d { accumulator, .. } => accumulator,
             Op::ReduceSum { .. } if step.dtype == DType::Bf16 => DType::Fp32,
             Op::MatMul { .. } | Op::ReduceSum { .. } => step.dtype,
@@ -33,7 +33,7 @@ impl Limit {
     fn new(step: Step, accumulator: DType, dtype: DType) -> Self {
         let spare_bits = (accumulator.fraction_bits() - dtype.fraction_bits()).max(0) / 2;
         let (terms, has_bias) =
-            (sums::terms(step.op, step.operands), matches!(step.op, Op::Conv2d(_)));
+            (sums::terms(step.op, step.operands), step.op.convolution().is_some());
         Self {
             dtype,
             steps: (terms.div_ceil(1 << spare_bits) + usize::from(has_bias)) as f64,

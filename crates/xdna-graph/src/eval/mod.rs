@@ -6,18 +6,24 @@
 
 mod audit;
 mod bounds;
+mod choices;
+mod convolutions;
 mod dot_products;
 mod elementwise;
+mod indices;
+mod integers;
 mod interval;
 mod movement;
 mod pieces;
 mod random;
+mod resize;
 mod rules;
 mod sums;
 mod verify;
 mod windows;
 
 pub use audit::{Audit, Judgement};
+pub use indices::IndexRange;
 pub use rules::Rules;
 pub(crate) use sums::terms;
 pub use verify::Verdict;
@@ -55,14 +61,20 @@ impl<'a> Step<'a> {
 
     fn result(self) -> Value {
         match *self.op {
-            any!(Movement) => movement::result(self),
+            any!(Movement | Choice) => movement::result(self),
             any!(Product) | Op::AvgPool2d { .. } | Op::ReduceSum { .. } => {
                 sums::rounded(self, &sums::precise(self))
             }
-            Op::MaxPool2d { nan, .. } | Op::ReduceMax { nan, .. } => {
-                let larger = |a, b| elementwise::maximum(a, b, nan);
-                let maxima = windows::fold(self, &self.operands[0].to_f64(), larger);
-                Value::from_fn(self.dtype, self.shape, |index| maxima[index])
+            Op::MaxPool2d { .. } | Op::ReduceProduct { .. } | any!(Extreme) => {
+                let op = windows::joining(self.op);
+                let join = |a, b| elementwise::real(&op, a, b);
+                let joined = windows::fold(self, &self.operands[0].to_f64(), join);
+                Value::from_fn(self.dtype, self.shape, |index| joined[index])
+            }
+            Op::ArgMax { nan, .. } => windows::first_maxima(self, nan),
+            Op::Resize(ref resize) => {
+                let samples = resize::precise(self, resize, &self.operands[0].to_f64());
+                Value::from_fn(self.dtype, self.shape, |index| samples[index])
             }
             any!(Unary | Binary) => elementwise::result(self),
         }

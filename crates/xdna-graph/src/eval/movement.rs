@@ -1,6 +1,6 @@
 //! Operators that only move elements, and the index arithmetic that broadcasting shares.
 
-use super::Step;
+use super::{Step, choices};
 use crate::{Op, Value, any};
 
 /// The distance between neighbours along each axis of a row-major array.
@@ -14,8 +14,8 @@ pub(super) fn coordinates(index: usize, shape: &[usize]) -> Vec<usize> {
 }
 
 /// For each index of `shape` in row-major order, its offset under `strides`.
-pub(super) fn offsets(shape: &[usize], strides: Vec<usize>) -> impl Iterator<Item = usize> {
-    let mut index = vec![0; shape.len()];
+pub(super) fn offsets(shape: &[usize], strides: Vec<usize>) -> impl Iterator<Item = usize> + use<> {
+    let (mut index, shape) = (vec![0; shape.len()], shape.to_vec());
     let mut next = 0;
     (0..shape.iter().product()).map(move |_: usize| {
         let offset = next;
@@ -32,7 +32,17 @@ pub(super) fn offsets(shape: &[usize], strides: Vec<usize>) -> impl Iterator<Ite
     })
 }
 
-/// Moves elements of any kind as the step moves those of its operands.
+/// For each element of `shape`, its place in an operand that broadcasts to it.
+pub(super) fn broadcast(operand: &Value, shape: &[usize]) -> impl Iterator<Item = usize> + use<> {
+    let mut strides = strides(operand.shape());
+    for (stride, &extent) in strides.iter_mut().zip(operand.shape()) {
+        *stride *= usize::from(extent > 1);
+    }
+    offsets(shape, strides)
+}
+
+/// Moves elements of any kind as the step moves those of its operands. An operand that chooses is
+/// read from the step. `border` fills what no operand does.
 pub(super) fn rearrange<T: Copy>(step: Step, operands: &[&[T]], border: T) -> Vec<T> {
     let (input, input_shape) = (operands[0], step.operands[0].shape());
     let gather = |first: usize, strides| {
@@ -68,7 +78,20 @@ pub(super) fn rearrange<T: Copy>(step: Step, operands: &[&[T]], border: T) -> Ve
             padded
         }
         Op::Reshape { .. } | Op::Identity => input.to_vec(),
-        any!(Product | Pool | Reduction | Unary | Binary) => {
+        Op::Reverse { axis } => {
+            let inner: usize = step.shape[axis + 1..].iter().product();
+            let spans = input.chunks(step.shape[*axis] * inner);
+            spans.flat_map(|span| span.chunks(inner).rev().flatten().copied()).collect()
+        }
+        Op::Tile { multiples } => {
+            let sizes = multiples.iter().zip(input_shape).flat_map(|(&times, &size)| [times, size]);
+            let strides = strides(input_shape).into_iter().flat_map(|stride| [0, stride]);
+            offsets(&Vec::from_iter(sizes), strides.collect()).map(|at| input[at]).collect()
+        }
+        Op::Select => choices::select(step, [operands[1], operands[2]]),
+        Op::Gather => choices::gather(step, input, border),
+        Op::Scatter => choices::scatter(step, input, operands[2]),
+        any!(Product | Pool | Reduction | Unary | Binary | Resampling) => {
             unreachable!("{} is no movement", step.op.name())
         }
     }
@@ -78,15 +101,16 @@ pub(super) fn result(step: Step) -> Value {
     fn moved<const SIZE: usize>(step: Step) -> bytes::Bytes {
         let operands: Vec<_> =
             step.operands.iter().map(|each| each.bytes().as_chunks().0).collect();
-        let bits = if let Op::Pad { bits, .. } = step.op { bits.to_le_bytes() } else { [0; 4] };
-        let border: [u8; SIZE] = std::array::from_fn(|index| bits[index]);
+        let bits = if let Op::Pad { bits, .. } = *step.op { u64::from(bits) } else { 0 };
+        let border: [u8; SIZE] = std::array::from_fn(|index| bits.to_le_bytes()[index]);
         rearrange(step, &operands, border).into_flattened().into()
     }
     let bytes = match (step.op, step.dtype.size()) {
         (Op::Reshape { .. } | Op::Identity, _) => step.operands[0].bytes().clone(),
         (_, 1) => moved::<1>(step),
         (_, 2) => moved::<2>(step),
-        _ => moved::<4>(step),
+        (_, 4) => moved::<4>(step),
+        _ => moved::<8>(step),
     };
     Value::from_checked(step.dtype, step.shape, bytes)
 }

@@ -1,13 +1,16 @@
-//! Operators that TOSA treats as dot products. FP64 holds each of their INT8 sums exactly.
+//! Operators that TOSA treats as dot products. FP64 holds each of their integer sums exactly.
 
-use super::elementwise::{rounding_shift, saturate};
-use super::{Step, windows};
-use crate::{Conv2d, Op, Value, any};
+use super::integers::{rounding_shift, saturate};
+use super::{Step, convolutions, windows};
+use crate::{Op, Value, any};
 
 /// The pattern of the operators that this module never sees.
 macro_rules! not_a_sum {
     () => {
-        Op::MaxPool2d { .. } | Op::ReduceMax { .. } | $crate::any!(Unary | Binary | Movement)
+        Op::MaxPool2d { .. }
+            | Op::ReduceProduct { .. }
+            | Op::ArgMax { .. }
+            | $crate::any!(Extreme | Unary | Binary | Movement | Choice | Resampling)
     };
 }
 pub(super) use not_a_sum;
@@ -22,13 +25,12 @@ pub(super) fn is_sum(op: &Op) -> bool {
 /// The number of terms in each sum, padding included.
 pub(crate) fn terms(op: &Op, operands: &[&Value]) -> usize {
     match op {
-        Op::MatMul { .. } => operands[0].shape()[2],
-        Op::Conv2d(_) => operands[1].shape()[1..].iter().product(),
+        any!(Product) => op.product_terms(operands[1].shape()).unwrap_or(1),
         Op::AvgPool2d { window, .. } | Op::MaxPool2d { window, .. } => {
             window.kernel.iter().product()
         }
-        Op::ReduceSum { axis } | Op::ReduceMax { axis, .. } => operands[0].shape()[*axis],
-        any!(Unary | Binary | Movement) => 1,
+        any!(Reduction) => op.reduced_axis().map_or(1, |axis| operands[0].shape()[axis]),
+        any!(Unary | Binary | Movement | Choice | Resampling) => 1,
     }
 }
 
@@ -36,7 +38,7 @@ pub(crate) fn terms(op: &Op, operands: &[&Value]) -> usize {
 pub(super) fn precise(step: Step) -> Vec<f64> {
     let zero_points = match *step.op {
         Op::MatMul { a_zp, b_zp, .. } => [a_zp, b_zp, 0],
-        Op::Conv2d(conv) => [conv.input_zp, conv.weight_zp, 0],
+        any!(Convolution) => step.op.convolution().map_or([0; 3], |c| [c.input_zp, c.weight_zp, 0]),
         Op::AvgPool2d { input_zp, .. } => [input_zp, 0, 0],
         Op::ReduceSum { .. } | not_a_sum!() => [0; 3],
     };
@@ -59,7 +61,12 @@ pub(super) type Blocks = fn(&mut [f64]);
 const BLOCK_TERMS: usize = 8;
 
 /// Applies `blocks` to an array of shape `[_, depth, inner]`.
-fn change_blocks(factors: &mut [f64], depth: usize, inner: usize, blocks: Option<Blocks>) {
+pub(super) fn change_blocks(
+    factors: &mut [f64],
+    depth: usize,
+    inner: usize,
+    blocks: Option<Blocks>,
+) {
     let Some(change) = blocks else { return };
     let matrices = factors.chunks_mut(depth * inner);
     for rows in matrices.flat_map(|matrix| matrix.chunks_mut(BLOCK_TERMS * inner)) {
@@ -91,7 +98,7 @@ pub(super) fn over_blocks(
             }
             sums
         }
-        Op::Conv2d(conv) => convolve(step, conv, &operands, blocks),
+        any!(Convolution) => convolutions::sums(step, &operands, blocks),
         Op::AvgPool2d { window, .. } if step.dtype.is_float() => {
             let sums = windows::fold(step, &operands[0], |a, b| a + b).into_iter().enumerate();
             sums.map(|(index, sum)| sum / windows::count(step, window, index) as f64).collect()
@@ -105,23 +112,25 @@ pub(super) fn over_blocks(
 
 /// The step's result, from its [`precise`] sums.
 pub(super) fn rounded(step: Step, sums: &[f64]) -> Value {
-    Value::from_bits(step.dtype, step.shape, |index| match step.op {
-        _ if step.dtype.is_float() => step.dtype.encode(sums[index]),
+    if step.dtype.is_float() {
+        return Value::from_fn(step.dtype, step.shape, |index| sums[index]);
+    }
+    Value::from_integers(step.dtype, step.shape, |index| match step.op {
         Op::AvgPool2d { window, output_zp, .. } => {
             // TOSA divides by a fixed-point reciprocal: `reciprocal_scale` in its pseudocode.
             let count = windows::count(step, window, index);
             let bits = count.next_power_of_two().ilog2();
             let multiplier = (((1 << 30) + 1) << bits) / count as i64;
             let mean = rounding_shift(i64::from(sums[index] as i32) * multiplier, 30 + bits);
-            saturate(mean + i64::from(*output_zp), step.dtype) as u32
+            saturate(mean + i64::from(*output_zp), step.dtype)
         }
-        any!(Product) | Op::ReduceSum { .. } => sums[index] as i64 as u32,
+        any!(Product) | Op::ReduceSum { .. } => sums[index] as i64,
         not_a_sum!() => unreachable!("{} is no sum", step.op.name()),
     })
 }
 
 /// `sums += a * b`, for row-major matrices of which `b` and `sums` have `columns` columns.
-fn multiply_add(a: &[f64], b: &[f64], sums: &mut [f64], columns: usize) {
+pub(super) fn multiply_add(a: &[f64], b: &[f64], sums: &mut [f64], columns: usize) {
     // A block of `b` this size stays in the second-level cache while every row of `a` passes.
     const BLOCK_DEPTH: usize = 128;
     const BLOCK_COLUMNS: usize = 256;
@@ -145,49 +154,4 @@ fn multiply_add(a: &[f64], b: &[f64], sums: &mut [f64], columns: usize) {
             }
         }
     }
-}
-
-/// Gathers the windows of a few output pixels at a time, and multiplies them by the filters.
-fn convolve(step: Step, conv: &Conv2d, operands: &[Vec<f64>], blocks: Option<Blocks>) -> Vec<f64> {
-    const GATHERED_ELEMENTS: usize = 1 << 18;
-    let (input, weights, bias) = (&operands[0], &operands[1], &operands[2]);
-    let (image, kernel) = (step.operands[0].shape(), step.operands[1].shape());
-    let (height, width, channels) = (image[1], image[2], image[3]);
-    let (filters, depth) = (kernel[0], terms(step.op, step.operands));
-    let mut transposed: Vec<f64> = (0..depth * filters)
-        .map(|index| weights[index % filters * depth + index / filters])
-        .collect();
-    change_blocks(&mut transposed, depth, filters, blocks);
-    let coordinate = |axis: usize, position: usize, tap: usize| {
-        let padded = position * conv.stride[axis] + tap * conv.dilation[axis];
-        padded.checked_sub(conv.pad[2 * axis]).filter(|&inside| inside < image[1 + axis])
-    };
-
-    let mut sums: Vec<f64> = (0..step.elements()).map(|i| bias[i % filters % bias.len()]).collect();
-    let pixels_at_once = GATHERED_ELEMENTS.div_ceil(depth);
-    let mut gathered = Vec::new();
-    for (group, sums) in sums.chunks_mut(pixels_at_once * filters).enumerate() {
-        gathered.clear();
-        for pixel in (group * pixels_at_once..).take(sums.len() / filters) {
-            let (row, column) = (pixel / step.shape[2], pixel % step.shape[2]);
-            let (batch, row) = (row / step.shape[1], row % step.shape[1]);
-            for tap in 0..kernel[1] * kernel[2] {
-                match coordinate(0, row, tap / kernel[2]).zip(coordinate(
-                    1,
-                    column,
-                    tap % kernel[2],
-                )) {
-                    Some((y, x)) => {
-                        gathered.extend(
-                            &input[((batch * height + y) * width + x) * channels..][..channels],
-                        );
-                    }
-                    None => gathered.resize(gathered.len() + channels, 0.0),
-                }
-            }
-        }
-        change_blocks(&mut gathered, depth, 1, blocks);
-        multiply_add(&gathered, &transposed, sums, filters);
-    }
-    sums
 }

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::Step;
-use crate::{Op, Window, any};
+use crate::{NanMode, Op, Value, Window, any};
 
 /// The image rows (`axis` 0) or columns (1) under a window at an output position.
 fn covered(window: &Window, axis: usize, position: usize, extent: usize) -> Range<usize> {
@@ -38,18 +38,52 @@ pub(super) fn fold<T: Copy>(step: Step, input: &[T], combine: impl Fn(T, T) -> T
                 fold_runs(channels, &mut starts);
             }
         }
-        Op::ReduceSum { axis } | Op::ReduceMax { axis, .. } => {
+        any!(Reduction) => {
+            let axis = step.op.reduced_axis().unwrap_or_default();
             let inner: usize = shape[axis + 1..].iter().product();
-            let span = shape[*axis] * inner;
+            let span = shape[axis] * inner;
             for start in (0..input.len()).step_by(span) {
                 fold_runs(inner, &mut (start..start + span).step_by(inner));
             }
         }
-        any!(Product | Unary | Binary | Movement) => {
+        any!(Product | Unary | Binary | Movement | Choice | Resampling) => {
             unreachable!("{} is no pool or reduction", step.op.name())
         }
     }
     results
+}
+
+/// The binary operator by which a pool or a reduction joins its elements.
+pub(super) fn joining(op: &Op) -> Op {
+    match *op {
+        Op::MaxPool2d { nan, .. } | Op::ReduceMax { nan, .. } | Op::ArgMax { nan, .. } => {
+            Op::Maximum(nan)
+        }
+        Op::ReduceMin { nan, .. } => Op::Minimum(nan),
+        Op::ReduceAny { .. } => Op::Maximum(NanMode::Propagate),
+        Op::ReduceAll { .. } => Op::Minimum(NanMode::Propagate),
+        Op::ReduceProduct { .. } => Op::Mul { shift: 0 },
+        Op::ReduceSum { .. } | Op::AvgPool2d { .. } => Op::Add,
+        any!(Product | Unary | Binary | Movement | Choice | Resampling) => {
+            unreachable!("{} is no pool or reduction", op.name())
+        }
+    }
+}
+
+/// The result of an ARGMAX.
+pub(super) fn first_maxima(step: Step, nan: NanMode) -> Value {
+    let (input, axis) = (step.operands[0], step.op.reduced_axis().unwrap_or_default());
+    let (length, inner) =
+        (input.shape()[axis], input.shape()[axis + 1..].iter().product::<usize>());
+    let beats = |new: f64, old: f64| match nan {
+        NanMode::Propagate => new > old || new.is_nan() && !old.is_nan(),
+        NanMode::Ignore => new > old || old.is_nan() && !new.is_nan(),
+    };
+    Value::from_bits(step.dtype, step.shape, |index| {
+        let at = |place: usize| input.get((index / inner * length + place) * inner + index % inner);
+        (1..length).fold(0, |best, place| if beats(at(place), at(best)) { place } else { best })
+            as u32
+    })
 }
 
 /// How many elements, other than padding, a pool reads for the result at `index`.

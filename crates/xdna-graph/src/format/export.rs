@@ -5,13 +5,14 @@ use std::collections::HashSet;
 
 use bytes::Bytes;
 
+use super::constants::packed;
 use super::source::{Attribute, Declaration, Element, Source, Statement};
-use crate::{DType, Graph, NanMode, Node, Op, Value, Window};
+use crate::{Conv2d, DType, Graph, NanMode, Node, Op, Shift, Value, Window, any};
 
 pub(super) fn export(graph: &Graph) -> Source {
     let mut exporter = Exporter::default();
     for tensor in graph.tensors() {
-        let data = tensor.constant.as_ref().map(|value| value.bytes().clone());
+        let data = tensor.constant.as_ref().map(packed);
         exporter.declare(&tensor.name, Element::Tensor(tensor.dtype), &tensor.shape, data);
     }
     for node in graph.nodes() {
@@ -56,16 +57,20 @@ impl Exporter {
     }
 
     fn constant(&mut self, name: &str, value: Value) -> usize {
-        let data = Some(value.bytes().clone());
+        let data = Some(packed(&value));
         self.declare(name, Element::Tensor(value.dtype()), value.shape(), data)
     }
 
     fn scalar(&mut self, name: &str, dtype: DType, value: i32) -> usize {
-        self.constant(name, Value::from_fn(dtype, &[1], |_| value.into()))
+        self.constant(name, Value::from_bits(dtype, &[1], |_| value as u32))
     }
 
     fn shape(&mut self, name: &str, entries: &[usize]) -> usize {
-        let data = signed(entries).into_iter().flat_map(i64::to_le_bytes).collect();
+        self.signed_shape(name, &signed(entries))
+    }
+
+    fn signed_shape(&mut self, name: &str, entries: &[i64]) -> usize {
+        let data = entries.iter().flat_map(|entry| entry.to_le_bytes()).collect();
         self.declare(name, Element::Shape, &[entries.len()], Some(data))
     }
 
@@ -77,7 +82,10 @@ impl Exporter {
             Op::MatMul { a_zp, b_zp, .. } => {
                 vec![self.scalar("a_zp", from, a_zp), self.scalar("b_zp", operand(1), b_zp)]
             }
-            Op::Conv2d(conv) => vec![
+            Op::Conv2d(conv)
+            | Op::DepthwiseConv2d(conv)
+            | Op::Conv3d { conv, .. }
+            | Op::TransposeConv2d { conv, .. } => vec![
                 self.scalar("input_zp", from, conv.input_zp),
                 self.scalar("weight_zp", operand(1), conv.weight_zp),
             ],
@@ -100,35 +108,51 @@ impl Exporter {
                 let channels = [rescale.shifts.len()];
                 let multiplier = |index: usize| rescale.multipliers[index].into();
                 let shift = |index: usize| rescale.shifts[index].into();
+                let width = if rescale.mode.scale16 { DType::Int16 } else { DType::Int32 };
                 vec![
-                    self.constant(
-                        "multiplier",
-                        Value::from_fn(DType::Int32, &channels, multiplier),
-                    ),
+                    self.constant("multiplier", Value::from_fn(width, &channels, multiplier)),
                     self.constant("shift", Value::from_fn(DType::Int8, &channels, shift)),
                     self.scalar("input_zp", from, rescale.input_zp),
                     self.scalar("output_zp", to, rescale.output_zp),
                 ]
             }
+            Op::Table(ref entries) => {
+                let table = Value::from_fn(from, &[entries.len()], |index| entries[index].into());
+                vec![self.constant("table", table)]
+            }
+            Op::Tile { ref multiples } => vec![self.shape("multiples", multiples)],
+            Op::Resize(resize) => {
+                let scale = resize.axes.map(|axis| [axis.numerator, axis.denominator]);
+                vec![
+                    self.signed_shape("scale", scale.as_flattened()),
+                    self.signed_shape("offset", &resize.axes.map(|axis| axis.offset)),
+                    self.signed_shape("border", &resize.axes.map(|axis| axis.border)),
+                ]
+            }
             Op::MaxPool2d { .. }
-            | Op::ReduceSum { .. }
-            | Op::ReduceMax { .. }
             | Op::Add
             | Op::Sub
             | Op::Maximum(_)
             | Op::Minimum(_)
+            | Op::IntDiv
+            | Op::Pow
+            | Op::Compare(_)
+            | Op::Bitwise(_)
+            | Op::Logical(_)
+            | Op::Shift(_)
+            | Op::BitwiseNot
+            | Op::LogicalNot
+            | Op::Clz
+            | Op::Ceil
+            | Op::Floor
             | Op::Abs
             | Op::Clamp { .. }
-            | Op::Exp
-            | Op::Reciprocal
-            | Op::Rsqrt
-            | Op::Erf
-            | Op::Tanh
-            | Op::Sigmoid
             | Op::Cast { .. }
             | Op::Transpose { .. }
             | Op::Concat { .. }
-            | Op::Identity => Vec::new(),
+            | Op::Reverse { .. }
+            | Op::Identity
+            | any!(Reduction | Function | Choice) => Vec::new(),
         }
     }
 }
@@ -152,14 +176,28 @@ fn attributes(op: &Op, dtype: DType) -> Vec<(&'static str, Attribute)> {
     let pool = |Window { kernel, stride, pad }, last| {
         vec![list("kernel", &kernel), list("stride", &stride), list("pad", &pad), last]
     };
+    let convolution = |conv: Conv2d, mut lists: Vec<_>| {
+        lists.push(flag("local_bound", conv.local_bound));
+        lists.push(word("acc_type", conv.accumulator.name()));
+        lists
+    };
+    let sliding = |pad: &[usize], stride: &[usize], dilation: &[usize]| {
+        vec![list("pad", pad), list("stride", stride), list("dilation", dilation)]
+    };
     match *op {
-        Op::Conv2d(conv) => vec![
-            list("pad", &conv.pad),
-            list("stride", &conv.stride),
-            list("dilation", &conv.dilation),
-            flag("local_bound", conv.local_bound),
-            word("acc_type", conv.accumulator.name()),
-        ],
+        Op::Conv2d(conv) | Op::DepthwiseConv2d(conv) => {
+            convolution(conv, sliding(&conv.pad, &conv.stride, &conv.dilation))
+        }
+        Op::Conv3d { depth, conv } => {
+            let pad = [&depth.pad[..], &conv.pad].concat();
+            let stride = [depth.stride, conv.stride[0], conv.stride[1]];
+            let dilation = [depth.dilation, conv.dilation[0], conv.dilation[1]];
+            convolution(conv, sliding(&pad, &stride, &dilation))
+        }
+        Op::TransposeConv2d { out_pad, conv } => convolution(
+            conv,
+            vec![("out_pad", Attribute::Integers(out_pad.into())), list("stride", &conv.stride)],
+        ),
         Op::MaxPool2d { window, nan } => pool(window, nan_mode(nan)),
         Op::AvgPool2d { window, accumulator, .. } => {
             pool(window, word("acc_type", accumulator.name()))
@@ -168,26 +206,53 @@ fn attributes(op: &Op, dtype: DType) -> Vec<(&'static str, Attribute)> {
         Op::Clamp { min, max, nan } => {
             vec![bound("min_val", min), bound("max_val", max), nan_mode(nan)]
         }
-        Op::ReduceSum { axis } | Op::Concat { axis } => vec![on_axis(axis)],
-        Op::ReduceMax { axis, nan } => vec![on_axis(axis), nan_mode(nan)],
+        Op::ReduceSum { axis }
+        | Op::ReduceProduct { axis }
+        | Op::ReduceAll { axis }
+        | Op::ReduceAny { axis }
+        | Op::Concat { axis }
+        | Op::Reverse { axis } => vec![on_axis(axis)],
+        Op::ReduceMax { axis, nan } | Op::ReduceMin { axis, nan } | Op::ArgMax { axis, nan } => {
+            vec![on_axis(axis), nan_mode(nan)]
+        }
+        Op::Shift(Shift::ArithmeticRight { round }) => vec![flag("round", round)],
+        Op::Resize(resize) => {
+            vec![word("mode", if resize.bilinear { "BILINEAR" } else { "NEAREST_NEIGHBOR" })]
+        }
         Op::Transpose { ref perms } => vec![list("perms", perms)],
-        Op::Rescale(ref rescale) => vec![
-            flag("scale32", true),
-            word("rounding_mode", "SINGLE_ROUND"),
-            flag("per_channel", rescale.shifts.len() > 1),
-        ],
+        Op::Rescale(ref rescale) => {
+            let mode = rescale.mode;
+            let rounding = if mode.double_round { "DOUBLE_ROUND" } else { "SINGLE_ROUND" };
+            let mut all = vec![
+                flag("scale32", !mode.scale16),
+                word("rounding_mode", rounding),
+                flag("per_channel", rescale.shifts.len() > 1),
+            ];
+            // Left out if they are not set, since a stored plan has a digest of these bytes.
+            all.extend(mode.input_unsigned.then(|| flag("input_unsigned", true)));
+            all.extend(mode.output_unsigned.then(|| flag("output_unsigned", true)));
+            all
+        }
         Op::MatMul { .. }
         | Op::Add
         | Op::Sub
         | Op::Mul { .. }
         | Op::Abs
         | Op::Negate { .. }
-        | Op::Exp
-        | Op::Reciprocal
-        | Op::Rsqrt
-        | Op::Erf
-        | Op::Tanh
-        | Op::Sigmoid
+        | Op::IntDiv
+        | Op::Pow
+        | Op::Compare(_)
+        | Op::Bitwise(_)
+        | Op::Logical(_)
+        | Op::Shift(Shift::Left | Shift::LogicalRight)
+        | Op::BitwiseNot
+        | Op::LogicalNot
+        | Op::Clz
+        | Op::Ceil
+        | Op::Floor
+        | Op::Table(_)
+        | Op::Tile { .. }
+        | any!(Function | Choice)
         | Op::Cast { .. }
         | Op::Reshape { .. }
         | Op::Slice { .. }

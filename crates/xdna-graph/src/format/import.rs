@@ -1,11 +1,12 @@
 //! From a file's statements to a checked graph.
 
+use super::constants::{constant, constant_shape};
 use super::operands::Resolver;
 use super::source::{Declaration, Element, Source, Statement, UNRANKED, is_supported, unsupported};
 use crate::error::{Refusals, Result, refusal, require};
 use crate::ir::checked_byte_len;
 use crate::limits::{MAX_CONSTANT_BYTES, MAX_RESCALE_CHANNELS};
-use crate::{Builder, DType, Error, Graph, Op, Quoted, Target, Tensor, TensorId, Value};
+use crate::{Builder, DType, Error, Graph, Op, Quoted, Target, Tensor, TensorId};
 
 /// What is known of a declaration once its statement has been imported.
 #[derive(Clone, Debug)]
@@ -15,9 +16,6 @@ pub(super) enum Defined {
     /// It was refused, and nothing can stand in for it.
     Unknown,
 }
-
-/// The most entries in a shape operand: PAD has two for each axis.
-const MAX_SHAPE_ENTRIES: usize = 2 * crate::limits::MAX_RANK;
 
 pub(super) fn import(source: &Source) -> Result<Graph> {
     let constant_bytes: usize = source.declarations.iter().map(|each| each.data.len()).sum();
@@ -61,15 +59,15 @@ pub(super) fn import(source: &Source) -> Result<Graph> {
         Target::Full.admit_nodes(importer.builder.graph(), &mut refusals)?;
     }
     refusals.check()?;
-    let output = |&output: &usize| match importer.defined[output] {
-        Some(Defined::Tensor(id)) => Ok(id),
-        _ => {
-            let name = Quoted(&source.declarations[output].name);
-            Err(refusal!(Invalid, "the output {name} is not a tensor that the graph computes"))
-        }
+    let outputs = source.outputs.iter().map(|&output| importer.output(output));
+    let outputs = outputs.collect::<Result<Vec<_>>>()?;
+    let is_used = |&dtype: &DType| {
+        source.declarations.iter().any(|declared| declared.element == Element::Tensor(dtype))
     };
-    let outputs = source.outputs.iter().map(output).collect::<Result<Vec<_>>>()?;
-    importer.builder.finish(&outputs)
+    let narrowed = DType::ALL.into_iter().filter(|&dtype| dtype.computed() != dtype);
+    let mut graph = importer.builder.finish(&outputs)?;
+    graph.narrowed = narrowed.filter(is_used).collect();
+    Ok(graph)
 }
 
 /// Refuses an operator, or a type that it reads or writes, which we do not know.
@@ -150,7 +148,7 @@ pub(super) fn tensor_type(declaration: &Declaration) -> Result<(DType, Vec<usize
 
 /// A result's declaration may leave dimensions open, but must agree in the rest.
 fn check_declared(result: &Declaration, inferred: &Tensor) -> Result<()> {
-    let (dtype, shape) = (element_type(result)?, &result.shape);
+    let (dtype, shape) = (element_type(result)?.computed(), &result.shape);
     let agrees = |(&declared, &extent): (&i64, &usize)| declared < 0 || declared == extent as i64;
     let has_shape = *shape == UNRANKED
         || shape.len() == inferred.shape.len() && shape.iter().zip(&inferred.shape).all(agrees);
@@ -163,46 +161,6 @@ fn check_declared(result: &Declaration, inferred: &Tensor) -> Result<()> {
         inferred.shape
     );
     Ok(())
-}
-
-/// Whether `stored` bytes are `needed` bytes, perhaps padded as MLIR's serializer pads them. It
-/// gives even an empty list 8 bytes.
-pub(super) fn holds(stored: usize, needed: usize) -> bool {
-    (needed..=needed.max(1).next_multiple_of(8)).contains(&stored)
-}
-
-fn constant(declaration: &Declaration) -> Result<Value> {
-    let (dtype, shape) = tensor_type(declaration)?;
-    let needed = checked_byte_len(dtype, &shape)?;
-    let data = &declaration.data;
-    // ExecuTorch declares one weight zero point, and stores it once for each channel.
-    let repeated_zero_point = || {
-        (dtype, needed) == (DType::Int8, 1)
-            && data.first().is_some_and(|a| data.iter().all(|b| a == b))
-    };
-    require!(
-        holds(data.len(), needed) || repeated_zero_point(),
-        Invalid,
-        "{dtype}{shape:?} takes {needed} bytes, but the file has {}",
-        data.len()
-    );
-    Value::new(dtype, &shape, data.slice(..needed))
-}
-
-fn constant_shape(declaration: &Declaration) -> Result<Vec<i64>> {
-    let entries = match (&declaration.element, declaration.shape.as_slice()) {
-        (Element::Shape, &[entries]) => usize::try_from(entries).unwrap_or(usize::MAX),
-        _ => return Err(refusal!(Invalid, "the result is not a shape")),
-    };
-    require!(
-        entries <= MAX_SHAPE_ENTRIES,
-        TooLarge,
-        "{entries} entries are past the limit of {MAX_SHAPE_ENTRIES}; merge neighbouring dimensions"
-    );
-    let stored = declaration.data.len();
-    require!(holds(stored, entries * 8), Invalid, "{entries} entries are stored in {stored} bytes");
-    let words = declaration.data.as_chunks().0;
-    Ok(words[..entries].iter().map(|&word| i64::from_le_bytes(word)).collect())
 }
 
 struct Importer<'a> {
@@ -227,7 +185,28 @@ impl Importer<'_> {
         let declaration = &self.source.declarations[value];
         let (dtype, shape) = tensor_type(declaration)?;
         let id = self.builder.input(&declaration.name, dtype, &shape)?;
-        self.define(value, Defined::Tensor(id))
+        let computed = self.converted(&declaration.name, id, dtype.computed())?;
+        self.define(value, Defined::Tensor(computed))
+    }
+
+    fn output(&mut self, value: usize) -> Result<TensorId> {
+        let declaration = &self.source.declarations[value];
+        let Some(Defined::Tensor(id)) = self.defined[value] else {
+            let name = Quoted(&declaration.name);
+            return Err(refusal!(
+                Invalid,
+                "the output {name} is not a tensor that the graph computes"
+            ));
+        };
+        self.converted(&declaration.name, id, element_type(declaration)?)
+    }
+
+    fn converted(&mut self, name: &str, id: TensorId, to: DType) -> Result<TensorId> {
+        if self.builder[id].dtype == to {
+            Ok(id)
+        } else {
+            self.builder.named(name, Op::Cast { to }, &[id])
+        }
     }
 
     /// Whether a statement could only be refused for a reason that is listed already.
@@ -261,9 +240,15 @@ impl Importer<'_> {
                 let dtype = element_type(result).map_err(here)?;
                 let resolver =
                     Resolver { source, statement, defined: &self.defined, builder: &self.builder };
-                let (op, inputs) = resolver.resolve(dtype).map_err(here)?;
+                let (op, inputs) = resolver.resolve(dtype.computed()).map_err(here)?;
                 self.charge(&op).map_err(here)?;
-                let id = self.builder.named(&result.name, op, &inputs)?;
+                let from = &source.declarations[statement.operands[0]].element;
+                // A CAST is nothing if both of its types are computed as one.
+                let id = if matches!(op, Op::Cast { .. }) && *from != result.element {
+                    self.converted(&result.name, inputs[0], dtype.computed())?
+                } else {
+                    self.builder.named(&result.name, op, &inputs)?
+                };
                 check_declared(result, &self.builder[id]).map_err(here)?;
                 Defined::Tensor(id)
             }
@@ -275,11 +260,14 @@ impl Importer<'_> {
     fn charge(&mut self, op: &Op) -> Result<()> {
         if let Op::Rescale(rescale) = op {
             self.rescale_channels += rescale.multipliers.len();
+        } else if let Op::Table(entries) = op {
+            self.rescale_channels += entries.len();
         }
         require!(
             self.rescale_channels <= MAX_RESCALE_CHANNELS,
             TooLarge,
-            "the graph has more multipliers than the limit of {MAX_RESCALE_CHANNELS}; split it"
+            "the graph has more multipliers and table entries than the limit of \
+             {MAX_RESCALE_CHANNELS}; split it"
         );
         Ok(())
     }

@@ -1,5 +1,6 @@
 //! Graph files. Each reader gives a [`Source`], from which one importer makes the graph.
 
+mod constants;
 mod export;
 mod flatbuffer;
 mod import;

@@ -1,10 +1,12 @@
 //! From TOSA's parameter operands and attributes to the fields of an [`Op`].
 
-use super::import::{Defined, holds};
-use super::source::{Attribute, Source, Statement};
+use super::constants::holds;
+use super::import::Defined;
+use super::source::{Attribute, Element, Source, Statement};
 use crate::error::{Result, refusal, require};
 use crate::limits::MAX_RESCALE_CHANNELS;
-use crate::{Builder, Conv2d, DType, NanMode, Op, Quoted, Rescale, TensorId, Value, Window};
+use crate::{Builder, Conv2d, DType, Depth, NanMode, Op, Quoted, Rescale, RescaleMode, Resize};
+use crate::{Sampling, Shift, TensorId, Value, Window};
 
 /// Reads one statement, all of whose operands should have been imported.
 pub(super) struct Resolver<'a> {
@@ -19,17 +21,18 @@ impl Resolver<'_> {
     pub fn resolve(&self, to: DType) -> Result<(Op, Vec<TensorId>)> {
         let given = self.statement.operands.len();
         let (data, parameters) = match self.statement.op.as_str() {
-            "CONV2D" => (3, 2),
+            "CONV2D" | "DEPTHWISE_CONV2D" | "CONV3D" | "TRANSPOSE_CONV2D" => (3, 2),
             "MATMUL" => (2, 2),
             "MUL" => (2, 1),
-            "ADD" | "SUB" | "MAXIMUM" | "MINIMUM" => (2, 0),
+            "MAXIMUM" | "MINIMUM" | "ARITHMETIC_RIGHT_SHIFT" => (2, 0),
             "RESCALE" => (1, 4),
             "AVG_POOL2D" | "NEGATE" | "SLICE" | "PAD" => (1, 2),
-            "RESHAPE" => (1, 1),
+            "RESIZE" => (1, 3),
+            "RESHAPE" | "TILE" | "TABLE" => (1, 1),
             "CONCAT" => (given.max(1), 0),
-            "ABS" | "CAST" | "CLAMP" | "ERF" | "EXP" | "IDENTITY" | "MAX_POOL2D" | "RECIPROCAL"
-            | "REDUCE_MAX" | "REDUCE_SUM" | "RSQRT" | "SIGMOID" | "TANH" | "TRANSPOSE" => (1, 0),
-            other => return Err(crate::admit::unknown_operator(other)),
+            "CAST" | "CLAMP" | "MAX_POOL2D" | "TRANSPOSE" | "REVERSE" | "ARGMAX" => (1, 0),
+            name if name.starts_with("REDUCE_") => (1, 0),
+            name => (plain(name)?.arity().unwrap_or(given), 0),
         };
         require!(
             given == data + parameters,
@@ -50,15 +53,21 @@ impl Resolver<'_> {
                 b_zp: self.zero_point(3, self.builder[inputs[1]].dtype)?,
                 to,
             },
-            "CONV2D" => Op::Conv2d(Conv2d {
-                pad: self.array("pad")?,
-                stride: self.array("stride")?,
-                dilation: self.array("dilation")?,
-                input_zp: self.zero_point(3, from)?,
-                weight_zp: self.zero_point(4, self.builder[inputs[1]].dtype)?,
-                accumulator: self.accumulator()?,
-                local_bound: self.flag("local_bound"),
-            }),
+            "CONV2D" => Op::Conv2d(self.sliding(inputs)?),
+            "DEPTHWISE_CONV2D" => Op::DepthwiseConv2d(self.sliding(inputs)?),
+            "CONV3D" => {
+                let [before, after, pad @ ..] = self.array::<6>("pad")?;
+                let [step, stride @ ..] = self.array::<3>("stride")?;
+                let [gap, dilation @ ..] = self.array::<3>("dilation")?;
+                Op::Conv3d {
+                    depth: Depth { pad: [before, after], stride: step, dilation: gap },
+                    conv: Conv2d { pad, stride, dilation, ..self.convolution(inputs)? },
+                }
+            }
+            "TRANSPOSE_CONV2D" => Op::TransposeConv2d {
+                out_pad: entries("out_pad", self.integers("out_pad")?)?,
+                conv: Conv2d { stride: self.array("stride")?, ..self.convolution(inputs)? },
+            },
             "MAX_POOL2D" => Op::MaxPool2d { window: self.window()?, nan: self.nan_mode()? },
             "AVG_POOL2D" => Op::AvgPool2d {
                 window: self.window()?,
@@ -66,12 +75,9 @@ impl Resolver<'_> {
                 output_zp: self.zero_point(2, from)?,
                 accumulator: self.accumulator()?,
             },
-            "ADD" => Op::Add,
-            "SUB" => Op::Sub,
             "MUL" => Op::Mul { shift: self.parameter(2, DType::Int8, 1)?.bits(0) as u8 },
             "MAXIMUM" => Op::Maximum(self.nan_mode()?),
             "MINIMUM" => Op::Minimum(self.nan_mode()?),
-            "ABS" => Op::Abs,
             "NEGATE" => Op::Negate {
                 input_zp: self.zero_point(1, from)?,
                 output_zp: self.zero_point(2, from)?,
@@ -81,14 +87,24 @@ impl Resolver<'_> {
                 max: self.element("max_val", from)?,
                 nan: self.nan_mode()?,
             },
-            "EXP" => Op::Exp,
-            "RECIPROCAL" => Op::Reciprocal,
-            "RSQRT" => Op::Rsqrt,
-            "ERF" => Op::Erf,
-            "TANH" => Op::Tanh,
-            "SIGMOID" => Op::Sigmoid,
             "REDUCE_SUM" => Op::ReduceSum { axis: self.axis()? },
             "REDUCE_MAX" => Op::ReduceMax { axis: self.axis()?, nan: self.nan_mode()? },
+            "REDUCE_MIN" => Op::ReduceMin { axis: self.axis()?, nan: self.nan_mode()? },
+            "REDUCE_PRODUCT" => Op::ReduceProduct { axis: self.axis()? },
+            "REDUCE_ALL" => Op::ReduceAll { axis: self.axis()? },
+            "REDUCE_ANY" => Op::ReduceAny { axis: self.axis()? },
+            "ARGMAX" => Op::ArgMax { axis: self.axis()?, nan: self.nan_mode()? },
+            "ARITHMETIC_RIGHT_SHIFT" => {
+                Op::Shift(Shift::ArithmeticRight { round: self.flag("round") })
+            }
+            "TABLE" => {
+                let table =
+                    self.parameter(1, from, if from == DType::Int16 { 513 } else { 256 })?;
+                Op::Table((0..table.elements()).map(|index| table.get(index) as i16).collect())
+            }
+            "RESIZE" => Op::Resize(self.resize()?),
+            "REVERSE" => Op::Reverse { axis: self.axis()? },
+            "TILE" => Op::Tile { multiples: counts("multiples", self.shape(1)?)? },
             "TRANSPOSE" => Op::Transpose { perms: self.list("perms")? },
             "RESHAPE" => Op::Reshape { shape: reshaped(&self.extents(1)?, &input.shape)? },
             "SLICE" => {
@@ -111,25 +127,64 @@ impl Resolver<'_> {
                 Op::Cast { to }
             }
             "RESCALE" => Op::Rescale(self.rescale(from, &input.shape, to)?),
-            "IDENTITY" => Op::Identity,
-            other => return Err(crate::admit::unknown_operator(other)),
+            name => plain(name)?,
         })
     }
 
+    /// What every convolution has.
+    fn convolution(&self, inputs: &[TensorId]) -> Result<Conv2d> {
+        Ok(Conv2d {
+            input_zp: self.zero_point(3, self.builder[inputs[0]].dtype)?,
+            weight_zp: self.zero_point(4, self.builder[inputs[1]].dtype)?,
+            local_bound: self.flag("local_bound"),
+            ..Conv2d::plain(self.accumulator()?)
+        })
+    }
+
+    fn sliding(&self, inputs: &[TensorId]) -> Result<Conv2d> {
+        let (pad, stride) = (self.array("pad")?, self.array("stride")?);
+        Ok(Conv2d { pad, stride, dilation: self.array("dilation")?, ..self.convolution(inputs)? })
+    }
+
+    fn resize(&self) -> Result<Resize> {
+        let scale: [i64; 4] = entries("scale", self.shape(1)?)?;
+        let offset: [i64; 2] = entries("offset", self.shape(2)?)?;
+        let border: [i64; 2] = entries("border", self.shape(3)?)?;
+        let axes = [0, 1].map(|axis| Sampling {
+            numerator: scale[2 * axis],
+            denominator: scale[2 * axis + 1],
+            offset: offset[axis],
+            border: border[axis],
+        });
+        match self.word("mode")? {
+            mode @ ("NEAREST_NEIGHBOR" | "BILINEAR") => {
+                Ok(Resize { axes, bilinear: mode == "BILINEAR" })
+            }
+            other => {
+                Err(refusal!(Invalid, "mode {} is not NEAREST_NEIGHBOR or BILINEAR", Quoted(other)))
+            }
+        }
+    }
+
     fn rescale(&self, from: DType, shape: &[usize], to: DType) -> Result<Rescale> {
-        require!(self.flag("scale32"), Unsupported, "16-bit scales are not supported; set scale32");
-        require!(
-            !self.flag("input_unsigned") && !self.flag("output_unsigned"),
-            Unsupported,
-            "unsigned tensors are not supported; quantise to signed INT8"
-        );
         let rounding = self.word("rounding_mode")?;
+        // One rounding meets INEXACT_ROUND's bound.
         require!(
-            rounding == "SINGLE_ROUND",
-            Unsupported,
-            "rounding_mode {} is not supported; export with SINGLE_ROUND",
+            matches!(rounding, "SINGLE_ROUND" | "DOUBLE_ROUND" | "INEXACT_ROUND"),
+            Invalid,
+            "rounding_mode {} is not SINGLE_ROUND, DOUBLE_ROUND or INEXACT_ROUND",
             Quoted(rounding)
         );
+        let mode = RescaleMode {
+            scale16: !self.flag("scale32"),
+            double_round: rounding == "DOUBLE_ROUND",
+            input_unsigned: self.flag("input_unsigned"),
+            output_unsigned: self.flag("output_unsigned"),
+        };
+        let zero_point = |index, dtype, is_unsigned| match is_unsigned {
+            true => Ok(self.parameter(index, dtype, 1)?.bits(0) as i32),
+            false => self.zero_point(index, dtype),
+        };
         let channels = match (self.flag("per_channel"), shape.last()) {
             (false, _) => 1,
             (true, Some(&channels)) => channels,
@@ -140,13 +195,15 @@ impl Resolver<'_> {
             TooLarge,
             "{channels} channels are past the limit of {MAX_RESCALE_CHANNELS}; split the tensor"
         );
-        let multipliers = self.parameter(1, DType::Int32, channels)?;
+        let width = if mode.scale16 { DType::Int16 } else { DType::Int32 };
+        let multipliers = self.parameter(1, width, channels)?;
         Ok(Rescale {
-            multipliers: (0..channels).map(|index| multipliers.bits(index) as i32).collect(),
+            multipliers: (0..channels).map(|index| multipliers.get(index) as i32).collect(),
             shifts: self.parameter(2, DType::Int8, channels)?.bytes().to_vec(),
-            input_zp: self.zero_point(3, from)?,
-            output_zp: self.zero_point(4, to)?,
+            input_zp: zero_point(3, from, mode.input_unsigned)?,
+            output_zp: zero_point(4, to, mode.output_unsigned)?,
             to,
+            mode,
         })
     }
 
@@ -234,21 +291,29 @@ impl Resolver<'_> {
         }
     }
 
-    fn list(&self, name: &str) -> Result<Vec<usize>> {
+    fn integers(&self, name: &str) -> Result<&[i64]> {
         match self.attribute(name) {
-            Some(Attribute::Integers(list)) => counts(name, list),
+            Some(Attribute::Integers(list)) => Ok(list),
             _ => Err(missing(name)),
         }
     }
 
-    fn array<const N: usize>(&self, name: &str) -> Result<[usize; N]> {
-        self.list(name)?.try_into().map_err(|_| refusal!(Invalid, "{name} must have {N} entries"))
+    fn list(&self, name: &str) -> Result<Vec<usize>> {
+        counts(name, self.integers(name)?)
     }
 
+    fn array<const N: usize>(&self, name: &str) -> Result<[usize; N]> {
+        entries(name, &self.list(name)?)
+    }
+
+    /// An attribute of the first operand's declared type, as the nearest `dtype`.
     fn element(&self, name: &str, dtype: DType) -> Result<f64> {
-        match self.attribute(name) {
-            Some(Attribute::Element(bytes)) if holds(bytes.len(), dtype.size()) => {
-                Ok(Value::new(dtype, &[], bytes.slice(..dtype.size()))?.get(0))
+        let declared = &self.source.declarations[self.statement.operands[0]].element;
+        match (self.attribute(name), declared) {
+            (Some(Attribute::Element(bytes)), &Element::Tensor(declared))
+                if holds(bytes.len(), declared.size()) =>
+            {
+                Ok(dtype.round(Value::new(declared, &[], bytes.slice(..declared.size()))?.get(0)))
             }
             _ => Err(refusal!(Invalid, "the attribute {name} must be one {dtype} element")),
         }
@@ -274,6 +339,14 @@ impl Resolver<'_> {
             }
         }
     }
+}
+
+fn plain(name: &str) -> Result<Op> {
+    Op::plain(name).ok_or_else(|| crate::admit::unknown_operator(name))
+}
+
+fn entries<T: Copy, const N: usize>(name: &str, list: &[T]) -> Result<[T; N]> {
+    list.try_into().map_err(|_| refusal!(Invalid, "{name} must have {N} entries"))
 }
 
 fn missing(name: &str) -> crate::Error {

@@ -26,7 +26,7 @@ pub(super) struct Declaration {
     pub element: Element,
     /// Negative for a dimension that is not known, or [`UNRANKED`].
     pub shape: Vec<i64>,
-    /// A constant's bytes, perhaps with padding after them.
+    /// A constant's bytes as [`packed`](super::constants::packed) gives them, perhaps with padding after them.
     pub data: Bytes,
 }
 
@@ -113,16 +113,21 @@ pub(super) fn attributes_of(op: &str) -> &'static [(&'static str, Kind)] {
     const AXIS: (&str, Kind) = ("axis", Kind::Integer);
     const NAN: (&str, Kind) = ("nan_mode", Kind::Cases(&["PROPAGATE", "IGNORE"]));
     const UNSIGNED: (&str, Kind) = ("input_unsigned", Kind::Flag);
+    const LOCAL_BOUND: (&str, Kind) = ("local_bound", Kind::Flag);
     match op {
         "AVG_POOL2D" => &[KERNEL, STRIDE, PAD, ACCUMULATOR],
-        "CONV2D" => {
-            &[PAD, STRIDE, ("dilation", Kind::Integers), ("local_bound", Kind::Flag), ACCUMULATOR]
+        "CONV2D" | "DEPTHWISE_CONV2D" | "CONV3D" => {
+            &[PAD, STRIDE, ("dilation", Kind::Integers), LOCAL_BOUND, ACCUMULATOR]
         }
+        "TRANSPOSE_CONV2D" => &[("out_pad", Kind::Integers), STRIDE, LOCAL_BOUND, ACCUMULATOR],
+        "ARITHMETIC_RIGHT_SHIFT" => &[("round", Kind::Flag)],
+        "RESIZE" => &[("mode", Kind::Cases(&["NEAREST_NEIGHBOR", "BILINEAR"]))],
         "MAX_POOL2D" => &[KERNEL, STRIDE, PAD, NAN],
         "CLAMP" => &[("min_val", Kind::Element), ("max_val", Kind::Element), NAN],
         "MAXIMUM" | "MINIMUM" => &[NAN],
-        "REDUCE_MAX" => &[AXIS, NAN],
-        "REDUCE_SUM" | "CONCAT" => &[AXIS],
+        "REDUCE_MAX" | "REDUCE_MIN" | "ARGMAX" => &[AXIS, NAN],
+        "REDUCE_SUM" | "REDUCE_PRODUCT" | "REDUCE_ALL" | "REDUCE_ANY" => &[AXIS],
+        "CONCAT" | "REVERSE" => &[AXIS],
         "TRANSPOSE" => &[("perms", Kind::Integers)],
         "CAST" => &[UNSIGNED],
         "RESCALE" => &[

@@ -38,8 +38,8 @@ impl Default for Builder {
 impl Builder {
     /// An empty graph.
     pub fn new() -> Self {
-        let (tensors, producers, nodes, inputs, outputs) = Default::default();
-        Self { graph: Graph { tensors, producers, nodes, inputs, outputs } }
+        let (tensors, producers, nodes, inputs, outputs, narrowed) = Default::default();
+        Self { graph: Graph { tensors, producers, nodes, inputs, outputs, narrowed } }
     }
 
     /// What has been built so far.

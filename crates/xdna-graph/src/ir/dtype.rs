@@ -25,6 +25,14 @@ pub enum DType {
     Fp16,
     /// IEEE binary32.
     Fp32,
+    /// Signed 4-bit integer. A [`Value`](super::Value) gives each a byte, and a binding packs them.
+    Int4,
+    /// Signed 48-bit integer, in 8 bytes.
+    Int48,
+    /// Signed 64-bit integer: only an input or an output, which is computed as INT32.
+    Int64,
+    /// IEEE binary64: only an input or an output, which is computed as FP32.
+    Fp64,
 }
 
 /// 2 to a power within the normal range of `f64`.
@@ -39,7 +47,7 @@ pub(crate) fn exponent_of(value: f64) -> i32 {
 
 impl DType {
     /// Every type.
-    pub const ALL: [Self; 9] = [
+    pub const ALL: [Self; 13] = [
         Self::Bool,
         Self::Int8,
         Self::Int16,
@@ -49,14 +57,38 @@ impl DType {
         Self::Bf16,
         Self::Fp16,
         Self::Fp32,
+        Self::Int4,
+        Self::Int48,
+        Self::Int64,
+        Self::Fp64,
     ];
 
     /// Bytes in one element.
     pub const fn size(self) -> usize {
         match self {
-            Self::Bool | Self::Int8 | Self::Fp8E4M3 | Self::Fp8E5M2 => 1,
+            Self::Bool | Self::Int4 | Self::Int8 | Self::Fp8E4M3 | Self::Fp8E5M2 => 1,
             Self::Int16 | Self::Bf16 | Self::Fp16 => 2,
             Self::Int32 | Self::Fp32 => 4,
+            Self::Int48 | Self::Int64 | Self::Fp64 => 8,
+        }
+    }
+
+    /// The bits of an element that count.
+    pub const fn width(self) -> u32 {
+        match self {
+            Self::Bool => 1,
+            Self::Int4 => 4,
+            Self::Int48 => 48,
+            _ => 8 * self.size() as u32,
+        }
+    }
+
+    /// The type in which the cores compute a tensor of this one.
+    pub const fn computed(self) -> Self {
+        match self {
+            Self::Int64 => Self::Int32,
+            Self::Fp64 => Self::Fp32,
+            _ => self,
         }
     }
 
@@ -72,6 +104,10 @@ impl DType {
             Self::Bf16 => "BF16",
             Self::Fp16 => "FP16",
             Self::Fp32 => "FP32",
+            Self::Int4 => "INT4",
+            Self::Int48 => "INT48",
+            Self::Int64 => "INT64",
+            Self::Fp64 => "FP64",
         }
     }
 
@@ -85,20 +121,22 @@ impl DType {
         matches!(self, Self::Fp8E4M3 | Self::Fp8E5M2)
     }
 
-    /// Whether `wider` is another float type that holds every value of this one exactly.
+    /// Whether `wider` is another float type of the cores that holds every value of this one exactly.
     pub const fn widens_to(self, wider: Self) -> bool {
-        self.is_float() && wider.is_float() && self.size() < wider.size()
+        self.is_float() && wider.is_float() && self.size() < wider.size() && wider.size() <= 4
     }
 
     /// Stored bits of the significand; 0 for an integer.
     pub const fn fraction_bits(self) -> i32 {
         match self {
             Self::Bool | Self::Int8 | Self::Int16 | Self::Int32 => 0,
+            Self::Int4 | Self::Int48 | Self::Int64 => 0,
             Self::Fp8E4M3 => 3,
             Self::Fp8E5M2 => 2,
             Self::Bf16 => 7,
             Self::Fp16 => 10,
             Self::Fp32 => 23,
+            Self::Fp64 => 52,
         }
     }
 
@@ -129,8 +167,9 @@ impl DType {
     pub fn highest(self) -> f64 {
         match self {
             Self::Bool => 1.0,
+            Self::Fp64 => f64::MAX,
             _ if self.is_float() => self.decode(self.overflow_code() - 1),
-            _ => f64::from(self.sign_bit() - 1),
+            _ => power_of_two(self.width() as i32 - 1) - 1.0,
         }
     }
 
@@ -139,14 +178,23 @@ impl DType {
         match self {
             Self::Bool => 0.0,
             _ if self.is_float() => -self.highest(),
-            _ => -f64::from(self.sign_bit()),
+            _ => -power_of_two(self.width() as i32 - 1),
         }
     }
 
-    /// The exact value of an element, given in the low bits.
+    /// The exact value of an element of up to 4 bytes, given in the low bits.
     #[inline]
     pub fn decode(self, bits: u32) -> f64 {
+        self.decode_long(bits.into())
+    }
+
+    /// The same for any element. An INT64 past 2^53 is rounded.
+    #[inline]
+    pub(crate) fn decode_long(self, long: u64) -> f64 {
+        let bits = long as u32;
         match self {
+            Self::Int4 | Self::Int48 | Self::Int64 => self.wrap(long as i64) as f64,
+            Self::Fp64 => f64::from_bits(long),
             Self::Bool => f64::from(bits as u8 != 0),
             Self::Int8 => f64::from(bits as i8),
             Self::Int16 => f64::from(bits as i16),
@@ -171,10 +219,12 @@ impl DType {
     }
 
     /// The element nearest to `value`, ties to even, as TOSA's CAST gives it: floats overflow to
-    /// infinity (NaN for E4M3), and integers saturate.
+    /// infinity (NaN for E4M3), and integers saturate. Of 8 bytes, it gives the low word.
     #[inline]
     pub fn encode(self, value: f64) -> u32 {
         match self {
+            Self::Int4 => u32::from(value.round_ties_even().clamp(-8.0, 7.0) as i8 as u8),
+            Self::Int48 | Self::Int64 | Self::Fp64 => self.encode_long(value) as u32,
             Self::Bool => u32::from(value != 0.0),
             Self::Int8 => u32::from(value.round_ties_even() as i8 as u8),
             Self::Int16 => u32::from(value.round_ties_even() as i16 as u16),
@@ -196,10 +246,28 @@ impl DType {
         }
     }
 
+    /// The same, with all the bits of any element.
+    #[inline]
+    pub(crate) fn encode_long(self, value: f64) -> u64 {
+        match self {
+            Self::Int48 | Self::Int64 => {
+                value.round_ties_even().clamp(self.lowest(), self.highest()) as i64 as u64
+            }
+            Self::Fp64 => value.to_bits(),
+            _ => self.encode(value).into(),
+        }
+    }
+
+    /// The signed integer of this type that has the same low bits.
+    pub(crate) const fn wrap(self, value: i64) -> i64 {
+        let spare = 64 - self.width();
+        value << spare >> spare
+    }
+
     /// `value` rounded to this type.
     #[inline]
     pub fn round(self, value: f64) -> f64 {
-        self.decode(self.encode(value))
+        self.decode_long(self.encode_long(value))
     }
 }
 

@@ -92,6 +92,7 @@ pub struct Graph {
     pub(super) nodes: Vec<Node>,
     pub(super) inputs: Vec<TensorId>,
     pub(super) outputs: Vec<TensorId>,
+    pub(crate) narrowed: Vec<DType>,
 }
 
 impl Graph {
@@ -123,6 +124,11 @@ impl Graph {
     /// The outputs, in the graph's order.
     pub fn outputs(&self) -> &[TensorId] {
         &self.outputs
+    }
+
+    /// The types in the graph's file that it holds as narrower ones: see [`DType::computed`].
+    pub fn narrowed_types(&self) -> &[DType] {
+        &self.narrowed
     }
 
     /// The node that computes a tensor; `None` for an input or a constant.
@@ -172,7 +178,7 @@ impl Graph {
             nodes.push(Node { op: node.op, inputs: renumber(&node.inputs), output });
         }
         let (inputs, outputs) = (renumber(&self.inputs), renumber(&self.outputs));
-        Self { tensors, producers, nodes, inputs, outputs }
+        Self { tensors, producers, nodes, inputs, outputs, narrowed: self.narrowed }
     }
 }
 

@@ -1,83 +1,14 @@
 //! Operators, with every compile-time operand resolved into a field.
 
-use super::{Class, DType};
+use super::{
+    Class, Comparison, Conv2d, DType, Depth, Logic, NanMode, Rescale, Resize, Shift, Window,
+};
 use crate::any;
-
-/// What a comparison does with NaN. Integers ignore it.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
-pub enum NanMode {
-    /// Any NaN operand gives NaN.
-    #[default]
-    Propagate,
-    /// A NaN operand loses to a number.
-    Ignore,
-}
-
-/// The sliding window of a pool.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Window {
-    /// Height and width.
-    pub kernel: [usize; 2],
-    /// Vertical and horizontal step.
-    pub stride: [usize; 2],
-    /// Top, bottom, left and right. Padding takes no part in the maximum or the average.
-    pub pad: [usize; 4],
-}
-
-/// The attributes of a CONV2D.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Conv2d {
-    /// Top, bottom, left and right. Padding adds nothing to the sum.
-    pub pad: [usize; 4],
-    /// Vertical and horizontal step.
-    pub stride: [usize; 2],
-    /// Vertical and horizontal distance between taps.
-    pub dilation: [usize; 2],
-    /// Subtracted from each input; 0 unless INT8.
-    pub input_zp: i32,
-    /// Subtracted from each weight; 0 unless INT8.
-    pub weight_zp: i32,
-    /// The narrowest type in which the sum may be kept.
-    pub accumulator: DType,
-    /// Whether the error bound follows each window's inputs, or the largest input of all.
-    pub local_bound: bool,
-}
-
-impl Conv2d {
-    /// Unit stride and dilation, with no padding and no zero points.
-    pub const fn plain(accumulator: DType) -> Self {
-        Self {
-            pad: [0; 4],
-            stride: [1; 2],
-            dilation: [1; 2],
-            input_zp: 0,
-            weight_zp: 0,
-            accumulator,
-            local_bound: true,
-        }
-    }
-}
-
-/// A signed RESCALE with a 32-bit scale and single rounding:
-/// `saturate((((x - input_zp) * multiplier + (1 << (shift - 1))) >> shift) + output_zp)`.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct Rescale {
-    /// One for the tensor, or one for each index of the last axis. None is negative.
-    pub multipliers: Vec<i32>,
-    /// As many as there are multipliers, each from 2 to 62.
-    pub shifts: Vec<u8>,
-    /// 0 unless the input is INT8.
-    pub input_zp: i32,
-    /// 0 unless the output is INT8.
-    pub output_zp: i32,
-    /// The output's type.
-    pub to: DType,
-}
 
 /// An operator of TOSA 1.0. Each has one result, and one operand unless it says otherwise.
 ///
-/// The two operands of an elementwise operator have the same rank, and a dimension of 1 in
-/// either is broadcast.
+/// The operands of an elementwise operator have the same rank, and a dimension of 1 in
+/// any is broadcast.
 ///
 /// It is exhaustive on purpose: match it with no wildcard, so that a new operator is a compile
 /// error wherever it needs a decision. [`any!`] names a whole [`Class`] in a pattern.
@@ -95,6 +26,23 @@ pub enum Op {
     /// Input `[N, IH, IW, IC]`, weights `[OC, KH, KW, IC]` and bias `[OC]` or `[1]` give
     /// `[N, OH, OW, OC]`, of the bias's type.
     Conv2d(Conv2d),
+    /// The same with weights `[KH, KW, C, M]`: each channel alone gives `M` of `[N, OH, OW, C * M]`.
+    DepthwiseConv2d(Conv2d),
+    /// A CONV2D with one more axis before the height, in the input, the weights and the output.
+    Conv3d {
+        /// That axis.
+        depth: Depth,
+        /// The rest.
+        conv: Conv2d,
+    },
+    /// A CONV2D's operands. Each pixel adds its product with the whole kernel to the output, a
+    /// stride further on than its neighbour.
+    TransposeConv2d {
+        /// What is added to the output's top, bottom, left and right, or cut from it.
+        out_pad: [i64; 4],
+        /// It has no padding and no dilation.
+        conv: Conv2d,
+    },
     /// The maximum of each window of `[N, H, W, C]`.
     MaxPool2d {
         /// The window.
@@ -127,6 +75,38 @@ pub enum Op {
     Maximum(NanMode),
     /// The smaller of two operands.
     Minimum(NanMode),
+    /// The quotient of two operands, rounded towards zero. TOSA leaves a divisor of 0 open; we
+    /// give 0.
+    IntDiv,
+    /// The first operand to the power of the second. TOSA leaves a negative base open; we give its
+    /// integer powers, and otherwise NaN.
+    Pow,
+    /// Compares two operands, and gives BOOL.
+    Compare(Comparison),
+    /// Combines the bits of two integers.
+    Bitwise(Logic),
+    /// Combines two BOOLs.
+    Logical(Logic),
+    /// Shifts the first operand by the second.
+    Shift(Shift),
+    /// Inverts each bit.
+    BitwiseNot,
+    /// Inverts a BOOL.
+    LogicalNot,
+    /// The number of leading zero bits.
+    Clz,
+    /// Looks an INT8 up in 256 entries, or interpolates an INT16 in 513, to an INT32 with 7 more bits.
+    Table(Vec<i16>),
+    /// Rounds up.
+    Ceil,
+    /// Rounds down.
+    Floor,
+    /// The natural logarithm.
+    Log,
+    /// The sine.
+    Sin,
+    /// The cosine.
+    Cos,
     /// The magnitude.
     Abs,
     /// `-(x - input_zp) + output_zp`, saturated for integers.
@@ -168,6 +148,55 @@ pub enum Op {
         axis: usize,
         /// What NaN does.
         nan: NanMode,
+    },
+    /// The minimum, likewise.
+    ReduceMin {
+        /// The axis.
+        axis: usize,
+        /// What NaN does.
+        nan: NanMode,
+    },
+    /// The product, likewise.
+    ReduceProduct {
+        /// The axis.
+        axis: usize,
+    },
+    /// Whether every BOOL along an axis is set, likewise.
+    ReduceAll {
+        /// The axis.
+        axis: usize,
+    },
+    /// Whether any is.
+    ReduceAny {
+        /// The axis.
+        axis: usize,
+    },
+    /// The INT32 index of the first maximum along an axis, which goes.
+    ArgMax {
+        /// The axis.
+        axis: usize,
+        /// What NaN does.
+        nan: NanMode,
+    },
+    /// The second operand where the first is set, and otherwise the third.
+    Select,
+    /// The rows of `[N, K, C]` that indices `[N, W]` name, as `[N, W, C]`. An index out of range,
+    /// which TOSA leaves open, gives zeros.
+    Gather,
+    /// `[N, K, C]`, with the rows that indices `[N, W]` name taken from `[N, W, C]`. An index out of
+    /// range is passed over, and of equal ones the last counts.
+    Scatter,
+    /// Samples `[N, H, W, C]` at another scale.
+    Resize(Resize),
+    /// Turns an axis round.
+    Reverse {
+        /// The axis.
+        axis: usize,
+    },
+    /// Repeats the whole operand.
+    Tile {
+        /// How often, on each axis.
+        multiples: Vec<usize>,
     },
     /// Reorders the axes.
     Transpose {
@@ -211,11 +240,57 @@ pub enum Op {
 }
 
 impl Op {
+    /// The operators that a name alone states.
+    pub const PLAIN: &[Self] = &[
+        Self::Add,
+        Self::Sub,
+        Self::IntDiv,
+        Self::Pow,
+        Self::Compare(Comparison::Equal),
+        Self::Compare(Comparison::Greater),
+        Self::Compare(Comparison::GreaterEqual),
+        Self::Bitwise(Logic::And),
+        Self::Bitwise(Logic::Or),
+        Self::Bitwise(Logic::Xor),
+        Self::Logical(Logic::And),
+        Self::Logical(Logic::Or),
+        Self::Logical(Logic::Xor),
+        Self::Shift(Shift::Left),
+        Self::Shift(Shift::LogicalRight),
+        Self::BitwiseNot,
+        Self::LogicalNot,
+        Self::Clz,
+        Self::Ceil,
+        Self::Floor,
+        Self::Log,
+        Self::Sin,
+        Self::Cos,
+        Self::Abs,
+        Self::Exp,
+        Self::Reciprocal,
+        Self::Rsqrt,
+        Self::Erf,
+        Self::Tanh,
+        Self::Sigmoid,
+        Self::Select,
+        Self::Gather,
+        Self::Scatter,
+        Self::Identity,
+    ];
+
+    /// The one of [`Self::PLAIN`] that TOSA calls `name`.
+    pub fn plain(name: &str) -> Option<Self> {
+        Self::PLAIN.iter().find(|op| op.name() == name).cloned()
+    }
+
     /// TOSA's name for the operator.
     pub const fn name(&self) -> &'static str {
         match self {
             Self::MatMul { .. } => "MATMUL",
             Self::Conv2d(_) => "CONV2D",
+            Self::DepthwiseConv2d(_) => "DEPTHWISE_CONV2D",
+            Self::Conv3d { .. } => "CONV3D",
+            Self::TransposeConv2d { .. } => "TRANSPOSE_CONV2D",
             Self::MaxPool2d { .. } => "MAX_POOL2D",
             Self::AvgPool2d { .. } => "AVG_POOL2D",
             Self::Add => "ADD",
@@ -223,6 +298,29 @@ impl Op {
             Self::Mul { .. } => "MUL",
             Self::Maximum(_) => "MAXIMUM",
             Self::Minimum(_) => "MINIMUM",
+            Self::IntDiv => "INTDIV",
+            Self::Pow => "POW",
+            Self::Compare(Comparison::Equal) => "EQUAL",
+            Self::Compare(Comparison::Greater) => "GREATER",
+            Self::Compare(Comparison::GreaterEqual) => "GREATER_EQUAL",
+            Self::Bitwise(Logic::And) => "BITWISE_AND",
+            Self::Bitwise(Logic::Or) => "BITWISE_OR",
+            Self::Bitwise(Logic::Xor) => "BITWISE_XOR",
+            Self::Logical(Logic::And) => "LOGICAL_AND",
+            Self::Logical(Logic::Or) => "LOGICAL_OR",
+            Self::Logical(Logic::Xor) => "LOGICAL_XOR",
+            Self::Shift(Shift::Left) => "LOGICAL_LEFT_SHIFT",
+            Self::Shift(Shift::LogicalRight) => "LOGICAL_RIGHT_SHIFT",
+            Self::Shift(Shift::ArithmeticRight { .. }) => "ARITHMETIC_RIGHT_SHIFT",
+            Self::BitwiseNot => "BITWISE_NOT",
+            Self::LogicalNot => "LOGICAL_NOT",
+            Self::Clz => "CLZ",
+            Self::Table(_) => "TABLE",
+            Self::Ceil => "CEIL",
+            Self::Floor => "FLOOR",
+            Self::Log => "LOG",
+            Self::Sin => "SIN",
+            Self::Cos => "COS",
             Self::Abs => "ABS",
             Self::Negate { .. } => "NEGATE",
             Self::Clamp { .. } => "CLAMP",
@@ -234,6 +332,17 @@ impl Op {
             Self::Sigmoid => "SIGMOID",
             Self::ReduceSum { .. } => "REDUCE_SUM",
             Self::ReduceMax { .. } => "REDUCE_MAX",
+            Self::ReduceMin { .. } => "REDUCE_MIN",
+            Self::ReduceProduct { .. } => "REDUCE_PRODUCT",
+            Self::ReduceAll { .. } => "REDUCE_ALL",
+            Self::ReduceAny { .. } => "REDUCE_ANY",
+            Self::ArgMax { .. } => "ARGMAX",
+            Self::Select => "SELECT",
+            Self::Gather => "GATHER",
+            Self::Scatter => "SCATTER",
+            Self::Resize(_) => "RESIZE",
+            Self::Reverse { .. } => "REVERSE",
+            Self::Tile { .. } => "TILE",
             Self::Transpose { .. } => "TRANSPOSE",
             Self::Reshape { .. } => "RESHAPE",
             Self::Slice { .. } => "SLICE",
@@ -254,6 +363,53 @@ impl Op {
             any!(Unary) => Class::Unary,
             any!(Binary) => Class::Binary,
             any!(Movement) => Class::Movement,
+            any!(Choice) => Class::Choice,
+            any!(Resampling) => Class::Resampling,
+        }
+    }
+
+    /// The number of its data operands. `None` for a CONCAT, which takes any.
+    pub const fn arity(&self) -> Option<usize> {
+        match self {
+            Self::Concat { .. } => None,
+            any!(Convolution) | Self::Select | Self::Scatter => Some(3),
+            any!(Binary) | Self::MatMul { .. } | Self::Gather => Some(2),
+            any!(Pool | Reduction | Unary | Resampling) | Self::Identity => Some(1),
+            Self::Transpose { .. } | Self::Reshape { .. } | Self::Slice { .. } => Some(1),
+            Self::Pad { .. } | Self::Reverse { .. } | Self::Tile { .. } => Some(1),
+        }
+    }
+
+    /// The attributes that all four convolutions have.
+    pub const fn convolution(&self) -> Option<&Conv2d> {
+        match self {
+            Self::Conv2d(conv) | Self::DepthwiseConv2d(conv) => Some(conv),
+            Self::Conv3d { conv, .. } | Self::TransposeConv2d { conv, .. } => Some(conv),
+            Self::MatMul { .. } | any!(Pool | Reduction | Unary | Binary) => None,
+            any!(Movement | Choice | Resampling) => None,
+        }
+    }
+
+    /// The axis of a reduction.
+    pub const fn reduced_axis(&self) -> Option<usize> {
+        match *self {
+            Self::ReduceSum { axis } | Self::ReduceProduct { axis } => Some(axis),
+            Self::ReduceAll { axis } | Self::ReduceAny { axis } => Some(axis),
+            Self::ReduceMax { axis, .. } | Self::ReduceMin { axis, .. } => Some(axis),
+            Self::ArgMax { axis, .. } => Some(axis),
+            any!(Product | Pool | Unary | Binary | Movement | Choice | Resampling) => None,
+        }
+    }
+
+    /// The terms in each result of a product whose second operand has this shape.
+    pub fn product_terms(&self, second: &[usize]) -> Option<usize> {
+        match self {
+            Self::MatMul { .. } => Some(second[1]),
+            Self::DepthwiseConv2d(_) => Some(second[0] * second[1]),
+            Self::Conv2d(_) | Self::Conv3d { .. } | Self::TransposeConv2d { .. } => {
+                Some(second[1..].iter().product())
+            }
+            any!(Pool | Reduction | Unary | Binary | Movement | Choice | Resampling) => None,
         }
     }
 

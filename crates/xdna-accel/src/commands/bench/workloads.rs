@@ -111,6 +111,7 @@ fn product([a_type, b_type]: [DType; 2], [m, k, n]: [usize; 3]) -> Result<Graph>
             input_zp: 0,
             output_zp: 0,
             to: Int8,
+            mode: Default::default(),
         };
         result = builder.op(Op::Rescale(scale), &[result])?;
     }

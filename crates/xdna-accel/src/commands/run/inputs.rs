@@ -13,19 +13,31 @@ use crate::terminal::counted;
 
 /// An input or an output, of a graph or of an artifact.
 pub(super) struct Port {
-    name: String,
+    pub(super) name: String,
     pub(super) dtype: DType,
     pub(super) shape: Vec<usize>,
+    /// If indices come from it, the rows that they may name.
+    pub(super) rows: Option<usize>,
 }
 
 impl Port {
     pub(super) fn of_tensor(tensor: &Tensor) -> Self {
-        Self { name: tensor.name.clone(), dtype: tensor.dtype, shape: tensor.shape.clone() }
+        Self {
+            name: tensor.name.clone(),
+            dtype: tensor.dtype,
+            shape: tensor.shape.clone(),
+            rows: None,
+        }
     }
 
     pub(super) fn of_slot(slot: &Slot) -> Self {
         let shape = slot.shape.iter().map(|&extent| extent as usize).collect();
-        Self { name: slot.name.clone(), dtype: DType::ALL[slot.element as usize], shape }
+        Self {
+            name: slot.name.clone(),
+            dtype: DType::ALL[slot.element as usize],
+            shape,
+            rows: None,
+        }
     }
 
     pub(super) fn elements(&self) -> usize {

@@ -9,8 +9,9 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use inputs::Port;
 use profile::{Planned, Products, Profile};
+use xdna_array::artifact::{Artifact, Indices};
 use xdna_backend::{Backend, Model, Numerics, Report, Role};
-use xdna_graph::{Value, npy};
+use xdna_graph::{TensorId, Value, npy};
 
 use crate::device::DeviceArgs;
 use crate::files::Outputs;
@@ -75,14 +76,23 @@ pub(crate) fn run(args: &Args) -> Result<()> {
             args.compile == CompileArgs::default(),
             "{name}: this is compiled already; give compiler options to `compile`"
         );
+        // Only random inputs need these, and loading reports a damaged file.
+        let artifact = args.inputs.is_empty().then(|| Artifact::parse(&file).ok()).flatten();
+        let indices = artifact.map_or(Vec::new(), |artifact| artifact.indices);
         let model = load(args, &backend, file)?;
-        let (inputs, outputs) = (ports(&model, Role::Input), ports(&model, Role::Output));
+        let (mut inputs, outputs) = (ports(&model, Role::Input), ports(&model, Role::Output));
+        for Indices { slot, rows, .. } in indices {
+            let fewest = &mut inputs[usize::from(slot)].rows;
+            *fewest = Some(fewest.unwrap_or(usize::MAX).min(rows as usize));
+        }
         return execute(args, &model, &input_values(args, &inputs, &outputs)?, None);
     }
     let file = GraphFile::parse(&args.program, file, &args.compile)?;
     let graph = &file.graph;
-    let [inputs, outputs] = [graph.inputs(), graph.outputs()]
-        .map(|ids| ids.iter().map(|&id| Port::of_tensor(&graph[id])).collect::<Vec<_>>());
+    let rows = graph.rows_indexed();
+    let port = |&id: &TensorId| Port { rows: rows[id.index()], ..Port::of_tensor(&graph[id]) };
+    let [inputs, outputs] =
+        [graph.inputs(), graph.outputs()].map(|ids| Vec::from_iter(ids.iter().map(port)));
     if args.verify {
         ensure_memory(graph.verification_bytes(), "--verify").with_context(|| name.to_string())?;
     }
@@ -124,13 +134,13 @@ fn input_values(args: &Args, inputs: &[Port], outputs: &[Port]) -> Result<Vec<Va
         return inputs::read(inputs, &args.inputs, args.convert);
     }
     log::info!("no inputs were given, so they are random, with seed {}", args.seed);
-    let tensors = inputs.iter().map(|port| (port.dtype, port.shape.as_slice()));
+    let tensors = inputs.iter().map(|port| (port.dtype, port.shape.as_slice(), port.rows));
     Ok(Value::random_each(tensors, args.seed))
 }
 
 /// Runs the model, checks it if asked, and writes the files.
 fn execute(args: &Args, model: &Model, inputs: &[Value], source: Option<&Source>) -> Result<()> {
-    let bytes: Vec<_> = inputs.iter().map(Value::bytes).collect();
+    let bytes: Vec<_> = inputs.iter().map(Value::to_binding).collect();
     let outcome = model.run(&bytes).with_context(|| args.program.display().to_string())?;
     let mut report = outcome.report;
     report.compile_seconds = source.map(|source| source.seconds);
@@ -139,7 +149,7 @@ fn execute(args: &Args, model: &Model, inputs: &[Value], source: Option<&Source>
     let ports = ports(model, Role::Output);
     let mut values = Vec::new();
     for (index, (port, bytes)) in ports.iter().zip(outcome.outputs).enumerate() {
-        let value = Value::new(port.dtype, &port.shape, bytes)?;
+        let value = Value::from_binding(port.dtype, &port.shape, bytes)?;
         log::info!("output {index}: {port} = {}", preview(&value));
         values.push(value);
     }

@@ -32,7 +32,7 @@ impl Products {
 
     /// Whether a stage multiplies on the BF16 lanes, and not on the matrix unit.
     fn on_lanes(self, numerics: Numerics, stage: &StageReport, seen: &StageTime) -> bool {
-        if self.float && (self.integer || numerics != Numerics::Exact) {
+        if self.float && (self.integer || numerics == Numerics::BlockFloat) {
             // It may be either, and only the matrix unit does more in a cycle.
             return stage.macs <= CORE_LANES * seen.mac_cycles;
         }

@@ -22,7 +22,7 @@ mod verify;
 use std::collections::BTreeMap;
 use std::ops::{Index, IndexMut, Range};
 
-use xdna_array::artifact::{Element, MAX_SLOTS, Role, Slot};
+use xdna_array::artifact::{self, ChosenRow, Element, Indices, MAX_SLOTS, Role, Slot};
 use xdna_graph::{Bytes, DType};
 
 pub(crate) use self::task::{Action, Dma, End, Lock, Task, Time, Transfer};
@@ -41,6 +41,8 @@ pub(crate) struct Schedule {
     /// The bytes of [`Home::Packed`].
     pub constants: Vec<u8>,
     pub phases: Vec<Phase>,
+    /// What each [`Home::Row`] is.
+    pub chosen_rows: Vec<ChosenRow>,
 }
 
 /// By [`Id`]. One that no region names takes no memory.
@@ -67,6 +69,8 @@ pub(crate) enum Home {
     Packed,
     /// At this offset in the scratch.
     Scratch(usize),
+    /// In `table`, further on by as many rows as an input says.
+    Row { number: u16, table: Id },
     /// In a memory tile. `locks` numbers the pair of locks that orders its writer and its reader.
     Tile { column: u8, offset: usize, locks: u8 },
 }
@@ -151,17 +155,27 @@ impl Schedule {
                 shape,
             });
         }
-        let mut buffers = Buffers::default();
+        let (mut buffers, mut chosen_rows) = (Buffers::default(), Vec::new());
         for (index, tensor) in work.into_tensors().into_iter().enumerate() {
-            let home = match (slot_of.get(&index), &tensor.constant) {
-                (Some(&slot), _) => Home::Slot(slot),
-                (_, Some(value)) => Home::Constant(value.bytes().clone()),
+            let home = match (slot_of.get(&index), &tensor.constant, tensor.row) {
+                (Some(&slot), ..) => Home::Slot(slot),
+                (_, Some(value), _) => Home::Constant(value.bytes().clone()),
+                (.., Some(row)) => {
+                    let (slot, first) = (slot_of[&row.input.index()], row.element as u32);
+                    let table = slot_of.get(&row.table.index()).copied();
+                    chosen_rows.push(ChosenRow {
+                        index: Indices { slot, first, count: 1, rows: row.rows as u32 },
+                        table: table.map_or(artifact::Buffer::Constants, artifact::Buffer::Slot),
+                        step: row.step_bytes as u32,
+                    });
+                    Home::Row { number: (chosen_rows.len() - 1) as u16, table: row.table }
+                }
                 _ => Home::Temporary,
             };
             buffers.add(&tensor.name, tensor.bytes().div_ceil(4), home);
         }
         let phases = vec![Phase { stages, ..Phase::default() }];
-        Ok(Self { slots, buffers, constants: Vec::new(), phases })
+        Ok(Self { slots, buffers, constants: Vec::new(), phases, chosen_rows })
     }
 
     pub fn stages(&self) -> impl Iterator<Item = &Stage> + Clone {
@@ -180,6 +194,10 @@ fn element(dtype: DType) -> Element {
         DType::Bf16 => Element::Bf16,
         DType::Fp16 => Element::Fp16,
         DType::Fp32 => Element::Fp32,
+        DType::Int4 => Element::Int4,
+        DType::Int48 => Element::Int48,
+        DType::Int64 => Element::Int64,
+        DType::Fp64 => Element::Fp64,
     }
 }
 

@@ -101,6 +101,11 @@ fn buffer(text: &mut Cursor, buffers: &mut Buffers) -> Parsed<()> {
         "constant" => Home::Constant((id.index() as u32).to_le_bytes().repeat(words).into()),
         "temporary" => Home::Temporary,
         "packed" => Home::Packed,
+        "row" => {
+            let number = text.value()?;
+            text.expect("of %")?;
+            Home::Row { number, table: Id::new(text.value()?) }
+        }
         "scratch" => Home::Scratch(text.value()?),
         _ => Home::Tile {
             column: text.value()?,
@@ -248,6 +253,7 @@ fn transfer(text: &mut Cursor) -> Parsed<Transfer> {
     let buffer = match one_of(text, ["slot", "constants", "scratch", "tile"])? {
         "slot" => Some(artifact::Buffer::Slot(text.value()?)),
         "constants" => Some(artifact::Buffer::Constants),
+        "row" => Some(artifact::Buffer::Row(text.value()?)),
         "scratch" => Some(artifact::Buffer::Scratch),
         _ => None,
     };

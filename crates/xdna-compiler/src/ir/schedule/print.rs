@@ -37,6 +37,7 @@ impl Display for Home {
             Self::Temporary => f.write_str("temporary"),
             Self::Packed => f.write_str("packed"),
             Self::Scratch(offset) => write!(f, "scratch {offset}"),
+            Self::Row { number, table } => write!(f, "row {number} of %{}", table.index()),
             Self::Tile { column, offset, locks } => {
                 write!(f, "tile {column} at {offset} locks {locks}")
             }
@@ -223,6 +224,7 @@ impl Display for Transfer {
         match self.buffer {
             Some(artifact::Buffer::Slot(slot)) => write!(f, "slot {slot}")?,
             Some(artifact::Buffer::Constants) => f.write_str("constants")?,
+            Some(artifact::Buffer::Row(number)) => write!(f, "row {number}")?,
             Some(artifact::Buffer::Scratch) => f.write_str("scratch")?,
             None => f.write_str("tile")?,
         }

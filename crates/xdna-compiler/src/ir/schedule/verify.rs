@@ -74,7 +74,7 @@ impl Schedule {
             Home::Slot(slot) => {
                 self.slots.get(usize::from(slot)).is_some_and(|s| s.role == Role::Input)
             }
-            Home::Constant(_) | Home::Packed => true,
+            Home::Constant(_) | Home::Packed | Home::Row { .. } => true,
             Home::Temporary | Home::Scratch(_) | Home::Tile { .. } => false,
         };
         written.extend(stage.prefetches.values().map(|prefetch| prefetch.buffer));
@@ -111,7 +111,11 @@ impl Schedule {
                         (("locks", column), locks, id),
                     ]);
                 }
-                Home::Slot(_) | Home::Constant(_) | Home::Temporary | Home::Packed => {}
+                Home::Slot(_)
+                | Home::Constant(_)
+                | Home::Temporary
+                | Home::Packed
+                | Home::Row { .. } => {}
             }
         }
         claims.sort_by_key(|claim| (claim.0, lives[&claim.2].start));

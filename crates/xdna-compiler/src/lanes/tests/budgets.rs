@@ -42,7 +42,14 @@ impl Chain {
 
 fn rescale(channels: usize, to: DType) -> Op {
     let (multipliers, shifts) = ((1 << 30..).take(channels).collect(), vec![38; channels]);
-    Op::Rescale(Rescale { multipliers, shifts, input_zp: 0, output_zp: 0, to })
+    Op::Rescale(Rescale {
+        multipliers,
+        shifts,
+        input_zp: 0,
+        output_zp: 0,
+        to,
+        mode: Default::default(),
+    })
 }
 
 const RELU: Op = Op::Clamp { min: 0.0, max: 127.0, nan: NanMode::Propagate };
@@ -59,6 +66,7 @@ fn residual(shape: [usize; 2]) -> Chain {
                 input_zp: -3,
                 output_zp: 0,
                 to: Int32,
+                mode: Default::default(),
             })
         };
         let terms = [op(widen(21), &ids[..1]), op(widen(22), &ids[1..2])];

@@ -17,7 +17,7 @@ fn rescale(random: &mut fastrand::Rng, columns: usize, [from, to]: [DType; 2]) -
     let shifts = (0..channels).map(|_| if to == Int8 { 33 } else { 20 } + random.u8(..8)).collect();
     let [input_zp, output_zp] =
         [from, to].map(|dtype| i32::from(dtype == Int8) * random.i32(-9..9));
-    Op::Rescale(Rescale { multipliers, shifts, input_zp, output_zp, to })
+    Op::Rescale(Rescale { multipliers, shifts, input_zp, output_zp, to, mode: Default::default() })
 }
 
 fn operator(random: &mut fastrand::Rng, dtype: DType, columns: usize) -> Op {

@@ -51,7 +51,14 @@ fn rescale(from: DType, to: DType, shifts: &[u8], random: &mut fastrand::Rng) ->
         _ => random.i32(1 << 30..),
     };
     let multipliers = shifts.iter().map(multiplier).collect();
-    Op::Rescale(Rescale { multipliers, shifts: shifts.to_vec(), input_zp, output_zp, to })
+    Op::Rescale(Rescale {
+        multipliers,
+        shifts: shifts.to_vec(),
+        input_zp,
+        output_zp,
+        to,
+        mode: Default::default(),
+    })
 }
 
 #[test]

@@ -1,4 +1,4 @@
-//! MATMUL and CONV2D of every type, as contractions and maps.
+//! MATMUL, CONV2D and DEPTHWISE_CONV2D, as contractions and maps.
 
 use xdna_graph::{Conv2d, DType, Op, Value};
 
@@ -19,43 +19,76 @@ pub(super) struct Shape {
     pub window: Option<Window>,
     /// As [`Contraction::line`].
     pub line: usize,
+    pub depthwise: bool,
     /// The result's.
     pub output: Vec<usize>,
+}
+
+impl Shape {
+    fn of_matrices(output: Vec<usize>) -> Self {
+        Self { window: None, line: 1, depthwise: false, output }
+    }
+}
+
+fn window_of(conv: &Conv2d, kernel: &[usize], image: &View) -> Window {
+    let border = image.dtype.encode(conv.input_zp.into());
+    let Conv2d { stride, dilation, pad, .. } = *conv;
+    Window { kernel: [kernel[0], kernel[1]], stride, dilation, pad, border }
 }
 
 impl Decomposer<'_> {
     pub(super) fn matmul(&mut self, inputs: &[View], zero_points: [i32; 2], to: DType) -> View {
         let (a, b) = (&inputs[0], &inputs[1]);
-        let shape =
-            Shape { window: None, line: 1, output: vec![a.shape[0], a.shape[1], b.shape[2]] };
+        let shape = Shape::of_matrices(vec![a.shape[0], a.shape[1], b.shape[2]]);
         let sums = self.sums([a, b], zero_points, None, &shape);
         self.builder.cast(&sums, to)
     }
 
     /// A convolution is the product of its windows, one to a row, and its weights.
-    pub(super) fn conv2d(&mut self, conv: &Conv2d, inputs: &[View], output: &View) -> View {
-        let [image, weights, bias] = [0, 1, 2].map(|index| &inputs[index]);
-        let dense = |view: &View, shape: &[usize]| View::dense(view.tensor, view.dtype, shape);
+    /// `inputs` are dense, and may lack the bias.
+    pub(super) fn conv2d(&mut self, conv: &Conv2d, inputs: &[View], output: &[usize]) -> View {
+        let (image, weights) = (&inputs[0], &inputs[1]);
         let (channels, depth) = (weights.shape[0], weights.elements() / weights.shape[0]);
-        let b = dense(weights, &[1, channels, depth]).permuted(&[0, 2, 1]);
-        let window = Window {
-            kernel: [weights.shape[1], weights.shape[2]],
-            stride: conv.stride,
-            dilation: conv.dilation,
-            pad: conv.pad,
-            border: image.dtype.encode(conv.input_zp.into()),
-        };
+        let b = weights.with_shape(&[1, channels, depth]).permuted(&[0, 2, 1]);
+        let window = window_of(conv, &weights.shape[1..], image);
         let (a, shape) = if window.taps() == 1 && conv.stride == [1; 2] && conv.pad == [0; 4] {
             let rows = image.elements() / depth;
             let shape =
-                Shape { window: None, line: image.shape[2], output: vec![1, rows, channels] };
-            (dense(image, &[1, rows, depth]), shape)
+                Shape { line: image.shape[2], ..Shape::of_matrices(vec![1, rows, channels]) };
+            (image.with_shape(&[1, rows, depth]), shape)
         } else {
-            let (a, window) = self.with_taps_together(image, window, output.shape[2]);
-            (a, Shape { window: Some(window), line: 1, output: output.shape.clone() })
+            let (a, window) = self.with_taps_together(image, window, output[2]);
+            (a, Shape { window: Some(window), ..Shape::of_matrices(output.into()) })
         };
-        let sums = self.sums([&a, &b], [conv.input_zp, conv.weight_zp], Some(bias), &shape);
-        self.builder.cast(&sums, output.dtype)
+        self.sums([&a, &b], [conv.input_zp, conv.weight_zp], inputs.get(2), &shape)
+            .with_shape(output)
+    }
+
+    /// Each channel is first repeated, once for each of its results.
+    pub(super) fn depthwise(&mut self, conv: &Conv2d, inputs: &[View], output: &[usize]) -> View {
+        let (mut image, weights) = (inputs[0].clone(), &inputs[1]);
+        let window = window_of(conv, &weights.shape, &image);
+        if weights.shape[3] > 1 {
+            let shape = [&image.shape[..3], &output[3..]].concat();
+            image = self.builder.copy(&image.with_axis(4, weights.shape[3], 0)).with_shape(&shape);
+        }
+        let mut b = weights.with_shape(&[1, window.taps(), output[3]]);
+        if b.dtype == DType::Int8 {
+            b = self.centred(&b, conv.weight_zp);
+        }
+        let shape = Shape { window: Some(window), line: 1, depthwise: true, output: output.into() };
+        self.sums([&image, &b], [0; 2], inputs.get(2), &shape)
+    }
+
+    /// INT8 less its zero point, as INT16.
+    fn centred(&mut self, x: &View, zero_point: i32) -> View {
+        if let Some(value) = self.builder.work.value(x) {
+            let centred = |index| value.get(index) - f64::from(zero_point);
+            return self.builder.constant(Value::from_fn(DType::Int16, &x.shape, centred));
+        }
+        let wide = self.builder.cast(x, DType::Int32);
+        let centred = self.builder.with(Op::Sub, &wide, zero_point as u32);
+        self.builder.cast(&centred, DType::Int16)
     }
 
     /// Dilation parts the taps of a line, and the cores pad each to 32 terms. With few channels that
@@ -152,7 +185,11 @@ impl Decomposer<'_> {
         // A copy that the tracing adds is dead unless it is used.
         let narrowest = operands.map(|operand| self.narrowest(operand, MAX_HOPS));
         let [a, b] = if self.fuse { narrowest.each_ref() } else { operands };
-        if let Some(sums) = self.thin_product(a, b, shape) {
+        let [a, b] = &[a, b].map(|operand| match shape.depthwise && operand.dtype.is_fp8() {
+            true => self.builder.cast(operand, DType::Bf16),
+            false => operand.clone(),
+        });
+        if let Some(sums) = (!shape.depthwise).then(|| self.thin_product(a, b, shape)).flatten() {
             return sums;
         }
         if is_narrow(a, b) {
@@ -168,6 +205,7 @@ impl Decomposer<'_> {
             window: shape.window,
             line: shape.line,
             block_float,
+            depthwise: shape.depthwise,
         };
         let wide = if a.dtype.is_float() { DType::Fp32 } else { DType::Int32 };
         let output = self.builder.temporary(wide, &shape.output);
@@ -214,12 +252,7 @@ impl Decomposer<'_> {
         }
         // The matrix unit sums it, as a product with a vector of the zero point.
         let vector = self.repeated(a_zp, &[batches, 1, depth]);
-        let sums = self.contract(
-            &vector,
-            b,
-            &Shape { window: None, line: 1, output: shape.into() },
-            false,
-        );
+        let sums = self.contract(&vector, b, &Shape::of_matrices(shape.into()), false);
         let both = self.builder.constant(Value::from_bits(DType::Int32, &[1; 3], |_| both as u32));
         self.builder.apply(Op::Sub, &[&both, &sums], DType::Int32)
     }

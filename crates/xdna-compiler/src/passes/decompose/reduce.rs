@@ -24,7 +24,8 @@ fn first_phase(op: &Op, dtype: DType, ending: Ending) -> Result<Phase> {
 }
 
 impl Decomposer<'_> {
-    pub(super) fn reduce(&mut self, op: &Op, input: &View, axis: usize, to: DType) -> Result<View> {
+    pub(super) fn reduce(&mut self, op: &Op, input: &View) -> Result<View> {
+        let (axis, to) = (op.reduced_axis().unwrap_or_default(), input.dtype);
         let phase = first_phase(op, input.dtype, Ending::Result)?;
         let (shape, length) = (&input.shape, input.shape[axis]);
         let [outer, inner] = [&shape[..axis], &shape[axis + 1..]].map(|s| s.iter().product());

@@ -58,7 +58,7 @@ impl Decomposer<'_> {
         // Only here may an infinity meet the other side, whose later terms can be zero.
         pairs.push(facts.map(|facts| if facts.is_finite { Part::Term(0) } else { Part::Leading }));
 
-        let is_packed = packs(self.builder.work, operands[1]);
+        let is_packed = !shape.depthwise && packs(self.builder.work, operands[1]);
         let (mut inputs, mut known, mut terms) = (Vec::new(), BTreeMap::new(), Vec::new());
         for pair in pairs {
             let [a, b] = [0, 1].map(|side| {
@@ -73,8 +73,9 @@ impl Decomposer<'_> {
             });
             terms.push(Term { a, b, part: is_packed.then_some(pair[1]) });
         }
-        let Shape { window, line, .. } = *shape;
-        let contraction = Contraction { terms, raised, window, line, block_float: false };
+        let Shape { window, line, depthwise, .. } = *shape;
+        let contraction =
+            Contraction { terms, raised, window, line, block_float: false, depthwise };
         let output = self.builder.temporary(DType::Fp32, &shape.output);
         self.builder.push(Operation::Contract(contraction), inputs, output)
     }

@@ -88,6 +88,7 @@ impl<'a> Tasks<'a> {
             Home::Slot(slot) => (Some(artifact::Buffer::Slot(slot)), 0),
             Home::Packed => (Some(artifact::Buffer::Constants), 0),
             Home::Scratch(offset) => (Some(artifact::Buffer::Scratch), offset),
+            Home::Row { number, .. } => (Some(artifact::Buffer::Row(number)), 0),
             Home::Tile { offset, .. } => (None, offset),
             Home::Constant(_) | Home::Temporary => return Err(self.misplaced(id)),
         })

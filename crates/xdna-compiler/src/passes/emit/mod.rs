@@ -28,7 +28,7 @@ pub(crate) struct Emitted {
 
 pub(crate) fn run(schedule: Schedule, programs: &mut Programs) -> Result<Emitted> {
     let area = Area::of(schedule.stages());
-    let Schedule { slots, buffers, constants, phases } = schedule;
+    let Schedule { slots, buffers, constants, phases, chosen_rows } = schedule;
     let segments = Segment::all(&phases, programs)?;
     let loader = Loader::new(area, &segments);
 
@@ -51,8 +51,15 @@ pub(crate) fn run(schedule: Schedule, programs: &mut Programs) -> Result<Emitted
         _ => 0,
     };
     let scratch_bytes = buffers.0.iter().map(end).max().unwrap_or(0);
-    let artifact =
-        Artifact { slots, constants, scratch_bytes, setup, commands, ..Artifact::default() };
+    let artifact = Artifact {
+        slots,
+        constants,
+        scratch_bytes,
+        setup,
+        commands,
+        chosen_rows,
+        ..Artifact::default()
+    };
     Ok(Emitted { artifact, stages })
 }
 

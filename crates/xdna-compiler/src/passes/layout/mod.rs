@@ -15,7 +15,7 @@ use super::fold_views::{composed, replace_input};
 use super::tile::word_period;
 use crate::error::{Error, Result};
 use crate::ir::builder::Builder;
-use crate::ir::tensor::{Node, Operation, remove_dead};
+use crate::ir::tensor::{Contraction, Node, Operation, remove_dead};
 use crate::ir::view::View;
 use crate::options::Options;
 use crate::work::{Id, Work};
@@ -46,10 +46,13 @@ pub(crate) fn run(work: &mut Work, nodes: Vec<Node>, options: &Options) -> Resul
         match node.operation {
             Operation::Map(_) | Operation::Reduce { .. } => layout.map(node),
             Operation::Copy { .. } => layout.copy(node),
+            Operation::Contract(Contraction { depthwise: true, .. }) => layout.depthwise(node),
             Operation::Contract(_) => layout.contraction(node),
-            Operation::Composite(_) | Operation::Fold(_) | Operation::Pool { .. } => {
-                layout.builder.nodes.push(node);
-            }
+            Operation::Composite(_)
+            | Operation::Fold(_)
+            | Operation::Pool { .. }
+            | Operation::Gather(_)
+            | Operation::Scatter => layout.builder.nodes.push(node),
         }
     }
     let mut nodes = layout.builder.nodes;

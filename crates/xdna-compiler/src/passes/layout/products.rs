@@ -4,9 +4,9 @@ use std::collections::BTreeSet;
 
 use super::Layout;
 use crate::ir::kernel::GOOD_RUN_BYTES;
-use crate::ir::tensor::{Node, Operation, Window};
+use crate::ir::tensor::{Contraction, Node, Operation, Window};
 use crate::ir::view::View;
-use crate::passes::tile::{BLOCK_FLOAT_DEPTH, fills_border, packs, word_period};
+use crate::passes::tile::{BLOCK_FLOAT_DEPTH, DEPTHWISE_LANES, fills_border, packs, word_period};
 
 impl Layout<'_> {
     pub(super) fn contraction(&mut self, mut node: Node) {
@@ -43,6 +43,27 @@ impl Layout<'_> {
                     if is_packed { b } else { self.matrices(&b, columns) }
                 }
             };
+        }
+        self.builder.nodes.push(node);
+    }
+
+    /// Both operands get at least a vector of channels, in a number that is whole words of any type.
+    pub(super) fn depthwise(&mut self, mut node: Node) {
+        if let Operation::Contract(Contraction { terms, window: Some(window), .. }) =
+            &mut node.operation
+        {
+            let channels = node.output.shape[3].next_multiple_of(4).max(DEPTHWISE_LANES);
+            let mut border = [[0; 2]; 2];
+            if !fills_border(window, 0) {
+                let [top, bottom, left, right] = std::mem::take(&mut window.pad);
+                border = [[top, bottom], [left, right]];
+            }
+            for (index, input) in node.inputs.iter_mut().enumerate() {
+                *input = match terms.iter().any(|term| term.a == index) {
+                    true => self.image(input, window, border, channels),
+                    false => self.matrices(input, channels),
+                };
+            }
         }
         self.builder.nodes.push(node);
     }

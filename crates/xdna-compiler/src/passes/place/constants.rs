@@ -11,7 +11,8 @@ use xdna_array::{COLUMNS, CORE_ROWS};
 use super::{ALIGNMENT, check_size};
 use crate::core_memory::{BANK, Pipe};
 use crate::error::Result;
-use crate::ir::schedule::{Home, Schedule};
+use crate::ir::schedule::{Buffer, Home, Schedule};
+use crate::pattern::Pattern;
 use crate::stage::{Region, Stage};
 use crate::work::Id;
 
@@ -43,6 +44,8 @@ pub(super) fn pack(schedule: &mut Schedule) -> Result<Id> {
             prefetched.chain(fed).for_each(|region| packing.add(region));
         }
     }
+    let tables = tables(schedule);
+    tables.values().for_each(|table| packing.add(table));
     check_size("constants", packing.end)?;
 
     let packed = schedule.buffers.add("constants", packing.end, Home::Packed);
@@ -50,6 +53,11 @@ pub(super) fn pack(schedule: &mut Schedule) -> Result<Id> {
     for region in stages.flat_map(Stage::regions_mut) {
         if let Some(offset) = packing.offset(region) {
             (region.tensor, region.pattern.offset) = (packed, offset);
+        } else if let Some(start) =
+            tables.get(&region.tensor).and_then(|table| packing.offset(table))
+        {
+            region.pattern.offset += start;
+            schedule.buffers[region.tensor].words = packing.end;
         }
     }
     // Untouched zeros take no memory, and each constant is freed once it is copied. The spare
@@ -66,6 +74,17 @@ pub(super) fn pack(schedule: &mut Schedule) -> Result<Id> {
         buffer.home = Home::Temporary;
     }
     Ok(packed)
+}
+
+/// For each chosen row of a constant, the whole of that, which must stay in one piece.
+fn tables(schedule: &Schedule) -> BTreeMap<Id, Region> {
+    let table = |(index, buffer): (usize, &Buffer)| {
+        let Home::Row { table, .. } = buffer.home else { return None };
+        let whole =
+            Region { tensor: table, pattern: Pattern::run(0, schedule.buffers[table].words) };
+        matches!(schedule.buffers[table].home, Home::Constant(_)).then_some((Id::new(index), whole))
+    };
+    schedule.buffers.0.iter().enumerate().filter_map(table).collect()
 }
 
 /// Pages are left alone, since each belongs in its own place on a tape.
@@ -86,7 +105,10 @@ fn share_equal_constants(schedule: &mut Schedule) {
 impl Packing {
     fn new(schedule: &Schedule) -> Self {
         let mut pieces: BTreeMap<Id, Vec<Piece>> = BTreeMap::new();
-        for Region { tensor, pattern } in schedule.stages().flat_map(Stage::reads) {
+        let tables = tables(schedule);
+        for Region { tensor, pattern } in
+            schedule.stages().flat_map(Stage::reads).chain(tables.values())
+        {
             if matches!(schedule.buffers[*tensor].home, Home::Constant(_)) {
                 let piece = Piece { words: pattern.offset..pattern.end(), offset: None };
                 pieces.entry(*tensor).or_default().push(piece);

@@ -52,7 +52,11 @@ fn pad(feed: &mut Feed, message_words: usize, filler: Id, buffers: &mut Buffers)
     };
     let onward = Pattern::run(last.pattern.end(), words);
     let buffer = &buffers[last.tensor];
-    let has_room = onward.end() <= buffer.words || !matches!(buffer.home, Home::Slot(_));
+    let has_room = match buffer.home {
+        Home::Slot(_) => onward.end() <= buffer.words,
+        Home::Row { .. } => false,
+        _ => true,
+    };
     let region = if last.pattern.is_run() && has_room {
         Region { tensor: last.tensor, pattern: onward }
     } else {

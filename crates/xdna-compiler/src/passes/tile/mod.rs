@@ -17,6 +17,7 @@ mod patch;
 mod pool;
 mod product;
 mod round;
+mod rows;
 mod tiles;
 
 use xdna_graph::Quoted;
@@ -25,7 +26,10 @@ pub(crate) use self::copy::{Move, Piece};
 pub(crate) use self::fold::MAX_TAPS;
 pub(crate) use self::map::has_tiles;
 pub(crate) use self::pool::pools_patches;
-pub(crate) use self::product::{BLOCK_FLOAT_DEPTH, MAX_TILE_ROWS, fills_border, packs};
+pub(crate) use self::product::{
+    BLOCK_FLOAT_DEPTH, DEPTHWISE_LANES, MAX_TILE_ROWS, fills_border, packs,
+};
+pub(crate) use self::rows::{MAX_SCATTERED, prefers_descriptors};
 pub(crate) use self::tiles::{piece, word_period};
 use crate::error::{Error, Result};
 use crate::ir::kernel::{Kernel, Readings};
@@ -86,6 +90,7 @@ fn longest_prefix(context: &mut Context, nodes: &[Node]) -> Result<(usize, Vec<S
             Operation::Copy { .. } => (1, copy::stages(context, first)?),
             Operation::Fold(phase) => (1, fold::stages(context, first, phase)?),
             Operation::Pool { phase, window } => (1, pool::stages(context, first, phase, window)?),
+            Operation::Gather(_) | Operation::Scatter => (1, rows::stages(context, first)?),
             Operation::Composite(_) => break,
         };
         if let Some(stages) = stages {

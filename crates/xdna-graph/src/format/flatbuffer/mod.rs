@@ -76,5 +76,11 @@ pub(crate) const fn dtype_code(dtype: DType) -> tosa::DType {
         DType::Bf16 => tosa::DType::BF16,
         DType::Fp16 => tosa::DType::FP16,
         DType::Fp32 => tosa::DType::FP32,
+        DType::Int4 => tosa::DType::INT4,
+        DType::Int48 => tosa::DType::INT48,
+        // TOSA 1.1's number.
+        DType::Int64 => tosa::DType::new(17),
+        // No TOSA has FP64, so only we can read a file that we wrote with it.
+        DType::Fp64 => tosa::DType::new(0x100),
     }
 }

@@ -10,7 +10,7 @@ use crate::error::{Result, refusal, require};
 use crate::format::import::tensor_type;
 use crate::format::source::{Attribute, Declaration, Element, Kind};
 use crate::limits::{MAX_RANK, MAX_SPLAT_BYTES};
-use crate::{DType, Quoted};
+use crate::{DType, Quoted, Value};
 
 pub(super) fn integer(text: &mut Cursor) -> Result<i64> {
     let mut start = *text;
@@ -32,18 +32,21 @@ fn push_element(text: &mut Cursor, element: &Element, bytes: &mut Vec<u8>) -> Re
         bytes.extend(integer(text)?.to_le_bytes());
         return Ok(());
     };
-    let bits = if dtype.is_float() && !text.peek().starts_with("0x") {
-        text.literal()?.parse().ok().map(|value| dtype.encode(value))
-    } else {
-        // MLIR's integers have no sign, so both -1 and 255 spell an i8.
-        let width = if dtype == DType::Bool { 1 } else { 8 * dtype.size() };
-        let value = integer(text)?;
-        (-(1 << (width - 1))..1 << width)
-            .contains(&value)
-            .then(|| value.rem_euclid(1 << width) as u32)
+    let literal = text.literal()?;
+    let bits = match (literal, literal.strip_prefix("0x")) {
+        (_, None) if dtype.is_float() => {
+            literal.parse().ok().map(|value| dtype.encode_long(value).into())
+        }
+        ("true", _) => Some(1),
+        ("false", _) => Some(0),
+        (_, Some(digits)) => i128::from_str_radix(digits, 16).ok(),
+        (_, None) => literal.parse().ok(),
     };
+    // MLIR's integers have no sign, so both -1 and 255 spell an i8.
+    let width = dtype.width();
+    let bits = bits.filter(|bits| (-(1 << (width - 1))..1 << width).contains(bits));
     let bits = bits.ok_or_else(|| start.expected(&format!("an element of {dtype}")))?;
-    bytes.extend(&bits.to_le_bytes()[..dtype.size()]);
+    bytes.extend(&bits.rem_euclid(1 << width).to_le_bytes()[..width.div_ceil(8) as usize]);
     Ok(())
 }
 
@@ -167,7 +170,7 @@ impl<'a> Constants<'a> {
             // The importer refuses these, and names the operator that reads them.
             Element::Other(_) => return Ok(Bytes::new()),
             Element::Shape => 8,
-            Element::Tensor(_) => tensor_type(result)?.0.size(),
+            Element::Tensor(_) => tensor_type(result)?.0.width().div_ceil(8) as usize,
         };
         let is_resource = text.take("dense_resource");
         if !is_resource {
@@ -183,7 +186,8 @@ impl<'a> Constants<'a> {
         }
         if is_resource {
             let (line, name) = (contents.line(), contents.word_or_string()?);
-            return self.resources.get(name).cloned().ok_or_else(|| {
+            let blob = self.resources.get(name).map(|blob| packed_if_int4(element, blob.clone()));
+            return blob.ok_or_else(|| {
                 let name = Quoted(name);
                 refusal!(
                     Invalid,
@@ -228,6 +232,14 @@ impl<'a> Constants<'a> {
             Quoted(&result.name),
             bytes.len()
         );
-        Ok(bytes.into())
+        Ok(packed_if_int4(element, bytes.into()))
     }
+}
+
+/// MLIR gives each INT4 a byte.
+fn packed_if_int4(element: &Element, bytes: Bytes) -> Bytes {
+    if *element != Element::Tensor(DType::Int4) {
+        return bytes;
+    }
+    Value::from_checked(DType::Int4, &[bytes.len()], bytes).to_binding()
 }

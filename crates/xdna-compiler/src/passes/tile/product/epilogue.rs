@@ -80,6 +80,11 @@ impl Sums {
         Step::call("clear_sums", [self.rows as u32, self.distance])
     }
 
+    /// Undoes the raising of the terms so far.
+    pub fn lower(&self) -> Step {
+        Step::call("lower_sums", [self.rows as u32, self.distance])
+    }
+
     /// Reads the next rows to `address`, or out if that is 0.
     fn read(&self, address: u32, rows: usize) -> Step {
         let routine = if self.in_squares { "read_square_sums" } else { "read_float_sums" };

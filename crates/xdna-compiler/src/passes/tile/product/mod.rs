@@ -2,7 +2,9 @@
 //!
 //! A core sums a tile of up to 128 rows by 64 columns, and adds each sum's terms in ascending order
 //! whatever the tiling. A is either [`held`] in the core a patch at a time, or [`streamed`] past it.
+//! A [`depthwise`] product has a tiling of its own.
 
+mod depthwise;
 mod epilogue;
 mod held;
 mod streamed;
@@ -10,6 +12,7 @@ mod weights;
 
 use xdna_graph::{DType, Quoted};
 
+pub(crate) use self::depthwise::DEPTHWISE_LANES;
 pub(super) use self::epilogue::{Epilogue, Placed, Sink, Sums, Tile};
 pub(crate) use self::held::fills_border;
 pub(crate) use self::weights::packs;
@@ -61,27 +64,10 @@ struct Product<'a> {
 /// `None` unless the nodes give one result, and a core holds them.
 pub(super) fn stages(context: &mut Context, nodes: &[Node]) -> Result<Option<Vec<Stage>>> {
     let Some(product) = Product::new(context, nodes) else { return Ok(None) };
-    let options = context.options.products;
-    let is_forced = options.crossed.is_some() || options.replay.is_some();
-    let streamed = streamed::Plan::new(context, &product);
-    let held = match &streamed {
-        Some(_) if is_forced => Vec::new(),
-        _ => held::tilings(context, &product),
+    let stages = match product.contraction.depthwise {
+        true => depthwise::stages(context, &product)?,
+        false => held_or_streamed(context, &product)?,
     };
-    let mut stages = None;
-    for tiling in held {
-        if streamed.as_ref().is_some_and(|plan| plan.cycles <= tiling.cycles) {
-            break;
-        }
-        stages = tiling.stages(context.work, &product)?;
-        if stages.is_some() {
-            break;
-        }
-    }
-    if let (None, Some(plan)) = (&stages, streamed) {
-        stages = Some(plan.stages(context.work, &product)?);
-    }
-
     let mut routines = Routines::new();
     for steps in stages.iter().flatten().take(1).flat_map(|stage| stage.scripts.values()) {
         script::routines(steps, &mut routines);
@@ -89,6 +75,30 @@ pub(super) fn stages(context: &mut Context, nodes: &[Node]) -> Result<Option<Vec
     let fits =
         nodes.len() == 1 || routines.len() < FEW_ROUTINES || context.programs.fit(&routines)?;
     Ok(stages.filter(|_| fits))
+}
+
+fn held_or_streamed(context: &mut Context, product: &Product) -> Result<Option<Vec<Stage>>> {
+    let options = context.options.products;
+    let is_forced = options.crossed.is_some() || options.replay.is_some();
+    let streamed = streamed::Plan::new(context, product);
+    let held = match &streamed {
+        Some(_) if is_forced => Vec::new(),
+        _ => held::tilings(context, product),
+    };
+    let mut stages = None;
+    for tiling in held {
+        if streamed.as_ref().is_some_and(|plan| plan.cycles <= tiling.cycles) {
+            break;
+        }
+        stages = tiling.stages(context.work, product)?;
+        if stages.is_some() {
+            break;
+        }
+    }
+    if let (None, Some(plan)) = (&stages, streamed) {
+        stages = Some(plan.stages(context.work, product)?);
+    }
+    Ok(stages)
 }
 
 impl<'a> Product<'a> {

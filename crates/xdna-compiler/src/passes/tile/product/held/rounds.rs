@@ -224,10 +224,7 @@ impl Rounds<'_> {
         let terms = product.contraction.terms.len();
         for term in 0..terms {
             if term > 0 && term == product.contraction.raised {
-                each_core(
-                    round,
-                    &[Step::call("lower_sums", [buffers.sums.rows as u32, buffers.sums.distance])],
-                );
+                each_core(round, &[buffers.sums.lower()]);
             }
             match terms {
                 1 => self.term(round, column, pass, term),
