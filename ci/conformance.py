@@ -121,7 +121,9 @@ def run(test: Path, options: argparse.Namespace) -> tuple[str, str]:
 
 def arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("operators", nargs="*", help=f"any of {', '.join(OPERATORS)} (default: all)")
+    parser.add_argument(
+        "operators", nargs="*", help=f"any of {', '.join(OPERATORS)} (default: all)"
+    )
     subject = parser.add_mutually_exclusive_group(required=True)
     subject.add_argument("--binary", type=os.path.abspath, help="the xdna-accel to test")
     subject.add_argument(

@@ -105,7 +105,15 @@ def check(binary: str, graph: Graph, seed: int, folder: Path, values: Values) ->
         4,
     )
     for flags in (variants[0] + variants[1], variants[2] + variants[3], ["--verify"]):
-        for t, got in execute(binary, graph, folder, not seed % 2, flags).items():
+        try:
+            outputs = execute(binary, graph, folder, not seed % 2, flags)
+        except Fault as fault:
+            # That is the right verdict on a graph that gives nothing but NaN.
+            is_all_nan = all(np.isnan(values[t].astype("f8")).all() for t in graph.outputs)
+            if "nothing could be judged" not in fault.args[1] or not is_all_nan:
+                raise
+            outputs = execute(binary, graph, folder, not seed % 2, [])
+        for t, got in outputs.items():
             unlike = bits(got) != bits(values[t])
             if unlike.any():
                 at = tuple(np.argwhere(unlike)[0].tolist())

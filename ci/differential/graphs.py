@@ -12,13 +12,14 @@ from tosa_tools import tosa_serializer as ts
 
 Array = NDArray[Any]
 
-BOOL, I8, I16, I32 = "BOOL", "INT8", "INT16", "INT32"
+BOOL, I8, I16, I32, I48 = "BOOL", "INT8", "INT16", "INT32", "INT48"
 E4, E5, BF, F16, F32 = "FP8E4M3", "FP8E5M2", "BF16", "FP16", "FP32"
 NUMPY: dict[str, Any] = {
     BOOL: np.bool_,
     I8: np.int8,
     I16: np.int16,
     I32: np.int32,
+    I48: np.int64,
     E4: md.float8_e4m3fn,
     E5: md.float8_e5m2,
     BF: md.bfloat16,
@@ -30,6 +31,7 @@ MLIR = {
     I8: "i8",
     I16: "i16",
     I32: "i32",
+    I48: "i48",
     E4: "f8E4M3FN",
     E5: "f8E5M2",
     BF: "bf16",
@@ -38,6 +40,9 @@ MLIR = {
 }
 WIDE = [BF, F16, F32]
 FLOATS = [E4, E5, *WIDE]
+INTEGERS = [I8, I16, I32]
+PIXELS = [I8, I16, *FLOATS]
+TYPES = [BOOL, *INTEGERS, *FLOATS]
 LIMITS = {dtype: md.finfo(NUMPY[dtype]) for dtype in FLOATS}  # type: ignore[no-untyped-call]
 CASTS = {
     BOOL: [I8, I16, I32],
@@ -50,10 +55,11 @@ CASTS = {
     F16: [I8, I16, I32, E4, E5, F32],
     F32: [I8, I16, I32, E4, E5, BF, F16],
 }
-LARGEST = {BOOL: 1, I8: 128, I16: 1 << 15, I32: 1 << 31}
-FUNCTIONS = ["EXP", "RECIPROCAL", "RSQRT", "ERF", "TANH", "SIGMOID"]
-SUMS = ["MATMUL", "CONV2D", "REDUCE_SUM", "AVG_POOL2D"]
-MOVES = ["TRANSPOSE", "RESHAPE", "SLICE", "CONCAT", "PAD", "IDENTITY"]
+LARGEST = {BOOL: 1, I8: 128, I16: 1 << 15, I32: 1 << 31, I48: 1 << 47}
+FUNCTIONS = ["EXP", "RECIPROCAL", "RSQRT", "ERF", "TANH", "SIGMOID", "LOG", "SIN", "COS"]
+CONVOLUTIONS = ["CONV2D", "DEPTHWISE_CONV2D", "TRANSPOSE_CONV2D", "CONV3D"]
+SUMS = ["MATMUL", *CONVOLUTIONS, "REDUCE_SUM", "AVG_POOL2D"]
+MOVES = ["TRANSPOSE", "RESHAPE", "SLICE", "CONCAT", "PAD", "IDENTITY", "REVERSE", "TILE"]
 
 
 @dataclass(eq=False)
@@ -132,6 +138,8 @@ class Graph:
                 return str(value).lower()
             if isinstance(value, int):
                 return f"{value} : i32"
+            if key == "mode":
+                return f"#tosa.resize_mode<{str(value).replace('NEAREST', 'NEAREST_NEIGHBOR')}>"
             return MLIR.get(str(value)) or f"#tosa.{key}<{value}>"
 
         def listed(tensors: list[Tensor]) -> tuple[str, str]:
@@ -177,6 +185,7 @@ class Graph:
                 "nan_mode": ts.NanPropagationMode,
                 "rounding_mode": ts.RoundingMode,
                 "acc_type": ts.DType,
+                "mode": ts.ResizeMode,
             }
             return getattr(enums[key], str(value)) if key in enums else value
 

@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 from graphs import (
     BF,
+    CONVOLUTIONS,
     F32,
     FLOATS,
     FUNCTIONS,
@@ -77,9 +78,23 @@ def alone(t: Tensor, values: Values, change: Callable[[Array], Array] | None = N
             else leaf(value, x.dtype, x.constant)
         )
 
+    attributes = {k: F32 if change and k == "acc_type" else v for k, v in t.attributes.items()}
     return Tensor(
-        t.shape, F32 if change else t.dtype, t.op, [operand(x) for x in t.operands], t.attributes
+        t.shape, F32 if change else t.dtype, t.op, [operand(x) for x in t.operands], attributes
     )
+
+
+def is_sum(t: Tensor) -> bool:
+    return t.op in SUMS or t.attributes.get("mode") == "BILINEAR"
+
+
+def terms_of(t: Tensor) -> int:
+    """How many numbers each element of a sum or a product is made from."""
+    first = t.tensors[0]
+    if t.op in CONVOLUTIONS:
+        return t.tensors[1].size // t.shape[-1]
+    known = {"MATMUL": first.shape[-1], "RESIZE": 4}
+    return known.get(t.op) or math.prod(t.attributes.get("kernel", [first.size // t.size]))
 
 
 def acceptable(
@@ -89,24 +104,23 @@ def acceptable(
     info = LIMITS[t.dtype]
     epsilon, tiny, largest = float(info.eps), float(info.tiny), float(info.max)
     same: Array = (got == want) | np.isnan(got) & np.isnan(want)
-    if t.op in MOVES:
+    if t.op in [*MOVES, "SELECT", "GATHER", "SCATTER"] or t.attributes.get("mode") == "NEAREST":
         return np.asarray(same & ((np.signbit(got) == np.signbit(want)) | np.isnan(want)))
-    if t.op in SUMS:
-        terms = {
-            "MATMUL": t.tensors[0].shape[-1],
-            "REDUCE_SUM": t.tensors[0].size // t.size,
-            "CONV2D": math.prod(t.tensors[-4:][0].shape[1:]),
-        }.get(t.op) or math.prod(t.attributes["kernel"])
+    if is_sum(t):
+        terms = terms_of(t)
         flushed = sum(abs(x[np.isfinite(x)]).max(initial=0) for x in operands) * terms * 2.0**-125
         allowed = epsilon * abs(want) + (terms + 2) * 2.0**-22 * magnitudes + flushed + tiny
         # TOSA sets no limit where the bound overflows, but a NaN must stay one.
         unbounded = ~(magnitudes + allowed < largest) & (np.isnan(got) | ~np.isnan(magnitudes))
         return np.asarray(same | (abs(got - want) <= allowed) | unbounded)
-    if t.op in FUNCTIONS:
+    if t.op == "REDUCE_PRODUCT":
+        return np.asarray(abs(got - want) <= (epsilon + terms_of(t) * 2.0**-23) * abs(want))
+    if t.op in [*FUNCTIONS, "POW"]:
         x = operands[0]
-        allowed = epsilon * (8 + 4 * abs(x) * (t.op in ("EXP", "SIGMOID"))) * abs(
-            want
-        ) + 2 * epsilon * (t.op == "TANH")
+        # How much a rounding of the argument is magnified.
+        steepness = {"EXP": x, "SIGMOID": x, "POW": operands[-1] * np.log(x)}.get(t.op, 0 * want)
+        floor = {"TANH": 2, "SIN": 2 * abs(x), "COS": 2 * abs(x)}.get(t.op, 0)
+        allowed = epsilon * ((8 + 4 * abs(np.nan_to_num(steepness))) * abs(want) + floor)
         same |= (
             abs(np.clip(got, -largest, largest) - np.clip(want, -largest, largest))
             <= np.nan_to_num(allowed, posinf=0) + tiny
@@ -121,7 +135,7 @@ def acceptable(
 
 def pads_non_finite(t: Tensor, values: Values) -> bool:
     """Arm's model skips padding, but TOSA lets it be multiplied (tosa_extra_multiplies): 0 x Inf is NaN."""
-    if t.op != "CONV2D" or t.dtype == I32 or not any(t.attributes["pad"]):
+    if t.op not in CONVOLUTIONS or t.dtype == I32 or not any(t.attributes.get("pad", [1])):
         return False
     return not np.isfinite(values.get(t.tensors[1], t.tensors[1].value)).all()
 
@@ -130,8 +144,8 @@ def judge(graph: Graph, values: Values) -> None:
     """Holds each operator's result in `values` to Arm's model."""
     singles = {}
     for t in graph.results:
-        if t.dtype in FLOATS and t.op in SUMS + FUNCTIONS:
-            singles[t] = [alone(t, values, change) for change in CHANGES[: 1 + (t.op in SUMS)]]
+        if t.dtype in FLOATS and (is_sum(t) or t.op in [*FUNCTIONS, "POW", "REDUCE_PRODUCT"]):
+            singles[t] = [alone(t, values, change) for change in CHANGES[: 1 + is_sum(t)]]
         else:
             singles[t] = [alone(t, values)]
         if t.op == "CAST" and t.dtype not in FLOATS and t.tensors[0].dtype in FLOATS:

@@ -11,6 +11,7 @@ use xdna_graph::Graph;
 use xdna_graph::limits::MAX_FILE_BYTES;
 
 use crate::files;
+use crate::speed::Floor;
 use crate::tuning::Plan;
 
 #[derive(Clone, Copy, Default, PartialEq, Eq, clap::ValueEnum)]
@@ -27,7 +28,7 @@ enum Contract {
 #[derive(Default, PartialEq, Eq, clap::Args)]
 #[command(next_help_heading = "Compiler options")]
 pub(crate) struct CompileArgs {
-    /// Take this function of MLIR text, and not the only one or `main`
+    /// Take this function of an MLIR file, and not the only one or `main`
     #[arg(long, value_name = "NAME")]
     function: Option<String>,
     /// The numerical contract
@@ -140,10 +141,8 @@ impl<'a> GraphFile<'a> {
         Ok(Some((path, plan)))
     }
 
-    /// Compiles the graph. Also gives the seconds taken from its bytes to the artifact.
-    ///
-    /// It takes the graph, so that the file is freed as soon as nothing needs it.
-    pub(crate) fn compile(self, args: &CompileArgs) -> Result<(Compiled, f64)> {
+    /// Compiles the graph. It takes the graph, so that the file is freed as soon as nothing needs it.
+    pub(crate) fn compile(self, args: &CompileArgs) -> Result<Built> {
         self.compile_showing(args, &mut |_, _| {})
     }
 
@@ -152,7 +151,7 @@ impl<'a> GraphFile<'a> {
         self,
         args: &CompileArgs,
         show: &mut dyn FnMut(&str, &dyn std::fmt::Display),
-    ) -> Result<(Compiled, f64)> {
+    ) -> Result<Built> {
         let start = Instant::now();
         let plan = self.plan(args)?;
         let settings =
@@ -165,11 +164,20 @@ impl<'a> GraphFile<'a> {
         let graph = settings.narrow(Cow::Owned(graph));
         let compiled =
             xdna_compiler::compile_showing(&graph, &settings.options, show).with_context(name)?;
+        let floor = Floor::of(&graph, settings.options.numerics);
         drop(graph);
         if let Some((path, plan)) = plan {
             let parts = [&compiled.artifact.head()?[..], &compiled.artifact.constants];
             plan.note_other_code(path, &parts, "run `tune` again");
         }
-        Ok((compiled, self.parse_seconds + start.elapsed().as_secs_f64()))
+        Ok(Built { compiled, seconds: self.parse_seconds + start.elapsed().as_secs_f64(), floor })
     }
+}
+
+pub(crate) struct Built {
+    pub(crate) compiled: Compiled,
+    /// From the graph's bytes to the artifact.
+    pub(crate) seconds: f64,
+    /// Of the graph as it was compiled: folded, and in the types of its numerics.
+    pub(crate) floor: Floor,
 }

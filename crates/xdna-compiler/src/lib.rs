@@ -42,6 +42,7 @@ pub fn compile(graph: &Graph, options: &Options) -> Result<Compiled, Error> {
 /// The names of the passes that leave an IR, in order. Later releases may have others.
 pub const PASSES: &[&str] = &[
     "import",
+    "simplify",
     "decompose",
     "fold_views",
     "layout",
@@ -68,6 +69,8 @@ pub fn compile_showing(
 
     let (mut work, mut nodes) = passes::import::run(graph);
     after("import", &Function::Nodes(&work, &nodes))?;
+    nodes = passes::simplify::run(&mut work, nodes, options);
+    after("simplify", &Function::Nodes(&work, &nodes))?;
     nodes = passes::decompose::run(&mut work, nodes, options)?;
     after("decompose", &Function::Nodes(&work, &nodes))?;
     nodes = passes::fold_views::run(&work, nodes, options);

@@ -10,7 +10,8 @@ impl Graph {
     /// The graph with FP32 weights and intermediates stored as BF16. Sums are still taken in FP32,
     /// and inputs and outputs keep their types. Fold constants first, so that each rounds once.
     ///
-    /// A finite constant or input stays finite, so a mask of FP32's lowest number is still a mask.
+    /// A finite constant stays finite, and so does an input unless only products read it. So a mask
+    /// of FP32's lowest number is still a mask.
     /// What leads to an angle or to a whole number stays FP32, since 8 bits would lose it.
     pub fn in_bf16(&self) -> Self {
         // BF16 is legal wherever FP32 is, so building this cannot fail.
@@ -38,11 +39,13 @@ struct Rewriter<'a> {
     graph: &'a Graph,
     builder: Builder,
     forms: Vec<Forms>,
+    may_be_mask: Vec<bool>,
 }
 
 fn rewrite(graph: &Graph) -> Result<Graph> {
     let forms = vec![Forms::default(); graph.tensors().len()];
-    let mut rewriter = Rewriter { graph, builder: Builder::new(), forms };
+    let mut rewriter =
+        Rewriter { graph, builder: Builder::new(), forms, may_be_mask: possible_masks(graph) };
     for &id in graph.inputs() {
         let input = rewriter.builder.input(&graph[id].name, graph[id].dtype, &graph[id].shape)?;
         rewriter.forms[id.index()].own = Some(input);
@@ -69,6 +72,18 @@ fn precise_nodes(graph: &Graph) -> Vec<bool> {
     }
     nodes.reverse();
     nodes
+}
+
+/// For each tensor, whether its elements reach an output, or any operator but a product.
+fn possible_masks(graph: &Graph) -> Vec<bool> {
+    let mut masks = vec![false; graph.tensors().len()];
+    graph.outputs().iter().for_each(|id| masks[id.index()] = true);
+    for node in graph.nodes().iter().rev() {
+        let is_mask = !matches!(node.op, any!(Product))
+            && (masks[node.output.index()] || !matches!(node.op, any!(Movement)));
+        node.inputs.iter().for_each(|id| masks[id.index()] |= is_mask);
+    }
+    masks
 }
 
 /// The nearest BF16 that is finite if `value` is.
@@ -135,7 +150,8 @@ impl Rewriter<'_> {
                 let is_sum =
                     self.graph.producer(id).is_some_and(|node| matches!(node.op, any!(Product)));
                 let own = self.own(id)?;
-                let wide = if is_sum { own } else { self.kept_finite(own)? };
+                let is_guarded = self.may_be_mask[id.index()] && !is_sum;
+                let wide = if is_guarded { self.kept_finite(own)? } else { own };
                 self.builder.named(&tensor.name, Op::Cast { to: DType::Bf16 }, &[wide])?
             }
         };

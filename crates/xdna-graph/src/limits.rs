@@ -20,7 +20,11 @@ pub const MAX_OPERATORS: usize = 1 << 18;
 pub const MAX_NAME_BYTES: usize = 1024;
 /// Most RESCALE multipliers and TABLE entries in a graph, counted once for each operator that reads them.
 pub const MAX_RESCALE_CHANNELS: usize = 1 << 24;
-/// Most bytes that MLIR text may spell as one repeated element, over all its constants.
+/// Most strings in MLIR bytecode; also the most attributes and types, and the most resources.
+pub const MAX_BYTECODE_ENTRIES: usize = 1 << 22;
+/// Most attributes of one operator or argument in MLIR bytecode.
+pub const MAX_BYTECODE_ATTRIBUTES: usize = 64;
+/// Most bytes that MLIR may spell as one repeated element, over all its constants.
 pub const MAX_SPLAT_BYTES: usize = 1 << 27;
 /// The most causes that one refusal lists.
 pub const MAX_REASONS: usize = 100;

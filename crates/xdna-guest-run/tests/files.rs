@@ -63,5 +63,7 @@ fn help_that_cannot_be_written_is_a_failure() {
 
 #[test]
 fn the_guest_driver_names_the_full_target() {
-    assert_eq!(Image::tosa(&[]).target, Target::Full.identity().0);
+    let mut named = Target::Full.identity();
+    named.0 = Image::tosa(&[]).target;
+    assert_eq!(Target::from_identity(named), Some(Target::Full));
 }

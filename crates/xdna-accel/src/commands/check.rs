@@ -11,7 +11,7 @@ use crate::terminal::{counted, say, size};
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
-    /// A TOSA flatbuffer, or TOSA-dialect MLIR text
+    /// A TOSA flatbuffer, or TOSA-dialect MLIR
     graph: PathBuf,
     #[command(flatten)]
     compile: CompileArgs,
@@ -31,7 +31,7 @@ pub(crate) fn run(args: &Args) -> Result<()> {
     let targets = Target::ALL.into_iter().filter(|target| target.admit(graph).is_ok());
     let targets: Vec<_> = targets.map(|target| target.to_string()).collect();
     let (narrowed, is_fp32) = (graph.narrowed_types().to_vec(), graph.computes_in_fp32());
-    let (compiled, _) = file.compile(&args.compile)?;
+    let compiled = file.compile(&args.compile)?.compiled;
     let numerics = compiled.artifact.numerics;
     let executable = Executable::new(compiled.artifact).with_context(|| name.to_string())?;
 

@@ -12,7 +12,7 @@ use xdna_graph::limits::MAX_TENSOR_BYTES;
 use xdna_graph::{DType, npy};
 
 use crate::files::Outputs;
-use crate::program::{CompileArgs, GraphFile};
+use crate::program::{Built, CompileArgs, GraphFile};
 use crate::terminal::{counted, size};
 
 /// What `--emit` calls the constants, and `sim` looks for.
@@ -20,7 +20,7 @@ pub(super) const CONSTANTS_FILE: &str = "constants.bin";
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
-    /// A TOSA flatbuffer, or TOSA-dialect MLIR text
+    /// A TOSA flatbuffer, or TOSA-dialect MLIR
     graph: PathBuf,
     /// The artifact to write
     #[arg(short, long, value_name = "FILE.xdna")]
@@ -57,7 +57,7 @@ pub(crate) fn run(args: &Args) -> Result<()> {
             outputs.add(folder.join(format!("{passes:02}-{pass}.txt")), ir.to_string().as_str());
         }
     };
-    let (mut compiled, seconds) =
+    let Built { mut compiled, seconds, .. } =
         GraphFile::read(&args.graph, &args.compile)?.compile_showing(&args.compile, &mut show)?;
     if let Some(path) = &args.weights {
         let weights;

@@ -22,7 +22,7 @@ const FINALISTS: usize = 3;
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
-    /// A TOSA flatbuffer, or TOSA-dialect MLIR text
+    /// A TOSA flatbuffer, or TOSA-dialect MLIR
     graph: PathBuf,
     /// The plan to write, for `--plan`
     #[arg(short, long, value_name = "FILE.json")]
@@ -58,7 +58,7 @@ pub(crate) fn run(args: &Args) -> Result<()> {
     let default = Plan::new(
         &file.graph,
         base.clone(),
-        &file.clone().compile(&args.compile)?.0.artifact.to_bytes()?,
+        &file.clone().compile(&args.compile)?.compiled.artifact.to_bytes()?,
     );
     let (device, label) =
         if args.device.simulates() { ("sim", "simulated") } else { ("npu", "measured") };

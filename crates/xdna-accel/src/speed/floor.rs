@@ -25,7 +25,9 @@ impl Floor {
     pub(crate) fn of(graph: &Graph, numerics: Numerics) -> Self {
         let bytes = |id: TensorId| graph[id].byte_len() as u64;
         let constants = graph.tensor_ids().filter(|&id| graph[id].constant.is_some());
-        let read = graph.inputs().iter().copied().chain(constants).map(bytes).sum();
+        let shares = shares_read(graph);
+        let sources = graph.inputs().iter().copied().chain(constants);
+        let read = sources.map(|id| (bytes(id) as f64 * shares[id.index()]) as u64).sum();
         let mut floor = Self::of_traffic(read, graph.outputs().iter().copied().map(bytes).sum());
         for node in graph.nodes() {
             let second = node.inputs.get(1).map(|&id| &graph[id].shape);
@@ -72,4 +74,23 @@ impl Floor {
     pub(crate) fn cycles(&self) -> f64 {
         self.mac_cycles.max(self.ddr_cycles)
     }
+}
+
+/// How much of each tensor must be read: of a table, only the rows that are gathered.
+fn shares_read(graph: &Graph) -> Vec<f64> {
+    let mut shares = vec![0.0_f64; graph.tensors().len()];
+    graph.outputs().iter().for_each(|id| shares[id.index()] = 1.0);
+    for node in graph.nodes().iter().rev() {
+        for (place, &id) in node.inputs.iter().enumerate() {
+            let share = match node.op {
+                Op::Gather if place == 0 => {
+                    graph[node.output].elements() as f64 / graph[id].elements() as f64
+                }
+                Op::Reshape { .. } | Op::Cast { .. } | Op::Identity => shares[node.output.index()],
+                _ => 1.0,
+            };
+            shares[id.index()] = shares[id.index()].max(share.min(1.0));
+        }
+    }
+    shares
 }

@@ -131,14 +131,14 @@ fn bad_input_exits_1_and_names_the_file_the_tensor_or_the_operator() {
     let shell = with_graph();
     shell.write("cut.tosa", &shell.read("g.tosa")[..200]);
     let softmax = String::from_utf8(shell.read("examples/softmax.mlir")).unwrap();
-    shell.write("sin.mlir", softmax.replace("tosa.exp", "tosa.sin"));
+    shell.write("fft.mlir", softmax.replace("tosa.exp", "tosa.rfft2d"));
     shell.write("a.npy", npy::write(&Value::random(Fp8E4M3, &[1, 32, 64], 0)));
     shell.write("wide.npy", npy::write(&Value::random(Bf16, &[1, 64, 64], 0)));
     for (arguments, words) in [
         ("check missing.tosa", &["missing.tosa", "No such file"][..]),
         ("check examples", &["examples", "directory"]),
         ("run cut.tosa", &["cut.tosa", "truncated"]),
-        ("compile sin.mlir -o sin.xdna", &["sin.mlir", "line 6", "SIN 'exp'", "not supported"]),
+        ("compile fft.mlir -o fft.xdna", &["fft.mlir", "line 6", "RFFT2D 'exp'", "not supported"]),
         ("run g.tosa a.npy a.npy", &["'x1'", "a.npy", "[1, 32, 64]", "[1, 64, 64]"]),
         ("run g.tosa a.npy wide.npy", &["'x1'", "wide.npy", "16-bit", "FP8E4M3"]),
         ("run g.tosa a.npy", &["1 file for 2 inputs", "'x0'", "'x1'"]),

@@ -10,8 +10,6 @@ use crate::shell::{Shell, repository};
 
 /// Files up to this size are single layers, and run in the ordinary tests.
 const SMALL_BYTES: u64 = 2 << 20;
-/// The one export with an operator that is not supported.
-const REFUSED: &str = "executorch/mobilenet_v2_224_int8.tosa";
 
 fn exports(wanted: impl Fn(u64) -> bool) -> Vec<PathBuf> {
     let graphs = repository().join("../shared/graphs");
@@ -19,7 +17,7 @@ fn exports(wanted: impl Fn(u64) -> bool) -> Vec<PathBuf> {
         .into_iter()
         .flat_map(|exporter| fs::read_dir(graphs.join(exporter)).expect("needs ../shared/graphs"));
     let mut files: Vec<_> = files.map(|file| file.unwrap().path()).collect();
-    files.retain(|file| !file.ends_with(REFUSED) && wanted(file.metadata().unwrap().len()));
+    files.retain(|file| wanted(file.metadata().unwrap().len()));
     files.sort();
     assert!(!files.is_empty());
     files
@@ -39,8 +37,6 @@ fn run(file: &std::path::Path) -> Shell {
 #[test]
 #[ignore = "needs ../shared/graphs"]
 fn every_export_is_admitted_and_the_small_ones_verify() {
-    let refused = repository().join("../shared/graphs").join(REFUSED);
-    Shell::new().expect(1, &format!("check '{}'", refused.display()), &["DEPTHWISE_CONV2D"]);
     for file in exports(|bytes| bytes > SMALL_BYTES) {
         Graph::parse(fs::read(&file).unwrap())
             .unwrap_or_else(|error| panic!("{}: {error}", file.display()));

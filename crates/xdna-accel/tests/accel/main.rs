@@ -2,14 +2,18 @@
 //!
 //! Tests that take long are ignored by default: `make long-test` runs them.
 
+mod bf16_numerics;
 mod command_line;
 mod designs;
 mod exports;
 mod field_faults;
 mod fused_fp8;
+mod fusion;
 mod generate;
 mod graphs;
 mod hardware;
+mod indices;
+mod long_types;
 mod memory;
 mod models;
 mod nothing_lost;

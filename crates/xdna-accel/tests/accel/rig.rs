@@ -74,6 +74,7 @@ impl Rig {
         let compiled = xdna_compiler::compile(&read, options).map_err(|error| error.to_string())?;
         let target = match options.numerics {
             Numerics::Exact => Target::Full.identity(),
+            Numerics::Bf16 => xdna_backend::BF16_NUMERICS_TARGET,
             _ => xdna_backend::BLOCK_FLOAT_TARGET,
         };
         self.load_bytes(ARTIFACT_FORMAT, target, compiled.artifact.to_bytes().unwrap())

@@ -2,11 +2,14 @@
 
 use serde_json::Value;
 
-use super::{Artifact, Buffer, Choices, Element, Executable, Numerics, Role, Setup};
+use super::{
+    Artifact, Buffer, Choices, ChosenRow, Element, Executable, Indices, Numerics, Role, Setup,
+};
 use crate::{DDR_BIAS, Op, Tile, pdi, stream};
 
-/// Never regenerate this: every later build must read it.
+// Never regenerate these: every later build must read them.
 const VERSION_1: &[u8] = include_bytes!("../../samples/version-1.xdna");
+const VERSION_2: &[u8] = include_bytes!("../../samples/version-2.xdna");
 
 fn sample() -> Artifact {
     let mut artifact = Artifact::loopback(24).unwrap();
@@ -26,27 +29,103 @@ fn the_version_1_sample_reads_and_is_written_the_same() {
     Executable::new(sample()).unwrap();
 }
 
+/// Copies one of four rows of the constants, which the input's second element chooses.
+fn choosing() -> Artifact {
+    let mut artifact = Artifact { constants: vec![7; 96], ..Artifact::loopback(24).unwrap() };
+    artifact.numerics = Numerics::Bf16;
+    (artifact.slots[0].element, artifact.slots[0].shape) = (Element::Int64, vec![3]);
+    artifact.commands[0].stages[0].ops[5] = Buffer::Row(0).relocate(1, 0, 0).unwrap();
+    artifact.indices = vec![Indices { slot: 0, first: 0, count: 2, rows: 9 }];
+    let index = Indices { slot: 0, first: 1, count: 1, rows: 4 };
+    artifact.chosen_rows = vec![ChosenRow { index, table: Buffer::Constants, step: 24 }];
+    artifact
+}
+
+fn layout() -> Value {
+    let mut all: Value = serde_json::from_str(include_str!("../../../../layout.json")).unwrap();
+    all["artifact"].take()
+}
+
+/// Takes the fields of a part of the layout from `rest`.
+fn fields(rest: &mut &[u8], part: &str) -> Vec<u64> {
+    let field = |field: &str| {
+        let bytes = rest.split_off(..field.split_once(':').unwrap().1.parse().unwrap()).unwrap();
+        bytes.iter().rfold(0, |value, &byte| value << 8 | u64::from(byte))
+    };
+    layout()[part].as_str().unwrap().split(' ').map(field).collect()
+}
+
+#[test]
+fn the_version_2_sample_reads_and_has_the_pinned_layout() {
+    assert_eq!(Artifact::parse(VERSION_2).unwrap(), choosing());
+    assert_eq!(choosing().to_bytes().unwrap(), VERSION_2);
+    let header = fields(&mut { VERSION_2 }, "header");
+    assert_eq!(layout()["newest_version"], header[1]);
+    assert_eq!(layout()["numerics"][header[5] as usize], "bf16");
+    let rest = &mut &VERSION_2[VERSION_2.len() - 96 - 48..];
+    assert_eq!(fields(rest, "index_counts"), [1, 1]);
+    assert_eq!(fields(rest, "indices"), [0, 0, 2, 9]);
+    assert_eq!(fields(rest, "chosen_row"), [0, 1, 1, 4, 65_536, 24]);
+    assert_eq!(layout()["relocation"]["first_chosen_row"], Buffer::Row(0).argument());
+}
+
+#[test]
+fn an_input_chooses_a_row_only_within_the_table() {
+    let executable = Executable::new(choosing()).unwrap();
+    let first_offset = |input: [i64; 3]| {
+        let bytes = input.map(i64::to_le_bytes).concat();
+        let choices = executable.choose(|_, check| check(&bytes)).map_err(|e| e.to_string())?;
+        let ops = stream::parse(&executable.stream_with(0, Setup::Pdi, &choices, |_| None));
+        let offset = |op| if let Op::Patch { offset, .. } = op { Some(offset) } else { None };
+        Ok::<_, String>(ops.unwrap().into_iter().find_map(offset).unwrap())
+    };
+    assert_eq!([first_offset([8, 0, -5]), first_offset([0, 3, 99])], [Ok(0), Ok(72)]);
+    for (input, words) in [
+        ([0, 4, 0], "element 1 of input \"input\" is 4, but it is an index into 4 rows"),
+        ([0, -1, 0], "is -1"),
+        ([9, 0, 0], "into 9 rows"),
+        (
+            [0, 0, 1 << 31],
+            "element 2 of input \"input\" is 2147483648, but it is computed as INT32",
+        ),
+    ] {
+        assert!(first_offset(input).unwrap_err().contains(words), "{input:?}");
+    }
+}
+
+#[test]
+fn a_row_that_could_leave_its_table_is_refused() {
+    let changes: [fn(&mut Artifact); 12] = [
+        |artifact| artifact.chosen_rows[0].index.rows = 5,
+        |artifact| artifact.chosen_rows[0].index.rows = 0,
+        |artifact| artifact.chosen_rows[0].index.rows = u32::MAX,
+        |artifact| artifact.chosen_rows[0].index.first = 3,
+        |artifact| artifact.chosen_rows[0].index.slot = 1,
+        |artifact| artifact.chosen_rows[0].step = 28,
+        |artifact| artifact.chosen_rows[0].step = 22,
+        |artifact| artifact.chosen_rows[0].table = Buffer::Row(0),
+        |artifact| artifact.chosen_rows[0].table = Buffer::Slot(1),
+        |artifact| artifact.chosen_rows.clear(),
+        |artifact| artifact.slots[0].element = Element::Fp64,
+        // The output's descriptor.
+        |artifact| {
+            let ops = artifact.commands[0].stages[0].ops.iter_mut().rev();
+            let mut patches = ops.filter(|op| matches!(op, Op::Patch { .. }));
+            let Some(Op::Patch { argument, .. }) = patches.next() else { panic!("no patch") };
+            *argument = Buffer::Row(0).argument();
+        },
+    ];
+    for (number, change) in changes.into_iter().enumerate() {
+        let mut artifact = choosing();
+        change(&mut artifact);
+        assert!(Executable::new(artifact).is_err(), "change {number}");
+    }
+}
+
 #[test]
 fn the_file_has_the_pinned_layout() {
-    let layout: Value = serde_json::from_str(include_str!("../../../../layout.json")).unwrap();
-    let layout = &layout["artifact"];
-    let mut rest = VERSION_1;
-    let mut read = |part: &str| -> Vec<u64> {
-        let sizes = layout[part]
-            .as_str()
-            .unwrap()
-            .split(' ')
-            .map(|field| field.split_once(':').unwrap().1.parse().unwrap());
-        sizes
-            .map(|size| {
-                rest.split_off(..size)
-                    .unwrap()
-                    .iter()
-                    .rev()
-                    .fold(0, |value, &byte| value << 8 | u64::from(byte))
-            })
-            .collect()
-    };
+    let (layout, mut rest) = (layout(), VERSION_1);
+    let mut read = |part| fields(&mut rest, part);
     let magic =
         u64::from_le_bytes(layout["magic"].as_str().unwrap().as_bytes().try_into().unwrap());
     let code = |list: &str, name: &str| {
@@ -62,10 +141,8 @@ fn the_file_has_the_pinned_layout() {
     assert_eq!(read("slot"), [code("roles", "input"), code("elements", "Int8"), 1]);
     assert_eq!([read("dimension"), read("name")], [[24], [5]]);
     assert!(rest.starts_with(b"input\0\0\0") && rest.ends_with(b"weights"));
-    assert_eq!(
-        layout["elements"],
-        Value::from_iter(Element::ALL.map(|element| format!("{element:?}")))
-    );
+    let elements = Element::ALL.iter().chain(&Element::FURTHER);
+    assert_eq!(layout["elements"], Value::from_iter(elements.map(|each| format!("{each:?}"))));
     assert_eq!(layout["relocation"]["constants"], Buffer::Constants.argument());
     assert_eq!(layout["relocation"]["scratch"], Buffer::Scratch.argument());
 }

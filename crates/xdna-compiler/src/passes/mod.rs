@@ -11,6 +11,7 @@ pub(crate) mod import;
 pub(crate) mod layout;
 pub(crate) mod place;
 pub(crate) mod segment;
+pub(crate) mod simplify;
 pub(crate) mod sync;
 #[cfg(test)]
 mod tests;

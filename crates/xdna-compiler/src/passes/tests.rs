@@ -2,7 +2,7 @@
 
 use xdna_graph::Graph;
 
-use super::{decompose, fold_views, fuse, golden, import, layout, tile};
+use super::{decompose, fold_views, fuse, golden, import, layout, simplify, tile};
 use crate::error::Result;
 use crate::ir::Ir;
 use crate::ir::function::Function;
@@ -57,6 +57,11 @@ fn import() {
         let (work, nodes) = import::run(&Graph::parse(text.as_bytes().to_vec()).unwrap());
         Ok(printed(Function::Nodes(&work, &nodes)))
     });
+}
+
+#[test]
+fn simplify() {
+    check("simplify", |work, nodes, options| Ok(simplify::run(work, nodes, options)));
 }
 
 #[test]

@@ -38,7 +38,7 @@ fn graphs_in(folder: &Path) -> Vec<PathBuf> {
 }
 
 fn add_graph(features: &mut Features, path: &Path, options: &Options) {
-    let graph = Graph::from_tosa(std::fs::read(path).unwrap()).unwrap();
+    let graph = Graph::parse(std::fs::read(path).unwrap()).unwrap();
     let compiled = xdna_compiler::compile(&graph, options);
     let compiled = compiled.unwrap_or_else(|error| panic!("{}: {error}", path.display()));
     for program in &compiled.programs {
@@ -83,7 +83,11 @@ fn sections(exports: &[PathBuf]) -> [(&'static str, Features); 2] {
             add_graph(&mut emitted, &path, options);
         }
     }
-    exports.iter().for_each(|path| add_graph(&mut emitted, path, &Options::default()));
+    let every_operator = Path::new(ROOT).join("crates/xdna-graph/tests/data/every_operator.mlir");
+    exports
+        .iter()
+        .chain([&every_operator])
+        .for_each(|path| add_graph(&mut emitted, path, &Options::default()));
     let forms = published_forms();
     let is_published = |feature: &String| match feature.split_once(' ') {
         Some(("form", _)) => forms.contains(feature),
@@ -112,10 +116,7 @@ fn the_manual_lists_all_that_the_examples_compile_to() {
 fn the_manual_lists_what_the_compiler_emits_and_who_vouches_for_it() {
     let graphs = Path::new(ROOT).join("../shared/graphs");
     let exports = ["executorch", "torch-mlir"].map(|exporter| graphs_in(&graphs.join(exporter)));
-    let mut exports = exports.concat();
-    // It needs DEPTHWISE_CONV2D, and so compiles to nothing.
-    exports.retain(|path| !path.ends_with("mobilenet_v2_224_int8.tosa"));
-    for (heading, features) in sections(&exports) {
+    for (heading, features) in sections(&exports.concat()) {
         assert_listed(heading, &features);
     }
 }

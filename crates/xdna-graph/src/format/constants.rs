@@ -30,7 +30,7 @@ pub(super) fn constant(declaration: &Declaration) -> Result<Value> {
     match value.first_beyond(computed) {
         Some(index) => Err(refusal!(
             Unsupported,
-            "element {index} is {:e}, and {dtype} is computed as {computed}, which cannot hold it",
+            "element {index} is {:?}, and {dtype} is computed as {computed}, which cannot hold it",
             value.get(index)
         )),
         None => Ok(value.cast(computed)),

@@ -18,13 +18,13 @@ use crate::limits::MAX_FILE_BYTES;
 use crate::{Graph, Target};
 
 impl Graph {
-    /// Reads a TOSA flatbuffer or TOSA-dialect MLIR text, whichever the bytes are, and admits it
-    /// for [`Target::Full`].
+    /// Reads a TOSA flatbuffer, or TOSA-dialect MLIR as text or bytecode, whichever the bytes are,
+    /// and admits it for [`Target::Full`].
     pub fn parse(bytes: impl Into<Bytes>) -> Result<Self> {
         Self::parse_function(bytes, None)
     }
 
-    /// The same, for the function of this name in MLIR text. With no name, that is the only one, or
+    /// The same, for the function of this name in MLIR. With no name, that is the only one, or
     /// else `main`.
     pub fn parse_function(bytes: impl Into<Bytes>, name: Option<&str>) -> Result<Self> {
         let bytes = bytes.into();
@@ -33,6 +33,10 @@ impl Graph {
             Invalid,
             "a TOSA flatbuffer has no functions to choose among; leave the name out"
         );
+        if bytes.starts_with(mlir::bytecode::MAGIC) {
+            check_file_size(bytes.len())?;
+            return admitted(&mlir::bytecode::read(&bytes, name)?);
+        }
         if flatbuffer::has_identifier(&bytes) || recognise::foreign(&bytes).is_some() {
             return Self::from_tosa(bytes);
         }
@@ -40,7 +44,7 @@ impl Graph {
             Ok(text) if !text.is_empty() && !text.contains('\0') => from_text(text, name),
             _ => Err(refusal!(
                 Invalid,
-                "these {} bytes are neither a TOSA flatbuffer nor MLIR text in UTF-8",
+                "these {} bytes are neither a TOSA flatbuffer nor MLIR, as bytecode or as text in UTF-8",
                 bytes.len()
             )),
         }

@@ -15,13 +15,12 @@ pub(super) fn foreign(bytes: &[u8]) -> Option<&'static str> {
         }
         // A ModelProto opens with ir_version, then one of its length-prefixed or numeric fields.
         ([0x08, 1..=0x20, 0x12 | 0x1a | 0x22 | 0x28 | 0x32 | 0x3a | 0x42, ..], _) => {
-            "this is an ONNX model, not TOSA; import it with torch-mlir (`torch-mlir-import-onnx`) \
-             and lower it to the TOSA dialect, or export the PyTorch model with ExecuTorch's Arm \
-             backend"
+            "this is an ONNX model, not TOSA; fix its shapes, import it with torch-mlir and lower it to \
+             TOSA, as \"From ONNX\" in docs/models.md shows"
         }
         ([b'M', b'L', 0xef, b'R', ..], _) => {
-            "this is MLIR bytecode; print it as text with `tosa-opt`, or serialise it with \
-             `tosa-translate --serialize`"
+            "this is MLIR bytecode, not a TOSA flatbuffer; serialise it with `tosa-translate \
+             --serialize`, or open it with `Graph::parse`"
         }
         ([b'P', b'K', 3, 4, ..], _) => {
             "this is a zip archive, such as a PyTorch checkpoint, not TOSA; export the model with \

@@ -7,7 +7,7 @@ use crate::limits::{MAX_NAME_BYTES, MAX_OPERATORS};
 use crate::{DType, Quoted};
 
 /// What a declared value holds.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(super) enum Element {
     Tensor(DType),
     /// A list of 64-bit integers, known at compile time.

@@ -51,6 +51,12 @@ fn a_cast_is_admitted_exactly_when_tosa_has_it_and_its_roles_are_advertised() {
     for from in DType::ALL {
         for to in DType::ALL {
             let graph = casts(&[from, to]);
+            if [from, to].iter().any(|&dtype| dtype.computed() != dtype) {
+                // TOSA 1.0 lacks INT64 and FP64, so no descriptor can have them.
+                let admits = |target: &Target| target.admit(&graph).is_ok();
+                assert!(Target::ALL.into_iter().filter(admits).all(|t| t == Target::Full));
+                continue;
+            }
             let file = graph.to_tosa();
             let model = virtio_accel_tosa::parse(&file).unwrap();
             for target in Target::ALL {

@@ -44,7 +44,7 @@ fn constants_share_the_memory_of_the_file() {
     let file = Bytes::from(every_operator().to_tosa());
     let graph = Graph::from_tosa(file.clone()).unwrap();
     let constants: Vec<_> = graph.tensors().iter().flat_map(|tensor| &tensor.constant).collect();
-    assert_eq!(constants.len(), 2);
+    assert_eq!(constants.len(), 10);
     assert!(constants.iter().all(|value| file.as_ptr_range().contains(&value.bytes().as_ptr())));
 }
 
@@ -131,12 +131,12 @@ fn refusals_name_the_operator_the_tensor_and_the_way_out() {
     assert_refused(future, &["TOSA 2.0.0", "export it for TOSA 1.0"]);
     let uneven: Vec<u8> = (0..64).collect();
     for (name, fields, words) in [
-        ("EXP", json!({"op": "SIN"}), &["SIN 'exp'", "not supported", "cut the graph"][..]),
+        ("EXP", json!({"op": "RFFT2D"}), &["RFFT2D 'exp'", "not supported", "cut the graph"][..]),
         ("CAST", json!({"attribute": {"input_unsigned": true}}), &["CAST 'wide'", "TOSA 1.1"]),
         ("EXP", json!({"inputs": ["sum"]}), &["cycle"]),
         ("EXP", json!({"inputs": ["nowhere"]}), &["EXP 'exp'", "'nowhere'", "not declared"]),
         ("EXP", json!({"outputs": ["abs"]}), &["'exp' has no value"]),
-        ("w", json!({"type": "INT64"}), &["CAST 'wide'", "'w'", "INT64", "export it as"]),
+        ("w", json!({"type": "FP4E2M1"}), &["CAST 'wide'", "'w'", "FP4E2M1", "export it as"]),
         ("w", json!({"shape": [1, -1, 2]}), &["'w'", "dynamic"]),
         ("w", json!({"shape": [65536, 65536, 65536]}), &["'w'", "limit of 2147483647 bytes"]),
         ("w", json!({"shape": vec![1; 7]}), &["'w'", "limit of 6"]),
@@ -169,7 +169,7 @@ fn other_formats_are_told_what_they_are() {
         (&b"\x1c\0\0\0TFL3\x14\0"[..], &["TFLite", "tosa-converter-for-tflite"][..]),
         (b"\x20\0\0\0ET12eh00", &["PTE", "TOSAPartitioner"]),
         (b"\x08\x0a\x12\x07pytorch", &["ONNX", "torch-mlir"]),
-        (b"ML\xefR\x0d", &["bytecode", "tosa-opt"]),
+        (b"ML\xefR\x0d", &["bytecode", "damaged"]),
         (b"\x93NUMPY\x01\0", &["NumPy array"]),
         (b"", &["0 bytes"]),
     ] {

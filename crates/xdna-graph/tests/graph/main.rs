@@ -2,6 +2,7 @@
 
 mod admission;
 mod audit;
+mod bytecode;
 mod evaluator;
 mod flatbuffer;
 mod folding;

@@ -72,7 +72,7 @@ fn windows_line_ends_and_a_byte_order_mark_change_nothing() {
 #[test]
 fn mistakes_are_reported_with_their_line() {
     for (right, wrong, words) in [
-        ("\"tosa.erf\"", "\"tosa.sin\"", &["line 41", "SIN 'erf'", "not supported"][..]),
+        ("\"tosa.erf\"", "\"tosa.rfft2d\"", &["line 41", "RFFT2D 'erf'", "not supported"][..]),
         ("\"tosa.erf\"", "\"arith.negf\"", &["line 41", "TOSA dialect"]),
         ("(%times)", "(%timse)", &["line 41", "defined above", "timse"]),
         ("(%times)", "(%root)", &["line 41", "'root'", "type"]),
@@ -80,9 +80,9 @@ fn mistakes_are_reported_with_their_line() {
         ("[33, 38]", "[33, 38, 1]", &["line 10", "`]`"]),
         ("[33, 38]", "[33, 300]", &["line 10", "INT8", "300"]),
         ("[33, 38]", "[33, 63]", &["line 13", "RESCALE 'scaled'", "2 to 62"]),
-        ("SINGLE_ROUND", "DOUBLE_ROUND", &["RESCALE 'scaled'", "export with SINGLE_ROUND"]),
+        ("SINGLE_ROUND", "NO_ROUND", &["RESCALE 'scaled'", "NO_ROUND"]),
         ("{ one:", "{ two:", &["line 22", "'one'", "missing"]),
-        ("f8E5M2", "f64", &["CAST 'wide'", "'f64'"]),
+        ("f8E5M2", "f80", &["CAST 'wide'", "'f80'"]),
         ("1x6x5x2", "?x6x5x2", &["'image'", "dynamic"]),
         (
             "<1x4x2xf32>",

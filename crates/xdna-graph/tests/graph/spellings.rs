@@ -131,17 +131,17 @@ fn a_function_is_chosen_by_its_name() {
 
 #[test]
 fn a_refusal_lists_every_reason_with_its_count() {
-    let text = "func.func @main(%x: tensor<4xf32>, %i: tensor<4xi64>) -> tensor<4xi16> {
+    let text = "func.func @main(%x: tensor<4xf32>, %i: tensor<4xui16>) -> tensor<4xi16> {
       %a = tosa.custom %x {operator_name = \"a\"} : (tensor<4xf32>) -> tensor<4xf32>
       %b = tosa.custom %a {operator_name = \"b\"} : (tensor<4xf32>) -> tensor<4xi16>
       %c = tosa.exp %b : (tensor<4xi16>) -> tensor<4xi16>
-      %d = tosa.abs %i : (tensor<4xi64>) -> tensor<4xi64>
-      %e = tosa.cast %d : (tensor<4xi64>) -> tensor<4xi16>
+      %d = tosa.abs %i : (tensor<4xui16>) -> tensor<4xui16>
+      %e = tosa.cast %d : (tensor<4xui16>) -> tensor<4xi16>
       %f = tosa.exp %e : (tensor<4xi16>) -> tensor<4xi16>
       %g = tosa.tanh %f : (tensor<4xi16>) -> tensor<4xi16>
       return %g : tensor<4xi16> }";
     let error = Graph::from_mlir(text).unwrap_err();
-    let wanted = [("CUSTOM 'a'", 2), ("'i64'", 2), ("EXP 'c'", 2), ("TANH 'g'", 1)];
+    let wanted = [("CUSTOM 'a'", 2), ("'ui16'", 2), ("EXP 'c'", 2), ("TANH 'g'", 1)];
     assert_eq!(error.reasons().len(), wanted.len(), "{:#?}", error.reasons());
     for (reason, (words, count)) in error.reasons().iter().zip(wanted) {
         assert!(reason.first.contains(words) && reason.count == count, "{reason:?}");

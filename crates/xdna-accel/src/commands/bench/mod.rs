@@ -16,14 +16,14 @@ use xdna_sim::timing::{CLOCK_HZ, SUBMISSION_CYCLES};
 use crate::device::DeviceArgs;
 use crate::files::Outputs;
 use crate::memory::ensure_memory;
-use crate::program::{CompileArgs, GraphFile};
+use crate::program::{Built, CompileArgs, GraphFile};
 use crate::simulator::Pages;
 use crate::speed::{Comparison, Floor, Job, RepeatArgs, Spread, Timing};
 use crate::terminal::{counted, say, size};
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
-    /// A TOSA flatbuffer, or TOSA-dialect MLIR text [default: the standard workloads]
+    /// A TOSA flatbuffer, or TOSA-dialect MLIR [default: the standard workloads]
     graph: Option<PathBuf>,
     /// Run only these of the standard workloads, or these whole models with seeded weights
     #[arg(long, value_name = "NAME", value_delimiter = ',', conflicts_with_all = ["graph", "plan"],
@@ -68,7 +68,8 @@ pub(crate) fn run(args: &Args) -> Result<()> {
     let mut results = Vec::new();
     if let Some(path) = &args.graph {
         let file = GraphFile::read(path, &args.compile)?;
-        let (compiled, compile_seconds) = file.clone().compile(&args.compile)?;
+        let Built { compiled, seconds: compile_seconds, .. } =
+            file.clone().compile(&args.compile)?;
         let settings = file.settings(&args.compile)?;
         let (graph, artifact) = (&settings.prepare(&file.graph), compiled.artifact.to_bytes()?);
         let title = path.display().to_string();

@@ -16,7 +16,7 @@ use crate::terminal::{say, size};
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
-    /// A TOSA flatbuffer, or TOSA-dialect MLIR text
+    /// A TOSA flatbuffer, or TOSA-dialect MLIR
     graph: PathBuf,
     /// The DDR that its tensors may take, such as 64MiB
     #[arg(long, visible_alias = "budget", value_name = "SIZE", value_parser = |text: &str| parse_size::parse_size(text))]

@@ -12,17 +12,19 @@ use profile::{Planned, Products, Profile};
 use xdna_array::artifact::{Artifact, Indices};
 use xdna_backend::{Backend, Model, Numerics, Report, Role};
 use xdna_graph::{TensorId, Value, npy};
+use xdna_sim::timing::CLOCK_HZ;
 
 use crate::device::DeviceArgs;
 use crate::files::Outputs;
 use crate::memory::ensure_memory;
-use crate::program::{CompileArgs, GraphFile, is_compiled, read_program};
+use crate::program::{Built, CompileArgs, GraphFile, is_compiled, read_program};
+use crate::speed::Floor;
 use crate::terminal::counted;
 use crate::{simulator, verification};
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
-    /// A TOSA flatbuffer, TOSA-dialect MLIR text, or an artifact
+    /// A TOSA flatbuffer, TOSA-dialect MLIR, or an artifact
     #[arg(value_name = "GRAPH|ARTIFACT")]
     program: PathBuf,
     /// The inputs in the graph's order, or as NAME=FILE. With none, they are seeded random numbers
@@ -99,13 +101,13 @@ pub(crate) fn run(args: &Args) -> Result<()> {
     // Before compiling, so that a wrong file is refused at once.
     let inputs = input_values(args, &inputs, &outputs)?;
     let (products, to_verify) = (Products::of(graph), args.verify.then(|| file.clone()));
-    let (compiled, seconds) = file.compile(&args.compile)?;
+    let Built { compiled, seconds, floor } = file.compile(&args.compile)?;
     let stages = counted(compiled.stages.len(), "stage");
     log::info!("compiled {name} to {stages} in {seconds:.2} s");
     let artifact = compiled.artifact.to_bytes()?;
     drop(compiled.artifact);
     let planned = Planned { stages: compiled.stages, products };
-    let source = Source { to_verify, seconds, planned };
+    let source = Source { to_verify, seconds, floor, planned };
     execute(args, &load(args, &backend, artifact)?, &inputs, Some(&source))
 }
 
@@ -113,6 +115,7 @@ pub(crate) fn run(args: &Args) -> Result<()> {
 struct Source<'a> {
     to_verify: Option<GraphFile<'a>>,
     seconds: f64,
+    floor: Floor,
     planned: Planned,
 }
 
@@ -159,6 +162,9 @@ fn execute(args: &Args, model: &Model, inputs: &[Value], source: Option<&Source>
         verification::verify(&file.graph, &settings, &args.device, inputs, &values)
             .with_context(|| args.program.display().to_string())?
             .add_to(&mut json);
+    }
+    if let Some(source) = source {
+        json["floor_seconds"] = (source.floor.cycles() / CLOCK_HZ as f64).into();
     }
     let planned = source.map(|source| &source.planned);
     let profile = Profile::of(&report, planned);

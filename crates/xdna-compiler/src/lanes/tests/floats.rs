@@ -219,7 +219,9 @@ fn every_admitted_type_is_supported() {
     for op in FUNCTIONS.map(|(op, _)| op).into_iter().chain(others) {
         let admitted = OPERATORS.iter().find(|operator| operator.name() == op.name()).unwrap();
         assert!(admitted.signatures().all(|(dtype, _)| supports(&op, dtype)), "{op:?}");
-        assert!(!supports(&op, DType::Fp8E4M3), "{op:?}");
+        // The pools reduce FP8.
+        let is_reduction = matches!(op, Op::ReduceSum { .. } | Op::ReduceMax { .. });
+        assert_eq!(supports(&op, DType::Fp8E4M3), is_reduction, "{op:?}");
     }
 }
 

@@ -10,7 +10,7 @@ use crate::lanes::{LANES, Reduction};
 use crate::passes::tile::{MAX_TAPS, piece, pools_patches, word_period};
 
 /// The longest rows of which a core holds enough to give a whole word of results. Rows that are
-/// not whole vectors need a staging area too.
+/// not whole vectors need a staging area too, and only BF16 is reduced without being widened first.
 const MAX_ROW: usize = 2048;
 const MAX_STAGED_ROW: usize = 1024;
 /// Bounds the table of a padded average's divisors.
@@ -91,7 +91,8 @@ impl Decomposer<'_> {
     ) -> View {
         let rows = input.elements() / columns;
         let matrix = View::dense(input.tensor, input.dtype, &[rows, columns]);
-        if columns <= if columns.is_multiple_of(LANES) { MAX_ROW } else { MAX_STAGED_ROW } {
+        let has_room = columns.is_multiple_of(LANES) || input.dtype == DType::Bf16;
+        if columns <= if has_room { MAX_ROW } else { MAX_STAGED_ROW } {
             let operation = Operation::Reduce { phase: phase.clone(), length: columns };
             let output = self.builder.temporary(to, &[rows]);
             return self.builder.push(operation, vec![matrix], output);

@@ -9,7 +9,7 @@ pub(super) struct Entry<'a> {
     pub name: &'a str,
     pub value: Cursor<'a>,
     /// Whether it stands in plain braces, where MLIR lets anyone leave a note.
-    is_discardable: bool,
+    pub is_discardable: bool,
 }
 
 pub(super) type Dictionary<'a> = Vec<Entry<'a>>;
@@ -71,29 +71,26 @@ pub(super) fn find<'a>(entries: &Dictionary<'a>, name: &str) -> Option<Cursor<'a
     entries.iter().find(|entry| entry.name == name).map(|entry| entry.value)
 }
 
-impl Entry<'_> {
-    /// Refuses an attribute that `op` does not have, unless ignoring it can change nothing: it is
-    /// no attribute of another operator or release, and no slip of the pen.
-    pub fn check_is_a_note(&self, op: &str) -> Result<()> {
-        let name = Quoted(self.name);
-        require!(
-            !OF_TOSA_0_80.contains(&self.name),
-            Unsupported,
-            "the attribute {name} of {op} belongs to TOSA 0.80; export the model again, with a \
-             converter that writes TOSA 1.0"
-        );
-        let is_near = |known: &str| {
-            known.len().abs_diff(self.name.len()) <= 1
-                && strsim::damerau_levenshtein(known, self.name) <= 1
-        };
-        let mut of_others = crate::OPERATORS.iter().flat_map(|other| attributes_of(other.name()));
-        let has_meaning = attributes_of(op).iter().any(|&(known, _)| is_near(known))
-            || of_others.any(|&(known, _)| known == self.name);
-        require!(
-            self.name.contains('.') || self.is_discardable && !has_meaning,
-            Invalid,
-            "{op} has no attribute {name} in TOSA 1.0"
-        );
-        Ok(())
-    }
+/// Refuses an attribute that `op` does not have, unless ignoring it can change nothing: it is
+/// no attribute of another operator or release, and no slip of the pen.
+pub(super) fn check_is_a_note(name: &str, is_discardable: bool, op: &str) -> Result<()> {
+    let quoted = Quoted(name);
+    require!(
+        !OF_TOSA_0_80.contains(&name),
+        Unsupported,
+        "the attribute {quoted} of {op} belongs to TOSA 0.80; export the model again, with a \
+         converter that writes TOSA 1.0"
+    );
+    let is_near = |known: &str| {
+        known.len().abs_diff(name.len()) <= 1 && strsim::damerau_levenshtein(known, name) <= 1
+    };
+    let mut of_others = crate::OPERATORS.iter().flat_map(|other| attributes_of(other.name()));
+    let has_meaning = attributes_of(op).iter().any(|&(known, _)| is_near(known))
+        || of_others.any(|&(known, _)| known == name);
+    require!(
+        name.contains('.') || is_discardable && !has_meaning,
+        Invalid,
+        "{op} has no attribute {quoted} in TOSA 1.0"
+    );
+    Ok(())
 }

@@ -1,9 +1,11 @@
-//! Reads one function of the TOSA dialect from MLIR text.
+//! Reads one function of the TOSA dialect from MLIR text, or from [`bytecode`].
 //!
 //! The custom syntax changed between releases (`{axis = 1 : i32}` became `axis(1)`), so no one
 //! build of MLIR reads every file. This reader takes both, and the generic syntax.
 
 mod attributes;
+pub(super) mod bytecode;
+mod constants;
 mod cursor;
 mod module;
 mod types;
@@ -11,12 +13,13 @@ mod values;
 
 use std::collections::HashMap;
 
-use attributes::{Dictionary, attributes, dictionary, find};
+use attributes::{Dictionary, attributes, check_is_a_note, dictionary, find};
 use bytes::Bytes;
+use constants::Constants;
 use cursor::Cursor;
 use module::{close_custom, close_generic, open_custom, open_function, open_generic};
 use types::{Aliases, Type};
-use values::{Constants, attribute};
+use values::attribute;
 
 use super::source::{
     Attribute, Declaration, Element, Source, Statement, attributes_of, check_count, checked_name,
@@ -44,6 +47,19 @@ pub(super) fn read(text: &str, function: Option<&str>) -> Result<Source> {
         declaration.data = constants.read(contents, declaration, &aliases)?;
     }
     Ok(reader.source)
+}
+
+/// TOSA's name for an operation.
+fn operator_name(name: &str) -> Option<String> {
+    match (name, name.strip_prefix("tosa.")) {
+        ("arith.constant", _) => Some("CONST".into()),
+        // These change only what MLIR knows of a tensor.
+        ("tensor.cast" | "quant.scast", _) => Some("IDENTITY".into()),
+        (_, Some(op)) if op.len() < 64 && op.bytes().all(|byte| byte.is_ascii_graphic()) => {
+            Some(op.to_ascii_uppercase())
+        }
+        _ => None,
+    }
 }
 
 /// The name that `tosa-translate` keeps among the attributes of an argument, if they come next.
@@ -212,15 +228,8 @@ impl<'r, 'a> Reader<'r, 'a> {
         text.expect("=")?;
         let (mut start, is_generic) = (*text, text.peek().starts_with('"'));
         let name = text.word_or_string()?;
-        let op = match (name, name.strip_prefix("tosa.")) {
-            ("arith.constant", _) => "CONST".into(),
-            // These change only what MLIR knows of a tensor.
-            ("tensor.cast" | "quant.scast", _) => "IDENTITY".into(),
-            (_, Some(op)) if op.len() < 64 && op.bytes().all(|byte| byte.is_ascii_graphic()) => {
-                op.to_ascii_uppercase()
-            }
-            _ => return Err(start.expected("an operator of the TOSA dialect")),
-        };
+        let op =
+            operator_name(name).ok_or_else(|| start.expected("an operator of the TOSA dialect"))?;
         let on_line = |error: crate::Error| error.within(format_args!("line {line}"));
         let parts = match name {
             "arith.constant" if !is_generic => self.constant(text),
@@ -289,8 +298,7 @@ impl<'r, 'a> Reader<'r, 'a> {
                 Some(&(name, kind)) => {
                     found.push((name, attribute(entry.value, kind, first)?));
                 }
-                None => entry
-                    .check_is_a_note(op)
+                None => check_is_a_note(entry.name, entry.is_discardable, op)
                     .map_err(|error| error.within(format_args!("line {line}")))?,
             }
         }

@@ -4,7 +4,7 @@ use super::attributes::{Dictionary, attributes, find};
 use super::cursor::Cursor;
 use super::types::Aliases;
 use crate::Quoted;
-use crate::error::{Result, refusal};
+use crate::error::{Result, refusal, require};
 
 /// The most names of functions that a message lists.
 const LISTED: usize = 16;
@@ -33,19 +33,26 @@ pub(super) fn choose<'a>(
         Some(Syntax::Custom) => close_custom(text),
         None => Ok(()),
     };
-    let name = wanted.unwrap_or(if let [(only, _)] = functions[..] { only } else { "main" });
-    let Some(&(_, start)) = functions.iter().find(|function| function.0 == name) else {
-        let names = functions.iter().take(LISTED).map(|function| Quoted(function.0).to_string());
-        return Err(refusal!(
+    let names = Vec::from_iter(functions.iter().map(|function| function.0));
+    let start = functions[choose_name(&names, wanted)?].1;
+    closed.or_else(|error| read(&mut start.clone(), aliases).and(Err(error)))?;
+    aliases.read(text)?;
+    Ok(start)
+}
+
+/// The place among `names` of the one that is `wanted`, or else of the only one, or else of `main`.
+pub(super) fn choose_name(names: &[&str], wanted: Option<&str>) -> Result<usize> {
+    require!(!names.is_empty(), Invalid, "the file has no `func.func`");
+    let name = wanted.unwrap_or(if let [only] = names { only } else { "main" });
+    names.iter().position(|&other| other == name).ok_or_else(|| {
+        let names = names.iter().take(LISTED).map(|name| Quoted(name).to_string());
+        refusal!(
             Invalid,
             "there is no function {}; choose among {} with --function",
             Quoted(name),
             Vec::from_iter(names).join(", ")
-        ));
-    };
-    closed.or_else(|error| read(&mut start.clone(), aliases).and(Err(error)))?;
-    aliases.read(text)?;
-    Ok(start)
+        )
+    })
 }
 
 enum Syntax {
