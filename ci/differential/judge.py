@@ -14,6 +14,7 @@ from graphs import (
     FLOATS,
     FUNCTIONS,
     I32,
+    I48,
     LIMITS,
     MOVES,
     NUMPY,
@@ -71,6 +72,8 @@ def alone(t: Tensor, values: Values, change: Callable[[Array], Array] | None = N
     def operand(x: Operand) -> Operand:
         if isinstance(x, list):
             return x
+        if x.op and x.dtype == I48:
+            return alone(x, values)
         value = values.get(x, x.value)
         return (
             leaf(change(value.astype("f4")), F32, x.constant)
@@ -143,7 +146,8 @@ def pads_non_finite(t: Tensor, values: Values) -> bool:
 def judge(graph: Graph, values: Values) -> None:
     """Holds each operator's result in `values` to Arm's model."""
     singles = {}
-    for t in graph.results:
+    # Arm's Python binding cannot return INT48, so that is judged with the RESCALE that reads it.
+    for t in (t for t in graph.results if t.dtype != I48):
         if t.dtype in FLOATS and (is_sum(t) or t.op in [*FUNCTIONS, "POW", "REDUCE_PRODUCT"]):
             singles[t] = [alone(t, values, change) for change in CHANGES[: 1 + is_sum(t)]]
         else:

@@ -92,7 +92,7 @@ fn every_row(view: &View, tiles: &Tiles) -> Walk {
 fn chunks(rows: usize, bytes: usize, copy: impl Fn(usize) -> Step) -> Vec<Step> {
     let each = BLOCK_BYTES / bytes;
     let chunk = |rows: usize| vec![take(BY_COLUMN, CHUNK, rows * bytes), copy(rows)];
-    let rest = (rows % each > 0).then(|| chunk(rows % each));
+    let rest = (!rows.is_multiple_of(each)).then(|| chunk(rows % each));
     [Step::Repeat((rows / each) as u32, chunk(each))]
         .into_iter()
         .chain(rest.into_iter().flatten())
