@@ -100,8 +100,8 @@ fn compile_leaves_each_step_and_the_same_bytes_every_time() {
     let shell = with_graph();
     shell.expect(0, "compile g.tosa -o g.xdna --emit steps --report report.json", &[]);
     let steps = shell.list("steps");
-    let (passes, rest) = steps.split_at(10);
-    assert_eq!((&*passes[0], &*passes[9]), ("01-import.txt", "10-sync.txt"));
+    let (passes, rest) = steps.split_at(11);
+    assert_eq!((&*passes[0], &*passes[10]), ("01-import.txt", "11-sync.txt"));
     assert_eq!(
         rest,
         ["array.pdi", "constants.bin", "core-0.elf", "core-0.mlir", "core-0.s", "stream-0.bin"]
