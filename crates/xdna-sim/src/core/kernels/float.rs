@@ -73,18 +73,21 @@ pub(super) fn weight(value: f32) -> f32 {
     f32::from_bits(value.to_bits() & EXPONENT)
 }
 
-/// The rule in single precision, for two terms. Also says whether that may not have been enough.
+/// The rule in single precision, for two terms. The second word is not 0 if that may not have been
+/// enough.
 #[inline(always)]
-fn quick_sum(a: f32, a_weight: f32, b: f32) -> (u32, bool) {
+fn quick_sum(a: f32, a_weight: f32, b: f32) -> (u32, u32) {
     let weight = larger(a_weight, weight(b));
     let (small, large) = if a.abs() < b.abs() { (a, b) } else { (b, a) };
     // The larger term is on the grid already, and so is any that reaches the weight.
     let rounder = weight.copysign(small);
     let small = if small.abs() < weight { (small + rounder) - rounder } else { small };
     let sum = large + small + 0.0;
-    let has_subnormal_factor = (a_weight == 0.0) & (a != 0.0);
-    let is_tiny = (weight < 0.5f32.powi(100)) & (large != 0.0);
-    (sum.to_bits(), !sum.is_finite() | has_subnormal_factor | is_tiny)
+    let with_subnormal_factor = if a_weight == 0.0 { a } else { 0.0 };
+    let tiny = if weight < 0.5f32.powi(100) { large } else { 0.0 };
+    let not_finite = sum * 0.0;
+    let doubt = with_subnormal_factor.to_bits() | tiny.to_bits() | not_finite.to_bits();
+    (sum.to_bits(), doubt & !SIGN)
 }
 
 #[inline(always)]
@@ -115,15 +118,33 @@ pub(super) fn accumulate_quickly(
     term: impl Fn(usize) -> (f32, f32),
 ) -> bool {
     let first = accumulator(m, call, mode, false);
-    let (mut sums, mut doubts) = ([0; 64], 0);
+    let (mut sums, mut doubts) = ([0; 64], [0; 64]);
     for i in 0..64 {
         let (value, weight) = term(i);
-        let (sum, doubt) = quick_sum(value, weight, f32::from_bits(first[i]));
-        sums[i] = sum;
-        doubts |= u32::from(doubt & ((i as u32) < lanes));
+        (sums[i], doubts[i]) = quick_sum(value, weight, f32::from_bits(first[i]));
     }
     m.output(call, 0, sums);
-    doubts == 0 && !m.surroundings.float.negative_zero
+    let any = |doubts: &[u32]| doubts.iter().fold(0, |all, doubt| all | doubt);
+    let upper = if lanes == 64 { any(&doubts[32..]) } else { 0 };
+    any(&doubts[..32]) | upper == 0 && !m.surroundings.float.negative_zero
+}
+
+/// Passes the first accumulator on if every product is 0, as those of padding are, and says whether
+/// that is sure to be right.
+#[inline(always)]
+fn skip_zeros(m: &mut Machine, call: &Call, mode: Mode, [x, y]: [&[u16; 64]; 2]) -> bool {
+    let largest = |lanes: &[u16; 64]| lanes.iter().fold(0, |most, lane| most.max(lane & 0x7FFF));
+    let is_zero = |lanes: &[u16; 64]| lanes.iter().fold(0, |all, lane| all | lane) & 0x7FFF == 0;
+    if !(is_zero(x) || is_zero(y)) || largest(x) | largest(y) >= (EXPONENT >> 16) as u16 {
+        return false;
+    }
+    let first = accumulator(m, call, mode, false);
+    let sums: [u32; 64] = each(|i| if first[i] == SIGN { 0 } else { first[i] });
+    // Less 1, a zero is the largest number of all.
+    let least = sums.iter().fold(u32::MAX, |least, sum| least.min((sum & !SIGN).wrapping_sub(1)));
+    let most = sums.iter().fold(0, |most, sum| most.max(sum & !SIGN));
+    m.output(call, 0, sums);
+    least >= f32::MIN_POSITIVE.to_bits() && most < EXPONENT && !m.surroundings.float.negative_zero
 }
 
 /// Adds the accumulators to a term for each lane.
@@ -155,7 +176,10 @@ pub(in crate::core) fn multiply(m: &mut Machine, call: &Call) {
         (x * y, weight(x) * weight(y))
     };
     let lanes = if mode.form_has(WIDE_X) { 64 } else { 32 };
-    if mode.form_has(SECOND) || !accumulate_quickly(m, call, mode, lanes, quick_product) {
+    let is_done = !mode.form_has(SECOND)
+        && (skip_zeros(m, call, mode, [&x, &y])
+            || accumulate_quickly(m, call, mode, lanes, quick_product));
+    if !is_done {
         let model = m.surroundings.float;
         accumulate(
             m,

@@ -62,11 +62,14 @@ fn near(random: &mut fastrand::Rng, centre: i32) -> u32 {
 fn multiplies_and_sums_follow_the_rule_at_every_scale_and_under_every_switch() {
     let source = "vmac.f dm2, dm0, y0, y1, r0 | vsub.f dm3, dm0, dm1, r0 | vmul.f dm4, y0, y1, r0 | vaddmsc.f dm0, dm0, dm1, y0, y1, r0";
     let mut random = fastrand::Rng::with_seed(7);
-    for model in models().cycle().take(240) {
+    for model in models().cycle().take(400) {
         let [x_centre, y_centre] =
             [[127, 127], [70, 60], [5, 200], [200, 175], [100, 60]][random.usize(..5)];
-        let [x, y]: [[u16; 64]; 2] = [x_centre, y_centre]
-            .map(|centre| from_fn(|_| (near(&mut random, centre) >> 16) as u16));
+        // An operand of signed zeros takes a shortcut.
+        let [x, y]: [[u16; 64]; 2] = [x_centre, y_centre].map(|centre| {
+            let mask = if random.u8(..6) == 0 { 0x8000 } else { 0xFFFF };
+            from_fn(|_| (near(&mut random, centre) >> 16) as u16 & mask)
+        });
         let [first, second]: [[u32; 64]; 2] =
             from_fn(|_| from_fn(|_| near(&mut random, x_centre + y_centre - 127)));
         for bench in benches(source, model) {
@@ -142,6 +145,7 @@ fn each_switch_selects_its_behaviour() {
             [nan; 3]
         );
         assert_eq!(mac(1.0, f32::INFINITY, -2.0), f32::NEG_INFINITY.to_bits());
+        assert_eq!([mac(f32::NAN, 0.0, 1.0), mac(1.0, 0.0, f32::NAN)], [nan; 2]);
         assert_eq!(mac(-0.0, -0.0, 1.0), u32::from(model.negative_zero) << 31);
         assert_eq!(mac(0.0, subnormal, 4.0), if model.flush_inputs { 0 } else { 2 << 23 });
         assert_eq!(
