@@ -11,6 +11,8 @@ func.func private @depthwise_taps_int8(%sums_at: i32, %pixel: i32, %pixel_step: 
   %signed_halves = arith.constant 824 : i32
   %offset = func.call @splat(%zero_point) : (i32) -> vector<32xi16>
   %sums = "aie.buffer"(%sums_at) : (i32) -> memref<?xi32>
+  // Another value: these stores overlap the loads of the next block.
+  %results = "aie.buffer"(%sums_at) : (i32) -> memref<?xi32>
   %weights = "aie.buffer"(%weights_at) : (i32) -> memref<?xi16>
   %pixel1 = arith.addi %pixel, %pixel_step : i32
   %pixel2 = arith.addi %pixel1, %pixel_step : i32
@@ -39,11 +41,11 @@ func.func private @depthwise_taps_int8(%sums_at: i32, %pixel: i32, %pixel_step: 
     %next2 = "aie.mac"(%sum2, %x2, %weight, %signed_halves) : (vector<32xi32>, vector<32xi16>, vector<32xi16>, i32) -> vector<32xi32>
     %next3 = "aie.mac"(%sum3, %x3, %weight, %signed_halves) : (vector<32xi32>, vector<32xi16>, vector<32xi16>, i32) -> vector<32xi32>
     scf.yield %next0, %next1, %next2, %next3 : vector<32xi32>, vector<32xi32>, vector<32xi32>, vector<32xi32>
-  } {min_trips = 1}
-  vector.store %total#0, %sums[%c0] : memref<?xi32>, vector<32xi32>
-  vector.store %total#1, %sums[%c64] : memref<?xi32>, vector<32xi32>
-  vector.store %total#2, %sums[%c128] : memref<?xi32>, vector<32xi32>
-  vector.store %total#3, %sums[%c192] : memref<?xi32>, vector<32xi32>
+  } {min_trips = 6}
+  vector.store %total#0, %results[%c0] : memref<?xi32>, vector<32xi32>
+  vector.store %total#1, %results[%c64] : memref<?xi32>, vector<32xi32>
+  vector.store %total#2, %results[%c128] : memref<?xi32>, vector<32xi32>
+  vector.store %total#3, %results[%c192] : memref<?xi32>, vector<32xi32>
   return
 }
 
@@ -108,35 +110,38 @@ func.func private @depthwise(%patch: i32, %weights: i32, %channels: i32, %distan
   %lanes = arith.constant 32 : i32
   %pitch = arith.index_cast %channels : i32 to index
   %block_step = arith.shli %pixel_step, %two : i32
+  %all = arith.muli %lines, %blocks : i32
+  %others = arith.subi %blocks, %one : i32
+  %way_back = arith.muli %others, %block_step : i32
+  %way_down = arith.subi %line_step, %way_back : i32
   scf.for %channel = %zero to %channels step %lanes : i32 {
     %in_halves = arith.shli %channel, %one : i32
     %in_words = arith.shli %channel, %two : i32
     %in_pixel = arith.select %is_float, %in_halves, %channel : i32
     %own_weights = arith.addi %weights, %in_halves : i32
     %corner = arith.addi %patch, %in_pixel : i32
-    %after:2 = scf.for %line = %zero to %lines step %one iter_args(%line_at = %corner, %first = %zero) -> (i32, i32) : i32 {
-      %last = arith.addi %first, %blocks : i32
-      %end = scf.for %block = %first to %last step %one iter_args(%pixel = %line_at) -> i32 : i32 {
-        %rows = func.call @block_of_sums(%block, %distance) : (i32, i32) -> i32
-        %sums = arith.addi %rows, %in_words : i32
-        scf.if %is_float {
-          func.call @depthwise_taps_bf16(%sums, %pixel, %pixel_step, %own_weights, %pitch, %taps, %args)
-              : (i32, i32, i32, i32, index, index, memref<?xi32>) -> ()
-        } else {
-          func.call @depthwise_taps_int8(%sums, %pixel, %pixel_step, %own_weights, %pitch, %zero_point, %taps, %args)
-              : (i32, i32, i32, i32, index, i32, index, memref<?xi32>) -> ()
-        }
-        %next = arith.addi %pixel, %block_step : i32
-        scf.yield %next : i32
-      } {min_trips = 1}
-      %below = arith.addi %line_at, %line_step : i32
-      scf.yield %below, %last : i32, i32
-    } {min_trips = 1}
+    %end:2 = scf.for %block = %zero to %all step %one iter_args(%pixel = %corner, %left = %blocks) -> (i32, i32) : i32 {
+      %rows = func.call @block_of_sums(%block, %distance) : (i32, i32) -> i32
+      %sums = arith.addi %rows, %in_words : i32
+      scf.if %is_float {
+        func.call @depthwise_taps_bf16(%sums, %pixel, %pixel_step, %own_weights, %pitch, %taps, %args)
+            : (i32, i32, i32, i32, index, index, memref<?xi32>) -> ()
+      } else {
+        func.call @depthwise_taps_int8(%sums, %pixel, %pixel_step, %own_weights, %pitch, %zero_point, %taps, %args)
+            : (i32, i32, i32, i32, index, i32, index, memref<?xi32>) -> ()
+      }
+      %is_last = arith.cmpi eq, %left, %one : i32
+      %way = arith.select %is_last, %way_down, %block_step : i32
+      %next = arith.addi %pixel, %way : i32
+      %fewer = arith.subi %left, %one : i32
+      %next_left = arith.select %is_last, %blocks, %fewer : i32
+      scf.yield %next, %next_left : i32, i32
+    } {min_trips = 1, prefetch}
   } {min_trips = 1}
   return
 }
 
-// The weights are INT16, less their zero point.
+// The weights are INT16, less their zero point. There are at least 6 taps, so that blocks can overlap.
 func.func private @depthwise_int8(%patch: i32, %weights: i32, %channels: i32, %distance: i32, %lines: i32, %line_step: i32,
     %blocks: i32, %pixel_step: i32, %zero_point: i32, %taps: index, %args: memref<?xi32>) {
   %no = arith.constant false

@@ -3,26 +3,37 @@
 use xdna_graph::DType::{self, Bf16, Fp16, Fp32, Int8, Int32};
 use xdna_graph::{Builder, Conv2d, Graph, NanMode, Op, Rescale, TensorId, Value};
 
-use crate::harness::{check, check_against_unfused, seeds};
+use crate::harness::{check, check_against_unfused, cycles, seeds};
 
 /// Convolves `image` to so many channels. INT8 sums are scaled back to INT8, channel by channel.
-fn layer(
+pub fn layer(
     builder: &mut Builder,
     image: TensorId,
     conv: Conv2d,
-    kernel: [usize; 3],
+    [outputs, height, width]: [usize; 3],
     is_constant: bool,
 ) -> TensorId {
-    let (dtype, [outputs, height, width]) = (builder[image].dtype, kernel);
     let shape = [outputs, height, width, builder[image].shape[3]];
+    convolve(builder, image, Op::Conv2d(conv), (&shape, outputs), is_constant)
+}
+
+/// The same for any convolution, given its weights' shape and its result's channels.
+pub fn convolve(
+    builder: &mut Builder,
+    image: TensorId,
+    op: Op,
+    (shape, outputs): (&[usize], usize),
+    is_constant: bool,
+) -> TensorId {
+    let dtype = builder[image].dtype;
     let (name, wide) = (format!("w{}", image.index()), if dtype == Int8 { Int32 } else { dtype });
     let weights = match is_constant {
-        true => builder.constant(&name, Value::random(dtype, &shape, 1)),
-        false => builder.input(&name, dtype, &shape).unwrap(),
+        true => builder.constant(&name, Value::random(dtype, shape, 1)),
+        false => builder.input(&name, dtype, shape).unwrap(),
     };
     let bias =
         builder.constant("bias", Value::from_fn(wide, &[outputs], |at| at as f64 % 7.0 - 3.0));
-    let sums = builder.op(Op::Conv2d(conv), &[image, weights, bias]).unwrap();
+    let sums = builder.op(op, &[image, weights, bias]).unwrap();
     if dtype != Int8 {
         return sums;
     }
@@ -38,7 +49,7 @@ fn layer(
     builder.op(Op::Rescale(scales), &[sums]).unwrap()
 }
 
-fn plain(dtype: DType) -> Conv2d {
+pub fn plain(dtype: DType) -> Conv2d {
     Conv2d::plain(if dtype == Int8 { Int32 } else { Fp32 })
 }
 
@@ -137,15 +148,15 @@ fn a_convolution_of_one_channel_runs_as_maps() {
 
 #[test]
 fn dilation_costs_a_convolution_of_few_channels_little() {
-    for (dtype, channels, input_zp, most) in [(Bf16, 1, 0, 2), (Int8, 3, -5, 2), (Fp32, 2, 0, 4)] {
+    for (dtype, channels, input_zp) in [(Bf16, 1, 0), (Int8, 3, -5), (Fp32, 2, 0)] {
         let [together, dilated] = [1, 3].map(|dilation| {
             let mut builder = Builder::new();
             let image = builder.input("image", dtype, &[1, 40, 60 + 6 * dilation, channels]);
             let (pad, stride, dilation) = ([1, 0, 2, 1], [1, 2], [1, dilation]);
             let conv = Conv2d { pad, stride, dilation, input_zp, ..plain(dtype) };
             let output = layer(&mut builder, image.unwrap(), conv, [5, 7, 7], true);
-            check(&builder.finish(&[output]).unwrap(), 1).report.array_cycles
+            cycles(&builder.finish(&[output]).unwrap())
         });
-        assert!(dilated < most * together, "{dtype}: {dilated} cycles against {together}");
+        assert!(dilated < 2 * together, "{dtype}: {dilated} cycles against {together}");
     }
 }

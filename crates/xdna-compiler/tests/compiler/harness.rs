@@ -81,6 +81,15 @@ pub fn check(graph: &Graph, seed: u64) -> Run {
     check_on(graph, &graph.random_inputs(seed), &Options::default(), Mode::Hostile(seed))
 }
 
+/// [`check`]s the graph, and gives its array cycles without the hostile simulator's random stalls.
+#[track_caller]
+pub fn cycles(graph: &Graph) -> u64 {
+    check(graph, 1);
+    run(graph, &graph.random_inputs(1), &Options::default(), simulator(Mode::Exact))
+        .report
+        .array_cycles
+}
+
 /// The first `count` seeds, or those that `XDNA_SEEDS=FIRST..END` names.
 pub fn seeds(count: u64) -> impl Iterator<Item = u64> {
     let chosen = std::env::var("XDNA_SEEDS").ok().map(|range| {

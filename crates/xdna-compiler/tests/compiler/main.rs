@@ -5,6 +5,7 @@ mod budgets;
 mod convolutions;
 mod evidence;
 mod harness;
+mod images;
 mod maps;
 mod products;
 mod views;

@@ -219,8 +219,8 @@ fn work_past_a_limit_is_refused_with_the_limit() {
     assert!(message.contains("MATMUL") && message.contains("limit is 2097152"), "{message}");
 
     let mut builder = Builder::new();
-    let image = builder.input("image", Bf16, &[1, 4096, 4096, 2]).unwrap();
-    let weights = builder.input("weights", Bf16, &[1, 64, 64, 2]).unwrap();
+    let image = builder.input("image", Bf16, &[1, 4096, 4096, 6]).unwrap();
+    let weights = builder.input("weights", Bf16, &[1, 64, 64, 6]).unwrap();
     let bias = builder.input("bias", Bf16, &[1]).unwrap();
     let convolution = Op::Conv2d(xdna_graph::Conv2d::plain(Fp32));
     let output = builder.named("y", convolution, &[image, weights, bias]).unwrap();

@@ -5,6 +5,7 @@ use std::ops::Range;
 use xdna_graph::{Conv2d, DType, Depth, Op, Value};
 
 use super::Decomposer;
+use super::images::{LEAST_LINE, MANY_LINES};
 use crate::ir::view::View;
 
 /// One axis of a transposed convolution. Place `step * stride + phase` of its uncut result is a
@@ -72,6 +73,23 @@ impl Decomposer<'_> {
 
     /// The slices under a window become the channels of one image.
     fn conv3d(&mut self, depth: &Depth, conv: &Conv2d, inputs: &[View], output: &[usize]) -> View {
+        // Many tiny images would each take a tile, so the depth changes places with their lines.
+        if output[1] >= MANY_LINES && output[2] * output[3] < LEAST_LINE {
+            const ORDER: [usize; 5] = [0, 2, 1, 3, 4];
+            let [top, bottom, left, right] = conv.pad;
+            let lines =
+                Depth { pad: [top, bottom], stride: conv.stride[0], dilation: conv.dilation[0] };
+            let conv = Conv2d {
+                pad: [depth.pad[0], depth.pad[1], left, right],
+                stride: [depth.stride, conv.stride[1]],
+                dilation: [depth.dilation, conv.dilation[1]],
+                ..*conv
+            };
+            let mut turned = inputs.to_vec();
+            turned[..2].iter_mut().for_each(|x| *x = self.builder.dense(&x.permuted(&ORDER)));
+            let sums = self.conv3d(&lines, &conv, &turned, &ORDER.map(|axis| output[axis]));
+            return self.builder.dense(&sums.permuted(&ORDER));
+        }
         let (volume, weights) = (&inputs[0], &inputs[1]);
         let ([batch, _, lines, pixels, channels], _) = volume.inner();
         let ([filters, taps, down, across, _], _) = weights.inner();

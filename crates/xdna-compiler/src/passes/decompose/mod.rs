@@ -4,6 +4,7 @@
 //! that later passes choose changes a bit.
 
 mod convolution;
+mod images;
 mod long;
 mod power;
 mod product;

@@ -3,7 +3,8 @@
 use xdna_graph::{Conv2d, DType, Op, Value};
 
 use super::Decomposer;
-use super::thin::{MAX_TERMS_IN_A_ROW, is_narrow};
+use super::images::TURNED;
+use super::thin::{MAX_TERMS_IN_A_ROW, is_narrow, is_stencil};
 use crate::ir::tensor::{Action, Contraction, Node, Operation, Term, Window};
 use crate::ir::view::View;
 
@@ -11,7 +12,9 @@ use crate::ir::view::View;
 const MAX_HOPS: usize = 8;
 /// With more channels, a tap wastes less than a copy would cost.
 const FEW_CHANNELS: usize = 4;
-/// The most elements in that copy, which may pass through DDR as words.
+/// A depthwise result with more channels fills enough lanes as it is.
+const MAX_STRIP_CHANNELS: usize = 12;
+/// The most elements in a copy of taps, which may pass through DDR as words.
 const MAX_GATHERED: usize = 1 << 27;
 
 /// A product without its operands.
@@ -51,7 +54,19 @@ impl Decomposer<'_> {
         let (channels, depth) = (weights.shape[0], weights.elements() / weights.shape[0]);
         let b = weights.with_shape(&[1, channels, depth]).permuted(&[0, 2, 1]);
         let window = window_of(conv, &weights.shape[1..], image);
-        let (a, shape) = if window.taps() == 1 && conv.stride == [1; 2] && conv.pad == [0; 4] {
+        let is_pointwise = window.taps() == 1 && conv.stride == [1; 2] && conv.pad == [0; 4];
+        if image.shape[3] <= FEW_CHANNELS
+            && !(is_pointwise || is_stencil(&window, image.shape[3], channels))
+            && let Some(sums) =
+                self.in_strips(conv, (inputs, &weights.permuted(&[1, 2, 3, 0])), output)
+        {
+            return sums;
+        }
+        let turned = (inputs, &weights.permuted(&TURNED));
+        if !is_pointwise && let Some(sums) = self.on_its_side(conv, turned, output, Self::conv2d) {
+            return sums;
+        }
+        let (a, shape) = if is_pointwise {
             let rows = image.elements() / depth;
             let shape =
                 Shape { line: image.shape[2], ..Shape::of_matrices(vec![1, rows, channels]) };
@@ -67,6 +82,15 @@ impl Decomposer<'_> {
     /// Each channel is first repeated, once for each of its results.
     pub(super) fn depthwise(&mut self, conv: &Conv2d, inputs: &[View], output: &[usize]) -> View {
         let (mut image, weights) = (inputs[0].clone(), &inputs[1]);
+        if output[3] <= MAX_STRIP_CHANNELS
+            && let Some(sums) = self.in_strips(conv, (inputs, weights), output)
+        {
+            return sums;
+        }
+        let turned = (inputs, &weights.permuted(&[1, 0, 2, 3]));
+        if let Some(sums) = self.on_its_side(conv, turned, output, Self::depthwise) {
+            return sums;
+        }
         let window = window_of(conv, &weights.shape, &image);
         if weights.shape[3] > 1 {
             let shape = [&image.shape[..3], &output[3..]].concat();

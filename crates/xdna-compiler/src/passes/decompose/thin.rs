@@ -25,9 +25,8 @@ impl Decomposer<'_> {
     pub(super) fn thin_product(&mut self, a: &View, b: &View, shape: &Shape) -> Option<View> {
         let [batches, depth, columns] = b.inner().0;
         if let Some(window) = &shape.window {
-            let is_stencil = a.shape[3] == 1 && columns == 1 && window.stride == [1; 2];
             let is_long = shape.output.iter().product::<usize>() >= LONG;
-            return (is_stencil && is_long && depth <= MAX_TERMS_IN_A_ROW)
+            return (is_stencil(window, a.shape[3], columns) && is_long)
                 .then(|| self.stencil(a, b, window, &shape.output));
         }
         let (rows, is_narrow) = (a.shape[1], is_narrow(a, b));
@@ -121,6 +120,11 @@ impl Decomposer<'_> {
         let [a, b] = factors.map(|factor| self.builder.cast(&factor, DType::Fp32));
         self.builder.apply(Op::Mul { shift: 0 }, &[&a, &b], DType::Fp32)
     }
+}
+
+/// Whether a convolution is a few shifted copies of its image.
+pub(super) fn is_stencil(window: &Window, channels: usize, filters: usize) -> bool {
+    [channels, filters] == [1; 2] && window.stride == [1; 2] && window.taps() <= MAX_TERMS_IN_A_ROW
 }
 
 /// Whether the multiplier takes both operands as they are.

@@ -3,6 +3,7 @@
 pub(crate) mod chains;
 mod clock;
 mod inlet;
+mod merge;
 mod outlet;
 
 use std::collections::{BTreeMap, HashMap};
@@ -24,6 +25,7 @@ pub(crate) fn run(schedule: &mut Schedule) -> Result<()> {
         for column in (0..COLUMNS).filter(|column| phase.tiles.contains_key(column)) {
             add_column(&mut tasks, phase, column)?;
         }
+        merge::run(&mut tasks.all);
         (phase.tasks, phase.locks) = (tasks.all, tasks.locks);
     }
     Ok(())

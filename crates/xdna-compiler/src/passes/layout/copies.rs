@@ -25,9 +25,19 @@ impl Layout<'_> {
             return self.transpose(movement, across);
         }
         for Piece { source, .. } in &mut movement.pieces {
-            let alone = Node::copy(source.clone(), &node.output, node.origin);
+            // What is repeated is transposed only once.
+            let alone = Node::copy(source.compact(), &node.output, node.origin);
             if Move::of(&alone).transposed_axis().is_some() {
-                *source = self.dense(source);
+                *source = self.dense(&source.compact()).broadcast(&source.shape);
+            }
+        }
+        // DMA would repeat a piece one run at a time, and the cores do it better alone.
+        let is_alone = movement.pieces.len() == 1 && movement.border.is_none();
+        if !is_alone && movement.repeats() && !movement.is_assembled(self.options.columns) {
+            for Piece { source, .. } in &mut movement.pieces {
+                if source.compact().shape != source.shape {
+                    *source = self.dense(source);
+                }
             }
         }
         let movement = Move::of(&movement.node(node.origin));

@@ -10,6 +10,8 @@ pub(super) const PIPE_RATE: usize = 7;
 pub(super) const INTAKE_RATE: usize = 24;
 /// What firmware spends on a transfer: its descriptor, its push and its share of a wait.
 const TRANSFER_CYCLES: usize = 450;
+/// What a column's tasks cost it in any stage, with those of the memory tile, in transfers.
+pub(super) const COLUMN_TRANSFERS: usize = 5;
 /// A call through the interpreter, with its loop's start and end.
 pub(super) const CALL_CYCLES: usize = 100;
 /// Other rings restart the cores, before a stage and after it.

@@ -6,6 +6,7 @@
 
 mod attention;
 mod body;
+mod columns;
 mod copy;
 mod cost;
 mod deal;
@@ -48,6 +49,8 @@ struct Context<'a> {
     readings: Readings,
     /// Whether the artifact has one kernel, which may then have any rings at no cost.
     is_alone: bool,
+    /// The most columns of cores for a convolution.
+    columns: u8,
 }
 
 pub(crate) fn run(
@@ -57,9 +60,11 @@ pub(crate) fn run(
     programs: &mut Programs,
 ) -> Result<Vec<Stage>> {
     let readings = Readings::of(work, kernels.iter().flat_map(|kernel| &kernel.nodes));
-    let mut context = Context { work, options, programs, readings, is_alone: kernels.len() == 1 };
+    let (is_alone, columns) = (kernels.len() == 1, options.columns);
+    let mut context = Context { work, options, programs, readings, is_alone, columns };
     let mut stages = Vec::new();
-    for kernel in kernels {
+    for (kernel, columns) in kernels.iter().zip(columns::choose(&mut context, kernels)) {
+        context.columns = columns;
         if kernel.contractions() > 1
             && let Some(whole) = attention::stages(&mut context, &kernel.nodes)?
         {

@@ -8,6 +8,7 @@ use std::ops::Range;
 use super::job::{BY_COLUMN, Rows, fill, take_rows};
 use super::round::Round;
 use super::tiles::region;
+use crate::ir::kernel::GOOD_RUN_BYTES;
 use crate::ir::tensor::Window;
 use crate::ir::view::View;
 use crate::lanes::VECTOR_BYTES;
@@ -136,6 +137,8 @@ pub(super) struct Patch {
     /// How many taps it serves on each axis.
     pub taps: [usize; 2],
     pub channels: usize,
+    /// Whether DMA leaves out what lies between windows of one tap.
+    skips: [bool; 2],
     /// Its lines and pixels, for the largest cell.
     pub size: [usize; 2],
     /// Bytes from one line to the next, and from one pixel to the next.
@@ -166,10 +169,13 @@ impl Patch {
         channels: usize,
         cell: [usize; 2],
     ) -> Self {
-        let mut patch =
-            Self { window, taps, channels, size: [0; 2], pitch: [0; 2], in_blocks: false };
-        patch.size = [0, 1].map(|axis| patch.entries(axis, cell[axis]));
         let pixel = channels * image.size();
+        // Pixels that share a cache line cost DDR more one by one than all together.
+        let are_close = image.inner().0 == [channels] && window.stride[1] * pixel < GOOD_RUN_BYTES;
+        let skips = [taps[0] == 1, taps[1] == 1 && !are_close];
+        let mut patch =
+            Self { window, taps, channels, skips, size: [0; 2], pitch: [0; 2], in_blocks: false };
+        patch.size = [0, 1].map(|axis| patch.entries(axis, cell[axis]));
         patch.pitch = [(patch.size[1] * pixel).next_multiple_of(VECTOR_BYTES), pixel];
         patch
     }
@@ -178,9 +184,9 @@ impl Patch {
         self.size[0] * self.pitch[0]
     }
 
-    /// The entries from one window to the next on an axis. With one tap, only they are fetched.
+    /// The entries from one window to the next on an axis.
     pub fn stride(&self, axis: usize) -> usize {
-        if self.taps[axis] == 1 { 1 } else { self.window.stride[axis] }
+        if self.skips[axis] { 1 } else { self.window.stride[axis] }
     }
 
     /// The entries that so many windows read on an axis.

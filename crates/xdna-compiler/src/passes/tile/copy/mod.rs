@@ -102,8 +102,17 @@ impl Move {
 
     /// Whether the cores can make a copy that is no transpose in one step.
     pub fn has_tiles(&self, columns: u8) -> bool {
-        let bytes = self.in_bytes();
-        bytes.is_whole_words() || bytes.at_any_alignment(columns).is_some()
+        self.in_bytes().is_whole_words() || self.is_assembled(columns)
+    }
+
+    /// Whether the cores can shift its rows into place.
+    pub fn is_assembled(&self, columns: u8) -> bool {
+        self.in_bytes().at_any_alignment(columns).is_some()
+    }
+
+    /// Whether it reads any element twice.
+    pub fn repeats(&self) -> bool {
+        self.pieces.iter().any(|piece| piece.source.strides.contains(&0))
     }
 
     fn plan(&self, columns: u8) -> Option<Way> {
@@ -111,10 +120,9 @@ impl Move {
         if let Some(across) = self.transposed_axis() {
             return Some(transpose::plan(&bytes, across, columns));
         }
-        let repeats = bytes.pieces.iter().any(|piece| piece.source.strides.contains(&0));
         let copied = || bytes.is_whole_words().then(|| words::plan(&bytes, columns));
         let assembled = || bytes.at_any_alignment(columns);
-        if repeats { assembled().or_else(copied) } else { copied().or_else(assembled) }
+        if self.repeats() { assembled().or_else(copied) } else { copied().or_else(assembled) }
     }
 
     /// Of a move of bytes, the way in which the cores shift them into place.

@@ -9,12 +9,13 @@ use std::ops::Range;
 
 use super::{MAX_TILE_ROWS, Placed, Product, Sink, Sums, TILE_COLUMNS, Tile};
 use crate::error::Result;
+use crate::ir::kernel::GOOD_RUN_BYTES;
 use crate::ir::tensor::Window;
 use crate::lanes::Kind;
 use crate::passes::tile::Context;
 use crate::passes::tile::cost::{CALL_CYCLES, INTAKE_RATE, Load, check_transfers};
 use crate::passes::tile::fold::MAX_TAPS;
-use crate::passes::tile::job::{BY_ROW, take};
+use crate::passes::tile::job::{BY_ROW, fill, take};
 use crate::passes::tile::patch::{Cell, Patch, Shares};
 use crate::passes::tile::round::{CORES, Round, Stages};
 use crate::passes::tile::tiles::{joined, region};
@@ -27,6 +28,10 @@ use crate::work::Work;
 pub(crate) const DEPTHWISE_LANES: usize = 32;
 /// The pixels that the kernel sums at once.
 const BLOCK_PIXELS: usize = 4;
+/// The INT8 kernel takes so many taps at least. Further ones have weights of zero.
+const LEAST_INT8_TAPS: usize = 6;
+/// What the tasks and the token of one round cost firmware, in transfers.
+const ROUND_TRANSFERS: usize = 4;
 /// Bytes in a weight: INT16 or BF16.
 const WEIGHT_BYTES: usize = 2;
 /// A band's constants are stored again for each round if they are this small, so that each row of
@@ -50,7 +55,7 @@ struct Tiling {
     sums: Sums,
     patch_address: u32,
     weights_address: u32,
-    cycles: usize,
+    load: Load,
 }
 
 struct Planner<'a> {
@@ -59,19 +64,14 @@ struct Planner<'a> {
     bands: Vec<Band>,
 }
 
+/// The load and the columns of the quickest tiling.
+pub(super) fn estimate(context: &Context, product: &Product) -> Option<(Load, usize)> {
+    let tilings = Planner::new(product)?.tilings(context);
+    tilings.first().map(|tiling| (tiling.load, tiling.shares.count()))
+}
+
 pub(super) fn stages(context: &mut Context, product: &Product) -> Result<Option<Vec<Stage>>> {
-    let (Some(window), problem) = (product.contraction.window, product.problem) else {
-        return Ok(None);
-    };
-    let band = |start: usize| {
-        let width = (problem.k - start).next_multiple_of(DEPTHWISE_LANES).min(TILE_COLUMNS);
-        let width = if width > problem.k { DEPTHWISE_LANES } else { width };
-        let first = start.min(problem.k - width);
-        Band { loaded: first..first + width, columns: start..problem.n.min(first + width) }
-    };
-    let next = |last: &Band| (last.columns.end < problem.n).then(|| band(last.columns.end));
-    let planner =
-        Planner { product, window, bands: std::iter::successors(Some(band(0)), next).collect() };
+    let Some(planner) = Planner::new(product) else { return Ok(None) };
     for tiling in planner.tilings(context) {
         let memory = Sums::beside(tiling.sums.rows);
         if let Some(placed) = product.epilogue.place(tiling.sums, memory, Sink::Out)
@@ -83,7 +83,22 @@ pub(super) fn stages(context: &mut Context, product: &Product) -> Result<Option<
     Ok(None)
 }
 
-impl Planner<'_> {
+impl<'a> Planner<'a> {
+    fn new(product: &'a Product<'a>) -> Option<Self> {
+        let problem = product.problem;
+        let band = |start: usize| {
+            // A band is a run in DDR, where a short one costs more than the lanes that it saves.
+            let width = (problem.k - start).max(GOOD_RUN_BYTES / problem.a.size());
+            let width = width.next_multiple_of(DEPTHWISE_LANES).min(TILE_COLUMNS);
+            let width = if width > problem.k { DEPTHWISE_LANES } else { width };
+            let first = start.min(problem.k - width);
+            Band { loaded: first..first + width, columns: start..problem.n.min(first + width) }
+        };
+        let next = |last: &Band| (last.columns.end < problem.n).then(|| band(last.columns.end));
+        let bands = std::iter::successors(Some(band(0)), next).collect();
+        Some(Self { product, window: product.contraction.window?, bands })
+    }
+
     /// Those that a core has room for, quickest first.
     fn tilings(&self, context: &Context) -> Vec<Tiling> {
         let (problem, [down, across]) = (self.product.problem, self.window.kernel);
@@ -93,7 +108,7 @@ impl Planner<'_> {
         let lines = divisors(down).map(|lines| [lines, across]);
         let slabs = Vec::from_iter(lines.chain(divisors(across).map(|taps| [1, taps])));
         let shape = [problem.batches, problem.lines, problem.m];
-        let whole = Shares::of_images(shape, context.options.columns.into());
+        let whole = Shares::of_images(shape, context.columns.into());
         let (epilogue, mut found) = (self.product.epilogue.estimator(), Vec::new());
         for split in [1, 2, CORES].into_iter().filter(|&split| split < 2 * self.bands.len()) {
             for rows in [MAX_TILE_ROWS * 3 / 4, 64, 48, 32, 16, 8] {
@@ -103,7 +118,7 @@ impl Planner<'_> {
                 );
             }
         }
-        found.sort_by_key(|tiling| tiling.cycles);
+        found.sort_by_key(|tiling| tiling.load.cycles());
         found
     }
 
@@ -125,30 +140,40 @@ impl Planner<'_> {
         let mut memory = Sums::beside(sums.rows);
         let finishing = epilogue(sums.rows, memory.largest()) + 4 * sums.rows;
         let patch_address = memory.take(patch.bytes()).filter(|_| count <= MAX_TAPS)?;
-        let weights_address = memory.take(count * patch.channels * WEIGHT_BYTES)?;
+        let weights_address = memory.take(self.padded(count) * patch.channels * WEIGHT_BYTES)?;
 
-        let slabs = self.product.depth() / count;
+        let slabs = self.product.depth / count;
         let blocks = sums.rows / BLOCK_PIXELS * patch.channels / DEPTHWISE_LANES;
-        let each = blocks * (60 + 6 * count)
+        let each = blocks * (if self.product.problem.is_integer() { 20 } else { 60 } + 6 * count)
             + (4 + patch.size[0]) * CALL_CYCLES
             + patch.bytes() / INTAKE_RATE;
         let rounds = shares.cells_each().div_ceil(CORES / split) * self.bands.len().div_ceil(split);
-        let pipe_bytes = shares.cells_each() * self.bands.len() * slabs * patch.bytes();
+        // Cells one above the other share lines, and a run that straddles cache lines costs both.
+        let cells = (CORES / split).min(shares.cells_each());
+        let lines = match shares.by_lines {
+            true => patch.entries(0, cells * shares.cell[0]),
+            false => cells * patch.size[0],
+        };
+        let pixel = self.product.problem.k * self.product.problem.a.size();
+        let straddling = if self.bands.len() > 1 && pixel % GOOD_RUN_BYTES > 0 { 2 } else { 1 };
+        let runs = shares.cells_each().div_ceil(cells) * self.bands.len() * slabs;
+        let pipe_bytes = runs * lines * patch.pitch[0] * straddling;
+        // Rounds that are alike share their tasks.
+        let is_even =
+            shares.cells_each().is_multiple_of(cells) && shares.cell[1] >= shares.shape[2];
+        let unlike = if is_even { self.bands.len().div_ceil(split) } else { rounds };
         let load = Load {
             core: rounds * (slabs * each + finishing),
             pipe_bytes,
             ddr_bytes: shares.count() * pipe_bytes,
-            transfers: shares.count() * rounds * (slabs + 1),
+            transfers: shares.count() * (rounds * slabs + unlike * ROUND_TRANSFERS),
         };
-        Some(Tiling {
-            shares,
-            split,
-            taps,
-            sums,
-            patch_address,
-            weights_address,
-            cycles: load.cycles(),
-        })
+        Some(Tiling { shares, split, taps, sums, patch_address, weights_address, load })
+    }
+
+    /// The taps that the kernel sums, for a slab of so many.
+    fn padded(&self, taps: usize) -> usize {
+        if self.product.problem.is_integer() { taps.max(LEAST_INT8_TAPS) } else { taps }
     }
 
     /// Each slab's first tap.
@@ -178,7 +203,7 @@ impl Planner<'_> {
         let rounds = shares.iter().map(|cells| cells.len().div_ceil(each)).max().unwrap_or(0);
         let (passes, slabs) = (
             self.bands.len().div_ceil(tiling.split),
-            product.depth() / (tiling.taps[0] * tiling.taps[1]),
+            product.depth / (tiling.taps[0] * tiling.taps[1]),
         );
         check_transfers(
             &product.name,
@@ -210,7 +235,7 @@ impl Planner<'_> {
                     cells.concat().iter().map(|cell| cell.lines.len() * cell.pixels.len()).sum();
                 let channels: usize = bands.iter().map(|band| band.columns.len()).sum();
                 let (cycles, macs) =
-                    (tiling.cycles / (rounds * passes), pixels * channels * product.depth());
+                    (tiling.load.cycles() / (rounds * passes), pixels * channels * product.depth);
                 if stages
                     .add(columns.collect(), fed.iter().map(feed).collect(), cycles, macs as u64)
                     .is_none()
@@ -224,7 +249,7 @@ impl Planner<'_> {
 
     /// The bytes that a row's pipe brings for a band in a round.
     fn row_bytes(&self, band: &Band) -> usize {
-        self.product.depth() * band.loaded.len() * WEIGHT_BYTES
+        self.product.depth * band.loaded.len() * WEIGHT_BYTES
             + self.product.epilogue.constant_bytes()
     }
 
@@ -328,7 +353,10 @@ impl Planner<'_> {
         }
         for tile in tiles {
             let patch = &patches[tile.row % tiling.split];
-            let bytes = tiling.taps[0] * tiling.taps[1] * patch.channels * WEIGHT_BYTES;
+            let count = tiling.taps[0] * tiling.taps[1];
+            let [bytes, all] =
+                [count, self.padded(count)].map(|taps| taps * patch.channels * WEIGHT_BYTES);
+            round.run(tile.row, (all > bytes).then(|| fill(tiling.weights_address, all, 0)));
             let multiply = Step::Repeat(1, vec![self.multiply(tiling, patch)]);
             round.run(tile.row, [take(BY_ROW, tiling.weights_address, bytes), multiply]);
         }
@@ -353,8 +381,9 @@ impl Planner<'_> {
         args.extend((!dtype.is_float()).then_some(self.window.border as i8 as u32));
         let place =
             |tap: usize| tap / across * dilation[0] * line + tap % across * dilation[1] * pixel;
-        args.push((down * across) as u32);
-        args.extend((0..down * across).map(|tap| (place(tap) / dtype.size()) as u32));
+        let taps = 0..self.padded(down * across);
+        args.push(taps.len() as u32);
+        args.extend(taps.map(|tap| (place(tap % (down * across)) / dtype.size()) as u32));
         Step::call(if dtype.is_float() { "depthwise_bf16" } else { "depthwise_int8" }, args)
     }
 }

@@ -7,6 +7,7 @@
 mod depthwise;
 mod epilogue;
 mod held;
+mod joined;
 mod streamed;
 mod weights;
 
@@ -17,6 +18,7 @@ pub(super) use self::epilogue::{Epilogue, Placed, Sink, Sums, Tile};
 pub(crate) use self::held::fills_border;
 pub(crate) use self::weights::packs;
 use super::Context;
+use super::cost::Load;
 use crate::error::Result;
 use crate::ir::kernel::{is_product, result_axes};
 use crate::ir::tensor::{Contraction, Node};
@@ -58,12 +60,15 @@ struct Product<'a> {
     problem: Problem,
     /// Whether B is a constant, to be stored in the order in which the cores take it.
     packs: bool,
+    /// The multiply-accumulates that the graph asks for each element of the result.
+    depth: usize,
     epilogue: Epilogue,
 }
 
 /// `None` unless the nodes give one result, and a core holds them.
 pub(super) fn stages(context: &mut Context, nodes: &[Node]) -> Result<Option<Vec<Stage>>> {
-    let Some(product) = Product::new(context, nodes) else { return Ok(None) };
+    let joined = joined::nodes(context.work, nodes);
+    let Some(product) = Product::new(context, nodes, joined.as_deref()) else { return Ok(None) };
     let stages = match product.contraction.depthwise {
         true => depthwise::stages(context, &product)?,
         false => held_or_streamed(context, &product)?,
@@ -77,6 +82,16 @@ pub(super) fn stages(context: &mut Context, nodes: &[Node]) -> Result<Option<Vec
     Ok(stages.filter(|_| fits))
 }
 
+/// The load and the columns of the quickest tiling that holds A, if the nodes have one.
+pub(super) fn estimate(context: &mut Context, nodes: &[Node]) -> Option<(Load, usize)> {
+    let joined = joined::nodes(context.work, nodes);
+    let product = Product::new(context, nodes, joined.as_deref())?;
+    match product.contraction.depthwise {
+        true => depthwise::estimate(context, &product),
+        false => held::tilings(context, &product).first().map(|best| (best.load, best.columns())),
+    }
+}
+
 fn held_or_streamed(context: &mut Context, product: &Product) -> Result<Option<Vec<Stage>>> {
     let options = context.options.products;
     let is_forced = options.crossed.is_some() || options.replay.is_some();
@@ -87,7 +102,7 @@ fn held_or_streamed(context: &mut Context, product: &Product) -> Result<Option<V
     };
     let mut stages = None;
     for tiling in held {
-        if streamed.as_ref().is_some_and(|plan| plan.cycles <= tiling.cycles) {
+        if streamed.as_ref().is_some_and(|plan| plan.cycles <= tiling.load.cycles()) {
             break;
         }
         stages = tiling.stages(context.work, product)?;
@@ -102,7 +117,17 @@ fn held_or_streamed(context: &mut Context, product: &Product) -> Result<Option<V
 }
 
 impl<'a> Product<'a> {
-    fn new(context: &mut Context, nodes: &'a [Node]) -> Option<Self> {
+    /// It computes the `joined` nodes if there are any, under the name of the others.
+    fn new(context: &mut Context, nodes: &'a [Node], joined: Option<&'a [Node]>) -> Option<Self> {
+        let own = Self::of(context, nodes)?;
+        let joined = joined.and_then(|nodes| Self::of(context, nodes));
+        Some(match joined {
+            Some(joined) => Self { name: own.name, depth: own.depth, ..joined },
+            None => own,
+        })
+    }
+
+    fn of(context: &mut Context, nodes: &'a [Node]) -> Option<Self> {
         let [result] = context.readings.results(nodes)[..] else { return None };
         let (node, contraction) =
             (&nodes[0], nodes[0].contraction().filter(|_| is_product(nodes))?);
@@ -135,7 +160,8 @@ impl<'a> Product<'a> {
             Quoted(&output.name)
         );
         let packs = term.part.is_some() || packs(context.work, b);
-        Some(Self { name, contraction, inputs: &node.inputs, problem, packs, epilogue })
+        let depth = contraction.terms.len() * depth;
+        Some(Self { name, contraction, inputs: &node.inputs, problem, packs, depth, epilogue })
     }
 
     /// The first term's B. The others have the same layout.
@@ -148,11 +174,6 @@ impl<'a> Product<'a> {
     fn first_column(&self, start: usize) -> usize {
         let [columns] = self.b().inner().0;
         if self.packs { start } else { start.min(columns.saturating_sub(TILE_COLUMNS)) }
-    }
-
-    /// The multiply-accumulates that the graph asks for each element of the result.
-    fn depth(&self) -> usize {
-        self.contraction.terms.len() * self.b().inner::<2>().0[0]
     }
 }
 

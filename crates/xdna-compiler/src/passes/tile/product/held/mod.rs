@@ -26,7 +26,7 @@ use crate::passes::tile::patch::{BLOCK_BYTES, Patch, Shares};
 use crate::passes::tile::round::CORES;
 
 /// Each run of terms that follow each other in a patch is padded to a multiple of this.
-const PIECE: usize = 32;
+pub(super) const PIECE: usize = 32;
 /// The bytes in a message of B.
 const MESSAGE: usize = Rings::STANDARD.message(BY_ROW);
 /// The most tilings that are tried, should their epilogues or scripts not fit.
@@ -45,7 +45,7 @@ pub(crate) fn fills_border(window: &Window, pixel_bytes: usize) -> bool {
 #[derive(Clone, Debug)]
 pub(super) struct Tiling {
     /// The estimate by which it was chosen.
-    pub cycles: usize,
+    pub load: Load,
     shares: Shares,
     /// How many columns of cores, and how many rows, have the same cell and different tiles.
     split: [usize; 2],
@@ -65,7 +65,7 @@ pub(super) fn tilings(context: &Context, product: &Product) -> Vec<Tiling> {
     {
         return Vec::new();
     }
-    let (columns, tiles) = (usize::from(context.options.columns), problem.n.div_ceil(TILE_COLUMNS));
+    let (columns, tiles) = (usize::from(context.columns), problem.n.div_ceil(TILE_COLUMNS));
     let most_rows = usize::from(context.options.products.tile_rows).max(problem.row_unit());
     let (shape, epilogue) =
         ([problem.batches, problem.lines, problem.m], product.epilogue.estimator());
@@ -91,7 +91,7 @@ pub(super) fn tilings(context: &Context, product: &Product) -> Vec<Tiling> {
             }
         }
     }
-    found.sort_by_key(|tiling| tiling.cycles);
+    found.sort_by_key(|tiling| tiling.load.cycles());
     // The lowest tiles leave the most room, so some of those stay.
     let lowest = found.iter().map(|tiling| tiling.buffers.sums.rows).min();
     let kept = found
@@ -170,9 +170,14 @@ impl Tiling {
     ) -> Option<Self> {
         let passes = product.problem.n.div_ceil(TILE_COLUMNS * split[0] * split[1]);
         let buffers = Buffers::new(product, shares.cell, &slabs, passes)?;
-        let mut tiling = Self { cycles: 0, shares, split, slabs, buffers };
-        tiling.cycles = tiling.load(product, epilogue).cycles();
+        let mut tiling = Self { load: Load::default(), shares, split, slabs, buffers };
+        tiling.load = tiling.load(product, epilogue);
         Some(tiling)
+    }
+
+    /// The columns of cores that it uses.
+    pub fn columns(&self) -> usize {
+        self.shares.count() * self.split[0]
     }
 
     /// The cells that a column has in a round.
@@ -295,7 +300,7 @@ impl Tiling {
         let row_bytes = rounds * (passes * row_bytes + constants * self.split[0] * MESSAGE);
         let column_bytes = rounds * fetches * column_bytes;
 
-        let columns = self.shares.count() * self.split[0];
+        let columns = self.columns();
         let slab_transfers =
             if *keeps_patch { 1 } else { passes * terms * down * across * self.slabs.len() };
         let operands = product.epilogue.operands.len() - product.taped_constants();

@@ -45,7 +45,7 @@ impl Tiling {
             (self.cells_in_round(), self.passes(product), self.tap_groups(product));
         let count = self.shares.cells_each().div_ceil(each);
         let fetches = product.contraction.terms.len() * down * across * self.slabs.len();
-        let columns = self.shares.count() * self.split[0];
+        let columns = self.columns();
         check_transfers(
             &product.name,
             (count * passes).saturating_mul(columns * (fetches + 1) + CORES),
@@ -64,7 +64,7 @@ impl Tiling {
             placed,
             slabs: self.slabs.iter().map(calls).collect(),
         };
-        let Some(stages) = rounds.stages(work, self.cycles.div_ceil(count * passes))? else {
+        let Some(stages) = rounds.stages(work, self.load.cycles().div_ceil(count * passes))? else {
             return Ok(None);
         };
         tape.pack(work)?;
@@ -101,7 +101,7 @@ impl Rounds<'_> {
                 let rows = self.feeds(work, fullest, passes.clone())?;
                 let [first, end] = [passes.start, passes.end]
                     .map(|pass| self.tape.start(pass, [0, 0]).min(self.product.problem.n));
-                let macs = (pixels * (end - first)) as u64 * self.product.depth() as u64;
+                let macs = (pixels * (end - first)) as u64 * self.product.depth as u64;
                 if stages.add(columns, rows, passes.len() * pass_cycles, macs).is_none() {
                     return Ok(None);
                 }

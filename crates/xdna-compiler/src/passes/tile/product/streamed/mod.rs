@@ -142,7 +142,7 @@ impl Tiled<'_> {
                     .collect()
             };
             for (column, drain) in (0..).zip(by_column) {
-                stage.macs += (words(&drain.regions) * 4 / size * self.product.depth()) as u64;
+                stage.macs += (words(&drain.regions) * 4 / size * self.product.depth) as u64;
                 stage.drains.entry(column).or_default().push(drain);
             }
             stage.core_cycles += self.tile_cycles() as u64;
