@@ -58,6 +58,20 @@ fn a_tall_narrow_image_is_convolved_on_its_side() {
 }
 
 #[test]
+fn padding_that_no_window_reads_is_never_stored() {
+    let (pad, stride, dilation) = ([8191, 8191, 4095, 8192], [8192; 2], [1, 4096]);
+    let conv = Conv2d { pad, stride, dilation, input_zp: 7, ..plain(Int8) };
+    let depth = Depth { pad: [8191; 2], stride: 8192, dilation: 1 };
+    for graph in [
+        graph(Int8, &[1, 4, 2, 3], Op::Conv2d(conv), (&[4, 2, 2, 3], 4), true),
+        graph(Int8, &[1, 4, 2, 3], Op::DepthwiseConv2d(conv), (&[2, 2, 3, 4], 12), false),
+        graph(Int8, &[1, 4, 4, 2, 3], Op::Conv3d { depth, conv }, (&[4, 2, 2, 2, 3], 4), true),
+    ] {
+        assert!(check(&graph, 1).compiled.artifact.scratch_bytes < 1 << 20);
+    }
+}
+
+#[test]
 fn a_large_image_of_few_channels_is_convolved_in_strips() {
     let conv = Conv2d { pad: [2, 1, 0, 3], stride: [1, 2], dilation: [1, 2], ..plain(Bf16) };
     // Each result has a length that 32 strips do not divide.

@@ -93,8 +93,14 @@ impl Decomposer<'_> {
         let (volume, weights) = (&inputs[0], &inputs[1]);
         let ([batch, _, lines, pixels, channels], _) = volume.inner();
         let ([filters, taps, down, across, _], _) = weights.inner();
+        let compact = self.without_gaps((volume, 1), depth, [taps, output[1]], conv.input_zp);
+        let depth = if compact.is_some() {
+            &Depth { pad: [0; 2], stride: taps, dilation: 1 }
+        } else {
+            depth
+        };
         let padded = match depth.pad {
-            [0, 0] => volume.clone(),
+            [0, 0] => compact.unwrap_or_else(|| volume.clone()),
             pad => {
                 let border = volume.dtype.encode(conv.input_zp.into());
                 self.builder.padded(volume, &[[0; 2], pad, [0; 2], [0; 2], [0; 2]], border)

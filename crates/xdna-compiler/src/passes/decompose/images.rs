@@ -1,6 +1,6 @@
 //! Convolutions of images whose shape would leave a tile almost empty, as those of better images.
 
-use xdna_graph::{Conv2d, DType, Op};
+use xdna_graph::{Conv2d, DType, Depth, Op};
 
 use super::Decomposer;
 use crate::ir::view::View;
@@ -10,6 +10,8 @@ use crate::passes::tile::DEPTHWISE_LANES;
 pub(super) const LEAST_LINE: usize = 8;
 /// So many lines repay a transpose.
 pub(super) const MANY_LINES: usize = 1024;
+/// Less padding on an axis costs less than leaving it out.
+const MUCH_PADDING: usize = 256;
 /// The axes of an image, with its lines and pixels exchanged.
 pub(super) const TURNED: [usize; 4] = [0, 2, 1, 3];
 
@@ -23,6 +25,51 @@ const MAX_STRIP_ELEMENTS: usize = 1 << 26;
 type Method<'a> = fn(&mut Decomposer<'a>, &Conv2d, &[View], &[usize]) -> View;
 
 impl<'a> Decomposer<'a> {
+    /// Along an axis that is nearly all padding, keeps only what each window reads, so that windows
+    /// follow each other without dilation or padding. `None` for any other axis.
+    pub(super) fn without_gaps(
+        &mut self,
+        (image, axis): (&View, usize),
+        slide: &Depth,
+        [taps, windows]: [usize; 2],
+        zero_point: i32,
+    ) -> Option<View> {
+        let (length, [before, after]) = (image.shape[axis], slide.pad);
+        if before + after < MUCH_PADDING.max(4 * (length + windows * taps)) {
+            return None;
+        }
+        let mut padding = vec![[0; 2]; image.rank()];
+        padding[axis][1] = 1;
+        let padded = self.builder.padded(image, &padding, image.dtype.encode(zero_point.into()));
+        let place = |at: usize| at / taps * slide.stride + at % taps * slide.dilation;
+        let index = |at: usize| place(at).checked_sub(before).map_or(length, |at| at.min(length));
+        let taken = self.take(&padded, axis, &Vec::from_iter((0..windows * taps).map(index)));
+        Some(self.builder.dense(&taken))
+    }
+
+    /// The same for an image's lines and pixels, with the attributes that then apply.
+    pub(super) fn compacted(
+        &mut self,
+        conv: &Conv2d,
+        inputs: &[View],
+        kernel: &[usize],
+        output: &[usize],
+    ) -> (Conv2d, Vec<View>) {
+        let (mut conv, mut inputs) = (*conv, inputs.to_vec());
+        for at in 0..2 {
+            let pad = [conv.pad[2 * at], conv.pad[2 * at + 1]];
+            let slide = Depth { pad, stride: conv.stride[at], dilation: conv.dilation[at] };
+            let counts = [kernel[at], output[at + 1]];
+            if let Some(image) =
+                self.without_gaps((&inputs[0], at + 1), &slide, counts, conv.input_zp)
+            {
+                (inputs[0], conv.stride[at], conv.dilation[at]) = (image, kernel[at], 1);
+                conv.pad[2 * at..][..2].fill(0);
+            }
+        }
+        (conv, inputs)
+    }
+
     /// Convolves a tall, narrow image on its side. `None` for any other. `weights` has the kernel's
     /// axes exchanged.
     pub(super) fn on_its_side(

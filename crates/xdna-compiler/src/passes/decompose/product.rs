@@ -50,6 +50,7 @@ impl Decomposer<'_> {
     /// A convolution is the product of its windows, one to a row, and its weights.
     /// `inputs` are dense, and may lack the bias.
     pub(super) fn conv2d(&mut self, conv: &Conv2d, inputs: &[View], output: &[usize]) -> View {
+        let (conv, inputs) = &self.compacted(conv, inputs, &inputs[1].shape[1..], output);
         let (image, weights) = (&inputs[0], &inputs[1]);
         let (channels, depth) = (weights.shape[0], weights.elements() / weights.shape[0]);
         let b = weights.with_shape(&[1, channels, depth]).permuted(&[0, 2, 1]);
@@ -62,7 +63,7 @@ impl Decomposer<'_> {
         {
             return sums;
         }
-        let turned = (inputs, &weights.permuted(&TURNED));
+        let turned = (&inputs[..], &weights.permuted(&TURNED));
         if !is_pointwise && let Some(sums) = self.on_its_side(conv, turned, output, Self::conv2d) {
             return sums;
         }
@@ -81,13 +82,14 @@ impl Decomposer<'_> {
 
     /// Each channel is first repeated, once for each of its results.
     pub(super) fn depthwise(&mut self, conv: &Conv2d, inputs: &[View], output: &[usize]) -> View {
+        let (conv, inputs) = &self.compacted(conv, inputs, &inputs[1].shape, output);
         let (mut image, weights) = (inputs[0].clone(), &inputs[1]);
         if output[3] <= MAX_STRIP_CHANNELS
             && let Some(sums) = self.in_strips(conv, (inputs, weights), output)
         {
             return sums;
         }
-        let turned = (inputs, &weights.permuted(&[1, 0, 2, 3]));
+        let turned = (&inputs[..], &weights.permuted(&[1, 0, 2, 3]));
         if let Some(sums) = self.on_its_side(conv, turned, output, Self::depthwise) {
             return sums;
         }
