@@ -43,9 +43,13 @@ fn to_int8(graph: &mut Builder, sums: TensorId) -> TensorId {
 #[test]
 fn an_int8_product_with_zero_points_takes_its_rescale_and_table() {
     let conv = Conv2d { input_zp: -3, pad: [1; 4], ..Conv2d::plain(Int32) };
+    let both = Conv2d { weight_zp: 9, ..conv };
     for (op, shape, filters) in [
         (Op::Conv2d(conv), &[1, 12, 12, 32][..], &[32, 3, 3, 32][..]),
+        (Op::Conv2d(both), &[2, 21, 19, 32], &[32, 3, 3, 32]),
+        (Op::DepthwiseConv2d(both), &[1, 12, 12, 32], &[3, 3, 32, 1]),
         (Op::DepthwiseConv2d(conv), &[1, 12, 12, 32], &[3, 3, 32, 1]),
+        (Op::MatMul { a_zp: 0, b_zp: -128, to: Int32 }, &[2, 3001, 40], &[2, 40, 132]),
         (Op::MatMul { a_zp: -3, b_zp: 0, to: Int32 }, &[1, 64, 96], &[1, 96, 32]),
         (Op::MatMul { a_zp: -3, b_zp: 5, to: Int32 }, &[1, 64, 96], &[1, 96, 32]),
     ] {
@@ -57,9 +61,9 @@ fn an_int8_product_with_zero_points_takes_its_rescale_and_table() {
             let narrow = to_int8(graph, sums);
             apply(graph, Op::Table((0..256).map(|at| at * 7 % 256 - 128).collect()), &[narrow])
         });
-        let is_whole =
-            |name: &String| [op.name(), "RESCALE", "TABLE"].iter().all(|op| name.contains(op));
-        assert!(names.iter().any(is_whole), "{op:?}: {names:?}");
+        // Only a product's stage names its operands, so this is no map that follows it.
+        let whole = format!("{} + RESCALE + TABLE of INT8", op.name());
+        assert!(names.iter().any(|name| name.starts_with(&whole)), "{op:?}: {names:?}");
     }
 }
 

@@ -2,6 +2,8 @@
 
 use std::collections::{BTreeSet, HashMap};
 
+use xdna_graph::DType;
+
 use super::tensor::{Action, Node, Operation};
 use super::view::{View, shape_with_cuts};
 use crate::lanes::Kind;
@@ -162,7 +164,8 @@ impl Space {
 }
 
 /// A view of a product's result, or of an operand of the maps after it, with the last axes `inner`.
-/// Also how it varies in a tile. `None` if its runs are short, or it varies only by row.
+/// Also how it varies in a tile. `None` if its runs are short. Only INT32 may vary by row alone,
+/// as the correction for a zero point does.
 pub(crate) fn product_port(view: &View, inner: &[usize]) -> Option<(View, Kind)> {
     let view = view.ending_in(inner)?;
     let (columns, across) = view.axes().next_back()?;
@@ -174,6 +177,9 @@ pub(crate) fn product_port(view: &View, inner: &[usize]) -> Option<(View, Kind)>
         .all(|(count, stride)| count == 1 || stride == 0);
     let kind = match across {
         0 if is_repeated => Kind::Scalar,
+        0 if view.dtype == DType::Int32 && view.along(view.rank() - 1, 0, 1, 1).is_dense() => {
+            Kind::Row
+        }
         1 if is_repeated => Kind::Column,
         1 if view.is_dense() || columns * view.size() >= GOOD_RUN_BYTES => Kind::Block,
         _ => return None,

@@ -161,14 +161,16 @@ impl Attention {
             && is_product(weighing);
         let [queries, keys, values] = operands;
         fits.then_some(())?;
-        let scaling = Epilogue::in_core(context.work, scaling, scores)?;
+        let scaling = Epilogue::in_core(context.work, scaling, scores)
+            .filter(|maps| !maps.varies_by_row())?;
         Some(Self {
             queries,
             keys,
             values,
             scaling,
             softmax,
-            finishing: Epilogue::new(context.work, weighing, result)?,
+            finishing: Epilogue::new(context.work, weighing, result)
+                .filter(|maps| !maps.varies_by_row())?,
         })
     }
 }

@@ -32,9 +32,10 @@ pub(super) fn choose(context: &mut Context, kernels: &[Kernel]) -> Vec<u8> {
 
 /// Those of the result, if the kernel is one convolution.
 fn pixels(kernel: &Kernel) -> Option<usize> {
-    let (first, [channels]) = (&kernel.nodes[0], kernel.nodes[0].output.inner().0);
+    let first = &kernel.nodes[0];
     let is_image = first.contraction().is_some_and(|it| it.window.is_some() || it.line > 1);
-    (is_image && kernel.contractions() == 1).then(|| first.output.elements() / channels)
+    let channels = first.output.shape.last().filter(|_| is_image && kernel.contractions() == 1)?;
+    Some(first.output.elements() / channels)
 }
 
 /// The layers follow each other on the array, while firmware works through all of them.

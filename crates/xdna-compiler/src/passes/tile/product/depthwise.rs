@@ -155,9 +155,9 @@ impl<'a> Planner<'a> {
             false => cells * patch.size[0],
         };
         let pixel = self.product.problem.k * self.product.problem.a.size();
-        let straddling = if self.bands.len() > 1 && pixel % GOOD_RUN_BYTES > 0 { 2 } else { 1 };
+        let straddles = self.bands.len() > 1 && !pixel.is_multiple_of(GOOD_RUN_BYTES);
         let runs = shares.cells_each().div_ceil(cells) * self.bands.len() * slabs;
-        let pipe_bytes = runs * lines * patch.pitch[0] * straddling;
+        let pipe_bytes = runs * lines * patch.pitch[0] * if straddles { 2 } else { 1 };
         // Rounds that are alike share their tasks.
         let is_even =
             shares.cells_each().is_multiple_of(cells) && shares.cell[1] >= shares.shape[2];

@@ -54,7 +54,7 @@ pub(crate) enum Sink {
 
 /// An epilogue for one height of tile.
 pub(crate) struct Placed {
-    /// Of each operand. Those that are not blocks follow each other.
+    /// Of each operand. Those that are the same for every row follow each other.
     pub addresses: Vec<u32>,
     pub steps: Vec<Step>,
     pub cycles: usize,
@@ -130,7 +130,7 @@ impl Epilogue {
             let is_one_row = port.view.compact().elements() <= axes[2];
             port.kind == Kind::Column && is_one_row && work[port.view.tensor].constant.is_some()
         };
-        operands.sort_by_key(|port| (!is_constant(port), port.kind == Kind::Block));
+        operands.sort_by_key(|port| (!is_constant(port), is_tall(port)));
         let constants = operands.iter().filter(|port| is_constant(port)).count();
         let mut blocks =
             operands.iter().filter(|port| port.kind == Kind::Block).map(|port| &port.view);
@@ -140,7 +140,17 @@ impl Epilogue {
 
     /// The bytes that an operand takes in a core, for a tile of `rows`.
     pub fn bytes(port: &Port, rows: usize) -> usize {
-        TILE_COLUMNS * port.view.size() * if port.kind == Kind::Block { rows } else { 1 }
+        port.view.size()
+            * match port.kind {
+                Kind::Block => rows * TILE_COLUMNS,
+                Kind::Row => rows.next_multiple_of(TILE_COLUMNS),
+                Kind::Scalar | Kind::Column => TILE_COLUMNS,
+            }
+    }
+
+    /// Whether an operand has one number for each row.
+    pub fn varies_by_row(&self) -> bool {
+        self.operands.iter().any(|port| port.kind == Kind::Row)
     }
 
     /// The bytes of the constants of one tile.
@@ -178,12 +188,12 @@ impl Epilogue {
 
     /// The steps for one tile, if its arrays fit in `memory`.
     pub fn place(&self, sums: Sums, mut memory: Memory, sink: Sink) -> Option<Placed> {
-        let small = self.operands.iter().filter(|port| port.kind != Kind::Block);
+        let small = self.operands.iter().filter(|port| !is_tall(port));
         let mut next = memory.take(small.map(|port| Self::bytes(port, 1)).sum())?;
         let mut addresses = Vec::new();
         for port in &self.operands {
             let bytes = Self::bytes(port, sums.rows);
-            addresses.push(if port.kind == Kind::Block { memory.take(bytes)? } else { next });
+            addresses.push(if is_tall(port) { memory.take(bytes)? } else { next });
             next += bytes as u32;
         }
         let mut placed = Placed { addresses, steps: Vec::new(), cycles: 0 };
@@ -205,9 +215,10 @@ impl Epilogue {
         let emit = |top: usize, height: usize, free: &[Range<u32>]| {
             let at = |(port, address): (&Port, &u32)| {
                 let skipped = if port.kind == Kind::Block { Self::bytes(port, top) } else { 0 };
-                (port.value, address + skipped as u32)
+                (port.kind != Kind::Row).then_some((port.value, address + skipped as u32))
             };
-            let fixed: Vec<_> = self.operands.iter().zip(&placed.addresses).map(at).collect();
+            let fixed: Vec<_> =
+                self.operands.iter().zip(&placed.addresses).filter_map(at).collect();
             expression.emit(height, free, &fixed)
         };
         // The highest chunk that divides `rows` and fits in `free`.
@@ -231,8 +242,19 @@ impl Epilogue {
             }
             let emitted: Emitted = emit(top, height, &free)?;
             let (from, row_bytes) = (emitted.address(*result), expression.bytes(*result, 1));
-            let mut body =
-                [vec![sums.read(emitted.address(*first), height)], calls(&emitted)].concat();
+            let mut body = vec![sums.read(emitted.address(*first), height)];
+            // A chunk's numbers, one for each row, must start on a vector.
+            let operands = self.operands.iter().zip(&placed.addresses);
+            for (port, address) in operands.filter(|(port, _)| port.kind == Kind::Row) {
+                let (to, size) = (emitted.address(port.value), port.view.size());
+                body.push(spread(
+                    to,
+                    address + (top * size) as u32,
+                    [height * size; 2],
+                    [Level::ONCE; 2],
+                ));
+            }
+            body.extend(calls(&emitted));
             match sink {
                 Sink::Out => {
                     body.push(Step::pass(Pipe::Out, from, height * row_bytes));
@@ -262,9 +284,13 @@ impl Epilogue {
                 let region = match port.kind {
                     Kind::Block => cell.region(&port.view, columns),
                     Kind::Column => corner.region(&port.view, columns),
-                    Kind::Scalar | Kind::Row => corner.region(&port.view, 0..1),
+                    Kind::Row => cell.region(&port.view, 0..1),
+                    Kind::Scalar => corner.region(&port.view, 0..1),
                 };
-                let steps = if port.kind != Kind::Block {
+                let steps = if port.kind == Kind::Row {
+                    let [bytes, pitch] = [pixels, *line_rows].map(|rows| rows * port.view.size());
+                    vec![take_rows(BY_COLUMN, address, Rows { count: lines, bytes, pitch })]
+                } else if port.kind != Kind::Block {
                     vec![take(BY_COLUMN, address, 4 * region.pattern.words())]
                 } else if bytes == pitch {
                     let rows =
@@ -288,6 +314,11 @@ impl Epilogue {
             .times(tile.cell.lines.len(), words(tile.line_rows * TILE_COLUMNS));
         (tile.row, valid, tile.cell.region(&self.output, tile.columns.clone()))
     }
+}
+
+/// Whether an operand differs from row to row.
+fn is_tall(port: &Port) -> bool {
+    matches!(port.kind, Kind::Row | Kind::Block)
 }
 
 fn has_word_rows(view: &View) -> bool {
