@@ -264,7 +264,7 @@ fn scales_and_biases_fuse_whether_they_are_inputs_or_constants() {
 #[test]
 fn zero_points_are_exact_and_those_of_constant_weights_cost_no_stage() {
     for (zero_points, constant, stages) in
-        [([-128, 0], true, 1), ([127, -128], true, 3), ([-2, 3], false, 4)]
+        [([-128, 0], true, 1), ([127, -128], true, 2), ([-2, 3], false, 3)]
     {
         let mut builder = Builder::new();
         let a = builder.input("a", Int8, &[1, 20, 136]).unwrap();
