@@ -4,10 +4,11 @@ use std::time::Duration;
 
 use xdna_array::artifact::Command;
 use xdna_graph::DType::{self, Bf16, Fp16, Fp32, Int8};
-use xdna_graph::{Builder, Conv2d, Depth, Graph, Op};
+use xdna_graph::{Builder, Conv2d, Depth, Graph, Op, Value};
+use xdna_sim::Mode;
 
 use crate::convolutions::{convolve, layer, plain};
-use crate::harness::{Run, check, check_against_unfused, cycles, seeds};
+use crate::harness::{Run, check, check_against_unfused, check_on, cycles, seeds};
 
 fn graph(
     dtype: DType,
@@ -131,6 +132,17 @@ fn short_layers_over_a_small_image_take_fewer_columns() {
     }
     let stages = check(&builder.finish(&[x]).unwrap(), 1).compiled.stages;
     assert!(stages.iter().all(|stage| stage.cores <= 24), "{stages:#?}");
+}
+
+#[test]
+fn the_evaluator_and_the_cores_multiply_padding_by_the_same_weights() {
+    let conv = Conv2d { stride: [2, 3], ..plain(Fp16) };
+    let op = Op::TransposeConv2d { out_pad: [0, 1, 2, 2], conv };
+    let graph = graph(Fp16, &[1, 1, 1, 4], op, (&[8, 3, 2, 4], 8), false);
+    let weight = |at: usize| if at == 5 { f64::INFINITY } else { 0.5 };
+    let inputs =
+        [Value::random(Fp16, &[1, 1, 1, 4], 1), Value::from_fn(Fp16, &[8, 3, 2, 4], weight)];
+    check_on(&graph, &inputs, &Default::default(), Mode::Exact);
 }
 
 #[test]

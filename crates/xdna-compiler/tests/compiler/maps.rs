@@ -404,3 +404,15 @@ fn a_concat_of_the_most_operands_is_exact() {
         check(&builder.finish(&[joined]).unwrap(), 7);
     }
 }
+
+#[test]
+fn the_least_int32_is_its_own_negation_and_magnitude() {
+    for op in [Op::Negate { input_zp: 0, output_zp: 0 }, Op::Abs] {
+        let mut builder = Builder::new();
+        let x = builder.input("x", Int32, &[4]).unwrap();
+        let y = builder.op(op, &[x]).unwrap();
+        let least = [Value::from_bits(Int32, &[4], |_| 1 << 31)];
+        let graph = builder.finish(&[y]).unwrap();
+        assert!(check_on(&graph, &least, &Default::default(), Mode::Exact).outputs == least);
+    }
+}

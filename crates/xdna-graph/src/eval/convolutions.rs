@@ -52,14 +52,20 @@ impl Volume {
         let flat = Depth { pad: [0; 2], stride: 1, dilation: 1 };
         let depth = if let Op::Conv3d { depth, .. } = *step.op { depth } else { flat };
         let mut before = [depth.pad[0], conv.pad[0], conv.pad[2]].map(|pad| pad as i64);
+        let mut stride = [depth.stride, conv.stride[0], conv.stride[1]];
         if let Op::TransposeConv2d { out_pad, .. } = *step.op {
             before = [0, out_pad[0], out_pad[2]];
+            // One input takes no step, so the stride only says which weights meet padding. These
+            // are the ones that do on the cores, where an infinite one then gives NaN.
+            for axis in (0..3).filter(|&axis| inputs[axis] == 1) {
+                stride[axis] = stride[axis].min(taps[axis]);
+            }
         }
         Self([0, 1, 2].map(|axis| Axis {
             inputs: inputs[axis],
             outputs: outputs[axis],
             taps: taps[axis],
-            stride: [depth.stride, conv.stride[0], conv.stride[1]][axis],
+            stride: stride[axis],
             dilation: [depth.dilation, conv.dilation[0], conv.dilation[1]][axis],
             before: before[axis],
             is_transposed: matches!(step.op, Op::TransposeConv2d { .. }),

@@ -38,6 +38,8 @@ pub(super) fn result(step: Step, [a, b]: [i64; 2], index: usize) -> i64 {
     match *step.op {
         Op::Mul { shift } => rounding_shift(a.wrapping_mul(b), shift.into()),
         Op::IntDiv => a.checked_div(b).unwrap_or(0),
+        // TOSA leaves the least INT32 open. It wraps on the cores, as in ABS and SUB.
+        Op::Negate { .. } if from == DType::Int32 => -a,
         Op::Negate { input_zp, output_zp } => {
             saturate(i64::from(input_zp + output_zp).saturating_sub(a), step.dtype)
         }
