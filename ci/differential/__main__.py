@@ -14,6 +14,7 @@ A faulty graph is cut down and kept, with its inputs, under $FAULTS (default: ./
 The exit status is 1 if there was any fault. The last line is a summary.
 """
 
+import multiprocessing
 import os
 import random
 import shutil
@@ -22,6 +23,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Iterator
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -177,23 +179,30 @@ def keep(binary: str, graph: Graph, seed: int, folder: Path, fault: Fault, value
     return f"{fault.args[0]}: {fault.args[1]} ({' '.join(t.op for t in graph.results)}; kept in {kept})"
 
 
+def try_seed(binary: str, seed: int) -> tuple[int, str | None]:
+    """The number of operators in a seed's graph, and the description of its fault if it has one."""
+    np.seterr(all="ignore")
+    with tempfile.TemporaryDirectory() as scratch:
+        graph, folder = Generator(seed).graph(), Path(scratch) / "case"
+        fault, values = attempt(binary, graph, seed, folder)
+        return len(graph.results), keep(
+            binary, graph, seed, folder, fault, values
+        ) if fault else None
+
+
 def main() -> int:
     if len(sys.argv) != 4:
         print(__doc__, file=sys.stderr)
         return 2
     binary, first, count = sys.argv[1], int(sys.argv[2]), int(sys.argv[3])
-    np.seterr(all="ignore")
-    faults = operators = 0
-    with tempfile.TemporaryDirectory() as scratch:
-        for seed in range(first, first + count):
-            graph, folder = Generator(seed).graph(), Path(scratch) / "case"
-            operators += len(graph.results)
-            fault, values = attempt(binary, graph, seed, folder)
+    seeds, faults, operators = range(first, first + count), 0, 0
+    with ProcessPoolExecutor(mp_context=multiprocessing.get_context("fork")) as pool:
+        outcomes = pool.map(try_seed, [binary] * count, seeds)
+        for seed, (size, fault) in zip(seeds, outcomes, strict=True):
+            operators += size
             if fault:
                 faults += 1
-                print(
-                    f"seed {seed}: {keep(binary, graph, seed, folder, fault, values)}", flush=True
-                )
+                print(f"seed {seed}: {fault}", flush=True)
     print(
         f"{count} graphs of {operators} operators, seeds {first} to {first + count - 1}: {faults} with a fault"
     )

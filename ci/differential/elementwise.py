@@ -58,6 +58,9 @@ class Elementwise(Drawing):
         )
         integers = {"ABS": [I32], "NEGATE": INTEGERS, "CLAMP": [I8, I16]}.get(op, [])
         x = self.among(x, integers + WIDE)
+        # TOSA leaves the result for the least INT32 open.
+        if x.dtype == I32 and x.bound >= 1 << 31:
+            return None
         if op == "CLAMP":
             ends: list[float] = (
                 [-128, -5, 0, 3, 100, 127]
