@@ -29,7 +29,8 @@ pub fn outputs(file: &[u8], inputs: &[Value]) -> Option<Vec<Value>> {
         .output();
     let model = model.expect("tosa_reference_model is on PATH under make");
     let said = String::from_utf8_lossy(&model.stderr) + String::from_utf8_lossy(&model.stdout);
-    if said.contains("UNPREDICTABLE") {
+    // A REQUIRE that fails, such as on a division by zero, leaves the result open too.
+    if said.contains("UNPREDICTABLE") || said.contains("REQUIRE() fails") {
         return None;
     }
     assert!(model.status.success(), "{said}");
