@@ -59,7 +59,7 @@ class Elementwise(Drawing):
         integers = {"ABS": [I32], "NEGATE": INTEGERS, "CLAMP": [I8, I16]}.get(op, [])
         x = self.among(x, integers + WIDE)
         # TOSA leaves the result for the least INT32 open.
-        if x.dtype == I32 and x.bound >= 1 << 31:
+        if x.dtype == I32 and x.bound >= (1 << 31) - 1:
             return None
         if op == "CLAMP":
             ends: list[float] = (
