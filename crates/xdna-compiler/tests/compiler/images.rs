@@ -146,6 +146,12 @@ fn the_evaluator_and_the_cores_multiply_padding_by_the_same_weights() {
 }
 
 #[test]
+fn one_pixel_is_repeated_and_padded() {
+    let conv = Conv2d { pad: [0, 4, 0, 4], stride: [2, 1], dilation: [2, 1], ..plain(Int8) };
+    check(&graph(Int8, &[1; 4], Op::DepthwiseConv2d(conv), (&[3, 1, 1, 3], 3), false), 1);
+}
+
+#[test]
 fn a_large_transposed_convolution_has_phases_that_are_only_its_bias() {
     let mut builder = Builder::new();
     let image = builder.input("image", Fp32, &[1, 65536, 1, 2]).unwrap();

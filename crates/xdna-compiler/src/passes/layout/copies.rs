@@ -35,8 +35,9 @@ impl Layout<'_> {
         let is_alone = movement.pieces.len() == 1 && movement.border.is_none();
         if !is_alone && movement.repeats() && !movement.is_assembled(self.options.columns) {
             for Piece { source, .. } in &mut movement.pieces {
+                // A new copy: the one that is known is this node's, which is not yet written.
                 if source.compact().shape != source.shape {
-                    *source = self.dense(source);
+                    *source = self.padded(source, &vec![[0; 2]; source.rank()], 0);
                 }
             }
         }
