@@ -11,10 +11,20 @@ use crate::passes::tile::{Move, Piece, word_period};
 
 impl Layout<'_> {
     pub(super) fn copy(&mut self, node: Node) {
-        if let (Operation::Copy { starts, .. }, [input]) = (&node.operation, &node.inputs[..]) {
-            let inside = node.output.sliced(&starts[0], &input.shape);
-            self.copies.entry(input.simplified()).or_default().push(inside);
+        let copied = match (&node.operation, &node.inputs[..]) {
+            (Operation::Copy { starts, .. }, [input]) => {
+                Some((input.simplified(), node.output.sliced(&starts[0], &input.shape)))
+            }
+            _ => None,
+        };
+        self.push_copy(node);
+        // Only now, or a step of this copy could read its unwritten result.
+        if let Some((source, inside)) = copied {
+            self.copies.entry(source).or_default().push(inside);
         }
+    }
+
+    fn push_copy(&mut self, node: Node) {
         // One that keeps every element in its place is a map, and can fuse.
         if node.copied().is_some_and(View::is_dense) {
             let operation = Operation::Map(Action::Apply(Op::Identity));
@@ -35,9 +45,8 @@ impl Layout<'_> {
         let is_alone = movement.pieces.len() == 1 && movement.border.is_none();
         if !is_alone && movement.repeats() && !movement.is_assembled(self.options.columns) {
             for Piece { source, .. } in &mut movement.pieces {
-                // A new copy: the one that is known is this node's, which is not yet written.
                 if source.compact().shape != source.shape {
-                    *source = self.padded(source, &vec![[0; 2]; source.rank()], 0);
+                    *source = self.dense(source);
                 }
             }
         }
