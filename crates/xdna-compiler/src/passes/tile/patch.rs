@@ -189,6 +189,14 @@ impl Patch {
         if self.skips[axis] { 1 } else { self.window.stride[axis] }
     }
 
+    /// The lines that a column reads for so many cells. Cells one above the other share some.
+    pub fn lines_read(&self, shares: &Shares, cells: usize) -> usize {
+        match shares.by_lines {
+            true => self.entries(0, cells * shares.cell[0]),
+            false => cells * self.size[0],
+        }
+    }
+
     /// The entries that so many windows read on an axis.
     pub fn entries(&self, axis: usize, windows: usize) -> usize {
         (windows - 1) * self.stride(axis) + (self.taps[axis] - 1) * self.window.dilation[axis] + 1

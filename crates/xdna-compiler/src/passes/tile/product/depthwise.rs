@@ -148,12 +148,9 @@ impl<'a> Planner<'a> {
             + (4 + patch.size[0]) * CALL_CYCLES
             + patch.bytes() / INTAKE_RATE;
         let rounds = shares.cells_each().div_ceil(CORES / split) * self.bands.len().div_ceil(split);
-        // Cells one above the other share lines, and a run that straddles cache lines costs both.
         let cells = (CORES / split).min(shares.cells_each());
-        let lines = match shares.by_lines {
-            true => patch.entries(0, cells * shares.cell[0]),
-            false => cells * patch.size[0],
-        };
+        let lines = patch.lines_read(&shares, cells);
+        // A run that straddles cache lines costs both.
         let pixel = self.product.problem.k * self.product.problem.a.size();
         let straddles = self.bands.len() > 1 && !pixel.is_multiple_of(GOOD_RUN_BYTES);
         let runs = shares.cells_each().div_ceil(cells) * self.bands.len() * slabs;

@@ -268,10 +268,7 @@ impl Tiling {
             multiplying += slabs
                 * (rows * (pieces * each_piece + steps * each_step) + calls + 2 * CALL_CYCLES);
 
-            let lines = match self.shares.by_lines {
-                true => patch.entries(0, cells * self.shares.cell[0]),
-                false => cells * patch.size[0],
-            };
+            let lines = patch.lines_read(&self.shares, cells);
             let waiting =
                 (lines * patch.pitch[0]).saturating_sub(2 * Rings::STANDARD.message(BY_COLUMN));
             let aligning = match Buffers::aligned_run(product, patch) {
