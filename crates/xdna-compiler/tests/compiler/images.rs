@@ -164,3 +164,14 @@ fn a_large_transposed_convolution_has_phases_that_are_only_its_bias() {
     let time: Duration = compiled.unwrap().artifact.commands.iter().map(Command::estimate).sum();
     assert!(time < Duration::from_millis(50), "{time:?}");
 }
+
+/// A round's weights fill several messages, and some cores have no cell in the last round.
+#[test]
+fn idle_cores_keep_in_step_through_a_large_depthwise_kernel() {
+    for (dtype, lines, side, is_constant) in
+        [(Fp16, 19, 9, false), (Fp32, 17, 7, true), (Bf16, 31, 21, true), (Int8, 31, 21, false)]
+    {
+        let (image, op) = ([1, lines, side + 7, 64], Op::DepthwiseConv2d(plain(dtype)));
+        check(&graph(dtype, &image, op, (&[side, side, 64, 1], 64), is_constant), 1);
+    }
+}

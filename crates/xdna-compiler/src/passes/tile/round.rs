@@ -2,6 +2,9 @@
 //!
 //! A column's pipe reaches all four of its cores, so each takes its own part and skips the rest. It
 //! skips before it computes, since a core that is busy holds the pipe up.
+//!
+//! Every core must pass its two pipes in the same order, even one with no tile. If it skipped ahead
+//! on one, it could wait there for a core that waits for it on the other.
 
 use std::ops::Range;
 
@@ -61,7 +64,7 @@ impl Round {
         self.take(row, bytes, steps);
     }
 
-    /// Adds steps that do not touch the column's pipe, and are quick.
+    /// Adds a step that touches neither pipe, and is quick.
     pub fn prepare(&mut self, row: usize, step: Step) {
         self.scripts[row].push(step);
     }

@@ -296,15 +296,14 @@ impl<'a> Planner<'a> {
         bands: &[Band],
         fed: &[usize],
     ) -> Round {
-        let (mut round, mut tiles, epilogue) =
-            (Round::default(), Vec::new(), &self.product.epilogue);
-        let band_of = |row: usize| &bands[row % tiling.split];
+        let (mut round, epilogue) = (Round::default(), &self.product.epilogue);
+        let (mut tiles, mut idle) = (Vec::new(), Vec::new());
         for &row in fed {
-            let Band { loaded, columns } = band_of(row).clone();
+            let Band { loaded, columns } = bands[row % tiling.split].clone();
             let (left, line_rows) = (columns.start - loaded.start, line_rows(&tiling.shares));
             match cells.get(row / tiling.split) {
                 Some(cell) => tiles.push(Tile { row, cell, columns, left, line_rows }),
-                None => round.prepare(row, Step::skip(BY_ROW, self.row_bytes(band_of(row)))),
+                None => idle.push(row),
             }
         }
         let each_core = |round: &mut Round, step: Step| {
@@ -317,13 +316,17 @@ impl<'a> Planner<'a> {
             }
             round.body(|round| {
                 for tap in self.slabs(tiling) {
-                    round.body(|round| self.slab(round, tiling, (term.a, tap), &tiles, bands));
+                    round.body(|round| {
+                        self.slab(round, tiling, (term.a, tap), &tiles, &idle, bands)
+                    });
                 }
             });
         }
         epilogue.fetch(&mut round, placed, epilogue.constants, &tiles);
         if epilogue.constants > 0 {
-            each_core(&mut round, take(BY_ROW, placed.addresses[0], epilogue.constant_bytes()));
+            let bytes = epilogue.constant_bytes();
+            each_core(&mut round, take(BY_ROW, placed.addresses[0], bytes));
+            idle.iter().for_each(|&row| round.run(row, [Step::skip(BY_ROW, bytes)]));
         }
         each_core(&mut round, Step::Repeat(1, placed.steps.clone()));
         let blocks = tiles.iter().map(|tile| epilogue.block(tile)).collect();
@@ -331,13 +334,15 @@ impl<'a> Planner<'a> {
         round
     }
 
-    /// Brings the cores a slab of one input, and adds its taps to their sums.
+    /// Brings the cores a slab of one input, and adds its taps to their sums. Those of the `idle`
+    /// rows skip its weights.
     fn slab(
         &self,
         round: &mut Round,
         tiling: &Tiling,
         (input, tap): (usize, [usize; 2]),
         tiles: &[Tile],
+        idle: &[usize],
         bands: &[Band],
     ) {
         let image = &self.product.inputs[input];
@@ -348,9 +353,13 @@ impl<'a> Planner<'a> {
             let cells = Vec::from_iter(own.map(|tile| (tile.row, tile.cell)));
             patch.fetch(round, image, (tap, band.loaded.start), &cells, tiling.patch_address);
         }
+        let count = tiling.taps[0] * tiling.taps[1];
+        for &row in idle {
+            let bytes = count * patches[row % tiling.split].channels * WEIGHT_BYTES;
+            round.run(row, [Step::skip(BY_ROW, bytes)]);
+        }
         for tile in tiles {
             let patch = &patches[tile.row % tiling.split];
-            let count = tiling.taps[0] * tiling.taps[1];
             let [bytes, all] =
                 [count, self.padded(count)].map(|taps| taps * patch.channels * WEIGHT_BYTES);
             round.run(tile.row, (all > bytes).then(|| fill(tiling.weights_address, all, 0)));
