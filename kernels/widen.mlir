@@ -6,6 +6,10 @@
 // code u is t / 2, and for a subnormal one it is the smallest normal, so t - u is the value. No
 // FP32 on the way is subnormal. Infinities and NaNs are rare, so a second pass mends them when
 // there are any.
+//
+// The code in the top byte has its sign in place and its fields too high, so a multiple of its
+// magnitude moves them down. That multiple comes from a number with the sign bit set, to stay within
+// 16 bits. So t and u have the wrong sign, and the value is u - t.
 
 func.func private @splat_byte(%value: i32) -> vector<64xi8> {
   %byte = arith.trunci %value : i32 to i8
@@ -13,58 +17,60 @@ func.func private @splat_byte(%value: i32) -> vector<64xi8> {
   return %bytes : vector<64xi8>
 }
 
-// Widens a multiple of 8 rows of 64 codes. %format is 1 for E4M3, and 2 for E5M2.
+// Widens an even number of rows of 64 codes, at least 8. %format is 1 for E4M3, and 2 for E5M2.
 func.func private @widen_fp8(%from: i32, %to: i32, %rows: i32, %format: i32) attributes {no_inline} {
   %c0 = arith.constant 0 : index
   %c32 = arith.constant 32 : index
   %c64 = arith.constant 64 : index
   %one = arith.constant 1 : i32
   %integer_lanes = arith.constant 0 : i32
-  %exponent_shift = arith.constant 23 : i32
+  %byte_lanes = arith.constant 40 : i32
+  %first_times_65536 = arith.constant 1024 : i32
+  %top_byte_shift = arith.constant 24 : i32
   %before_field_shift = arith.constant 19 : i32
   %magnitude_mask = arith.constant dense<127> : vector<64xi8>
   %no_codes = arith.constant dense<0> : vector<64xi8>
   %is_e4m3 = arith.cmpi eq, %format, %one : i32
   %field_shift = arith.addi %format, %before_field_shift : i32
   %e4m3_normal = arith.constant 8 : i32
-  %normal = arith.shrui %e4m3_normal, %format : i32
-  %smallest_normal = arith.addi %normal, %normal : i32
+  %e5m2_normal = arith.constant 4 : i32
+  %smallest_normal = arith.select %is_e4m3, %e4m3_normal, %e5m2_normal : i32
   %smallest_normals = func.call @splat_byte(%smallest_normal) : (i32) -> vector<64xi8>
-  // 128 less the format's own bias, as an FP32 exponent.
-  %e4m3_bias = arith.constant 0x3c800000 : i32
-  %e5m2_bias = arith.constant 0x38800000 : i32
+  %e4m3_excess = arith.constant 240 : i32
+  %e5m2_excess = arith.constant 224 : i32
+  %field_excess = arith.select %is_e4m3, %e4m3_excess, %e5m2_excess : i32
+  %field_excesses = func.call @splat_byte(%field_excess) : (i32) -> vector<64xi8>
+  // The sign, and 128 less the format's own bias, as the top half of an FP32.
+  %e4m3_bias = arith.constant 0xbc80 : i32
+  %e5m2_bias = arith.constant 0xb880 : i32
   %bias = arith.select %is_e4m3, %e4m3_bias, %e5m2_bias : i32
   %biases = vector.broadcast %bias : i32 to vector<64xi32>
   // A load that has one user widens on its way in, which spares the move slot.
   %codes = "aie.buffer"(%from) {bank = 2} : (i32) -> memref<?xi8>
-  %unsigned_codes = "aie.buffer"(%from) {bank = 2} : (i32) -> memref<?xi8>
-  %signed_codes = "aie.buffer"(%from) {bank = 2} : (i32) -> memref<?xi8>
+  %top_codes = "aie.buffer"(%from) {bank = 2} : (i32) -> memref<?xi8>
   %values = "aie.buffer"(%to) {bank = 2} : (i32) -> memref<?xi16>
   %count = arith.index_cast %rows : i32 to index
   %end = arith.muli %count, %c64 : index
   %largest = scf.for %i = %c0 to %end step %c64 iter_args(%so_far = %no_codes) -> vector<64xi8> {
-    %unsigned_code = vector.load %unsigned_codes[%i] : memref<?xi8>, vector<64xi8>
-    %signed_code = vector.load %signed_codes[%i] : memref<?xi8>, vector<64xi8>
-    %unsigned = "aie.ups"(%unsigned_code, %exponent_shift) {unsigned} : (vector<64xi8>, i32) -> vector<64xi32>
-    %signed = "aie.ups"(%signed_code, %exponent_shift) : (vector<64xi8>, i32) -> vector<64xi32>
-    %sign = "aie.acc_sub"(%unsigned, %signed, %integer_lanes) : (vector<64xi32>, vector<64xi32>, i32) -> vector<64xi32>
-    %base = "aie.acc_add"(%sign, %biases, %integer_lanes) : (vector<64xi32>, vector<64xi32>, i32) -> vector<64xi32>
     %code = vector.load %codes[%i] : memref<?xi8>, vector<64xi8>
     %magnitude = arith.andi %code, %magnitude_mask : vector<64xi8>
     %larger = arith.maxui %so_far, %magnitude : vector<64xi8>
     %low = arith.minui %magnitude, %smallest_normals : vector<64xi8>
-    %fields = "aie.ups"(%magnitude, %field_shift) {unsigned} : (vector<64xi8>, i32) -> vector<64xi32>
-    %t_bits = "aie.acc_add"(%base, %fields, %integer_lanes) : (vector<64xi32>, vector<64xi32>, i32) -> vector<64xi32>
+    %correction = "aie.msc"(%biases, %magnitude, %field_excesses, %byte_lanes)
+        : (vector<64xi32>, vector<64xi8>, vector<64xi8>, i32) -> vector<64xi32>
+    %top_code = vector.load %top_codes[%i] : memref<?xi8>, vector<64xi8>
+    %top = "aie.ups"(%top_code, %top_byte_shift) : (vector<64xi8>, i32) -> vector<64xi32>
+    %t_bits = "aie.acc_add"(%correction, %top, %first_times_65536) : (vector<64xi32>, vector<64xi32>, i32) -> vector<64xi32>
     %low_fields = "aie.ups"(%low, %field_shift) {unsigned} : (vector<64xi8>, i32) -> vector<64xi32>
     %u_bits = "aie.acc_sub"(%t_bits, %low_fields, %integer_lanes) : (vector<64xi32>, vector<64xi32>, i32) -> vector<64xi32>
     %t = vector.bitcast %t_bits : vector<64xi32> to vector<64xf32>
     %u = vector.bitcast %u_bits : vector<64xi32> to vector<64xf32>
-    %wide = arith.subf %t, %u : vector<64xf32>
+    %wide = arith.subf %u, %t : vector<64xf32>
     %narrow = arith.truncf %wide : vector<64xf32> to vector<64xbf16>
     %value = vector.bitcast %narrow : vector<64xbf16> to vector<64xi16>
     vector.store %value, %values[%i] : memref<?xi16>, vector<64xi16>
     scf.yield %larger : vector<64xi8>
-  } {min_trips = 8}
+  } {unroll = 2, min_trips = 8}
 
   %e4m3_last_finite = arith.constant 0x7e : i32
   %e5m2_last_finite = arith.constant 0x7b : i32

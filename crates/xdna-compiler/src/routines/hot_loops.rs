@@ -199,7 +199,6 @@ fn every_fp8_code_widens_exactly_and_quickly() {
     let finite =
         |rows: usize| (0..0x7f).chain(0x80..0xff).cycle().take(64 * rows).collect::<Vec<u8>>();
     assert!(
-        slope("FP8 to BF16, 64 codes a row", 2, |rows| cycles(&finite(rows), 1, &optimised()))
-            <= 12
+        slope("FP8 to BF16, 64 codes a row", 2, |rows| cycles(&finite(rows), 1, &optimised())) <= 8
     );
 }
