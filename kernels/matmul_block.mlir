@@ -80,29 +80,3 @@ func.func private @multiply_block(%a_address: i32, %b_address: i32, %first_row: 
   } {min_trips = 4, prefetch}
   return
 }
-
-// One tile. The formats of A and B are as @open_operand takes them.
-func.func private @product_block(%steps: i32, %rows: i32, %a_format: i32, %b_format: i32) {
-  %zero = arith.constant 0 : i32
-  %one = arith.constant 1 : i32
-  %depth = arith.constant 64 : i32
-  %message_rows = arith.constant 32 : i32
-  %column_pipe = arith.constant #COLUMN_PIPE
-  %row_pipe = arith.constant #ROW_PIPE
-  %wide_b = arith.constant #WIDE_B
-  %wide_a = arith.constant #WIDE_A
-  %distance = arith.constant #BANK
-  func.call @clear_sums(%rows, %distance) : (i32, i32) -> ()
-  scf.for %step = %zero to %steps step %one : i32 {
-    %b = func.call @open_operand(%column_pipe, %b_format, %wide_b, %depth) : (i32, i32, i32, i32) -> i32
-    scf.for %row = %zero to %rows step %message_rows : i32 {
-      %left = arith.subi %rows, %row : i32
-      %count = arith.minsi %left, %message_rows : i32
-      %a = func.call @open_operand(%row_pipe, %a_format, %wide_a, %count) : (i32, i32, i32, i32) -> i32
-      func.call @multiply_block(%a, %b, %row, %count) : (i32, i32, i32, i32) -> ()
-      func.call @close_operand(%row_pipe, %a_format) : (i32, i32) -> ()
-    } {min_trips = 1}
-    func.call @close_operand(%column_pipe, %b_format) : (i32, i32) -> ()
-  } {min_trips = 1}
-  return
-}

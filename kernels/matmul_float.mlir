@@ -1,7 +1,6 @@
 // Floating-point products: a core's tile of up to 128 x 64 FP32 sums, 64 steps of the sum at a time.
 //
-// For each step of 64, the column pipe brings 64 rows of B, and the row pipe the tile's rows of A, a
-// few at a time. Every sum adds its products one by one in ascending order, whatever the tiling.
+// Every sum adds its products one by one in ascending order, whatever the tiling.
 // The sums lie in blocks of 4 rows. Consecutive blocks are in different banks, so that loading one
 // overlaps with storing the other.
 
@@ -190,16 +189,16 @@ func.func private @load_twice(%b: memref<?xbf16>, %again: memref<?xbf16>, %at: i
   return %both : vector<64xbf16>
 }
 
-// A whole step, on sums whose halves are a bank apart.
-func.func private @multiply_bf16(%a: i32, %b: i32, %first_row: i32, %rows: i32) attributes {no_inline} {
-  %depth = arith.constant 64 : index
+// A step, on sums whose halves are a bank apart.
+func.func private @multiply_bf16(%a: i32, %b: i32, %first_row: i32, %rows: i32, %terms: i32) {
+  %depth = arith.index_cast %terms : i32 to index
   %distance = arith.constant #BANK
   func.call @multiply_terms(%a, %b, %first_row, %rows, %depth, %distance) : (i32, i32, i32, i32, index, i32) -> ()
   return
 }
 
-// Adds the first %depth terms, 32 or 64, of A[%rows][64] x B[64][64] to the sums from row %first_row
-// on. Both are multiples of 8. Each term is 4 broadcasts, 4 loads and 4 multiplies of 64 lanes.
+// Adds the first %depth terms of A[%rows][64] x B[64][64] to the sums from row %first_row on. Those are
+// multiples of 8, 4 and 8, and the first two at least 32 and 8. Each term is 4 broadcasts, 4 loads and 4 multiplies of 64 lanes.
 func.func private @multiply_terms(%a_address: i32, %b_address: i32, %first_row: i32, %rows: i32, %depth: index, %distance: i32) {
   %c0 = arith.constant 0 : index
   %c1 = arith.constant 1 : index
@@ -258,107 +257,5 @@ func.func private @multiply_terms(%a_address: i32, %b_address: i32, %first_row: 
     %next:2 = func.call @next_of_blocks(%sums_address, %way) : (i32, i32) -> (i32, i32)
     scf.yield %next#0, %next#1 : i32, i32
   } {min_trips = 2, prefetch}
-  return
-}
-
-// Zeroes the lanes of A[%rows][64] outside %begin..%end. B is zero there, but A may hold a NaN.
-func.func private @keep_lanes(%address: i32, %rows: i32, %begin: i32, %end: i32) attributes {no_inline} {
-  %c0 = arith.constant 0 : index
-  %c32 = arith.constant 32 : index
-  %c64 = arith.constant 64 : index
-  %zeros = arith.constant dense<0> : vector<32xi16>
-  %a = "aie.buffer"(%address) : (i32) -> memref<?xi16>
-  %count = arith.index_cast %rows : i32 to index
-  %elements = arith.muli %count, %c64 : index
-  scf.for %half = %c0 to %c64 step %c32 {
-    %first = arith.index_cast %half : index to i32
-    %from_begin = func.call @lanes_from(%begin, %first) : (i32, i32) -> i32
-    %from_end = func.call @lanes_from(%end, %first) : (i32, i32) -> i32
-    %bits = arith.xori %from_begin, %from_end : i32
-    %word = vector.broadcast %bits : i32 to vector<1xi32>
-    %kept = vector.bitcast %word : vector<1xi32> to vector<32xi1>
-    scf.for %i = %half to %elements step %c64 {
-      %lanes = vector.load %a[%i] : memref<?xi16>, vector<32xi16>
-      %masked = arith.select %kept, %lanes, %zeros : vector<32xi1>, vector<32xi16>
-      vector.store %masked, %a[%i] : memref<?xi16>, vector<32xi16>
-    } {unroll = 4, min_trips = 8, no_pipeline}
-  }
-  return
-}
-
-// A bit for each of the 32 lanes from %first on, set for those from %lane on.
-func.func private @lanes_from(%lane: i32, %first: i32) -> i32 {
-  %zero = arith.constant 0 : i32
-  %all = arith.constant -1 : i32
-  %width = arith.constant 32 : i32
-  %difference = arith.subi %lane, %first : i32
-  %shift = arith.maxsi %difference, %zero : i32
-  %inside = arith.cmpi slt, %shift, %width : i32
-  %shifted = arith.shli %all, %shift : i32
-  %bits = arith.select %inside, %shifted, %zero : i32
-  return %bits : i32
-}
-
-// Opens a pipe's message, and returns the address of its BF16 values. A message of FP8 (%format 1
-// for E4M3, 2 for E5M2) is widened to %wide, and closed at once.
-func.func private @open_operand(%pipe: i32, %format: i32, %wide: i32, %rows: i32) -> i32 {
-  %zero = arith.constant 0 : i32
-  %message = func.call @open_message(%pipe) : (i32) -> i32
-  %is_bf16 = arith.cmpi eq, %format, %zero : i32
-  %values = scf.if %is_bf16 -> i32 {
-    scf.yield %message : i32
-  } else {
-    func.call @widen_fp8(%message, %wide, %rows, %format) : (i32, i32, i32, i32) -> ()
-    func.call @close_message(%pipe) : (i32) -> ()
-    scf.yield %wide : i32
-  }
-  return %values : i32
-}
-
-func.func private @close_operand(%pipe: i32, %format: i32) {
-  %zero = arith.constant 0 : i32
-  %is_bf16 = arith.cmpi eq, %format, %zero : i32
-  scf.if %is_bf16 {
-    func.call @close_message(%pipe) : (i32) -> ()
-  }
-  return
-}
-
-// One tile. In the last step, only the lanes from %begin to before %end count.
-func.func private @float_product(%steps: i32, %rows: i32, %message_rows: i32, %begin: i32, %end: i32, %a_format: i32, %b_format: i32) {
-  %zero = arith.constant 0 : i32
-  %one = arith.constant 1 : i32
-  %depth = arith.constant 64 : i32
-  %column_pipe = arith.constant #COLUMN_PIPE
-  %row_pipe = arith.constant #ROW_PIPE
-  %wide_b = arith.constant #WIDE_B
-  %wide_a = arith.constant #WIDE_A
-  %lanes = arith.subi %end, %begin : i32
-  %whole = arith.cmpi eq, %lanes, %depth : i32
-  %last = arith.subi %steps, %one : i32
-  %ragged_step = arith.select %whole, %steps, %last : i32
-  %distance = arith.constant #BANK
-  func.call @clear_sums(%rows, %distance) : (i32, i32) -> ()
-  scf.for %step = %zero to %steps step %one : i32 {
-    %b = func.call @open_operand(%column_pipe, %b_format, %wide_b, %depth) : (i32, i32, i32, i32) -> i32
-    %done = scf.while (%row = %zero) : (i32) -> i32 {
-      %left = arith.subi %rows, %row : i32
-      %count = arith.minsi %left, %message_rows : i32
-      %a = func.call @open_operand(%row_pipe, %a_format, %wide_a, %count) : (i32, i32, i32, i32) -> i32
-      %ragged = arith.cmpi eq, %step, %ragged_step : i32
-      scf.if %ragged {
-        func.call @keep_lanes(%a, %count, %begin, %end) : (i32, i32, i32, i32) -> ()
-      }
-      func.call @multiply_bf16(%a, %b, %row, %count) : (i32, i32, i32, i32) -> ()
-      func.call @close_operand(%row_pipe, %a_format) : (i32, i32) -> ()
-      %next = arith.addi %row, %count : i32
-      %more = arith.cmpi ne, %next, %rows : i32
-      scf.condition(%more) %next : i32
-    } do {
-    ^bb0(%row: i32):
-      scf.yield %row : i32
-    }
-    func.call @close_operand(%column_pipe, %b_format) : (i32, i32) -> ()
-  } {min_trips = 1}
   return
 }

@@ -6,7 +6,8 @@
 //! | 2 | the column ring |
 //! | 3 | the row ring; then the stack, frames, pipe states, script and out ring |
 //!
-//! The standard rings trade the column ring's second slot for the row ring. What is fixed lies last, so a loop that reads past an array stays inside the core's memory.
+//! A [`Layout`] may place the rings otherwise. What is fixed lies last, so a loop that reads past an
+//! array stays inside the core's memory.
 
 use std::ops::Range;
 
@@ -18,6 +19,8 @@ pub(crate) const BANK: u32 = 16 << 10;
 pub(crate) const FREE: u32 = OWN_CORE_MEMORY;
 const COLUMN_RING: u32 = OWN_CORE_MEMORY + 2 * BANK;
 pub(crate) const ROW_RING: u32 = OWN_CORE_MEMORY + 3 * BANK;
+/// 64 rows of 64 widened values.
+const WIDE_BYTES: u32 = 8 << 10;
 /// The bytes from the stack to the end of memory.
 pub(crate) const FIXED_BYTES: u32 = 5 << 10;
 pub(crate) const STACK: u32 = ROW_RING + BANK - FIXED_BYTES;
@@ -51,12 +54,9 @@ pub(crate) const ADDRESSES: &[(&str, u32)] = &[
     // A product's sums, and how many of them have been read.
     ("SUMS", FREE),
     ("SUMS_CURSOR", Pipe::Out.address() + 0x18),
-    // A product's widened FP8 operands, in what their rings leave of each bank.
-    ("WIDE_B", ROW_RING - (8 << 10)),
-    ("WIDE_A", STACK - (4 << 10)),
 ];
 
-/// One of a core's three streams of messages. Each passes through a ring of two slots.
+/// One of a core's three streams of messages. Each passes through a ring of one or two slots.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Pipe {
     /// In, and the same for every core of a column.
@@ -85,16 +85,67 @@ impl Pipe {
 /// The bytes in a message of each input pipe. Stages with equal rings follow each other cheaply.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Rings {
-    /// At most 8 KiB.
+    /// About 8 KiB at most.
     pub column: usize,
-    /// At most 4 KiB.
+    /// About 4 KiB at most.
     pub row: usize,
     /// Whether the column's route feeds the cores' row pipe, and the row's route their column pipe.
     pub crossed: bool,
+    pub layout: Layout,
+}
+
+/// Where the input rings lie. DMA that fills a slot slows loads from its bank.
+///
+/// A pipe of FP8 that is widened as it arrives has one slot, which refills while the core multiplies.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Layout {
+    /// The column ring has a slot in each bank, for weights that arrive all the time. The row ring
+    /// lies between them.
+    Split,
+    /// Each ring has a bank, for a product that loads from both.
+    Banked,
+    /// The same, with the row pipe widened.
+    WideRow,
+    /// The widened column pipe has bank 3 to itself.
+    WideColumn,
+    /// The same, with the row pipe widened too.
+    WideBoth,
+}
+
+impl Layout {
+    #[cfg(test)]
+    pub const ALL: [Self; 5] =
+        [Self::Split, Self::Banked, Self::WideRow, Self::WideColumn, Self::WideBoth];
+
+    /// What follows the rings' sizes in a schedule's text.
+    pub const fn keyword(self) -> Option<&'static str> {
+        match self {
+            Self::Split => Some("split"),
+            Self::Banked => None,
+            Self::WideRow => Some("wide_row"),
+            Self::WideColumn => Some("wide_column"),
+            Self::WideBoth => Some("wide_both"),
+        }
+    }
+
+    /// The address of a pipe's widened values, if it has any.
+    pub const fn wide(self, pipe: Pipe) -> Option<u32> {
+        match (self, pipe) {
+            (Self::WideRow, Pipe::Row) => Some(STACK - WIDE_BYTES / 2),
+            (Self::WideColumn | Self::WideBoth, Pipe::Column) => Some(STACK - WIDE_BYTES),
+            (Self::WideBoth, Pipe::Row) => Some(COLUMN_RING),
+            _ => None,
+        }
+    }
+
+    pub const fn slots(self, pipe: Pipe) -> u8 {
+        if self.wide(pipe).is_some() { 1 } else { 2 }
+    }
 }
 
 impl Rings {
-    pub const STANDARD: Self = Self { column: 8 << 10, row: 4 << 10, crossed: true };
+    pub const STANDARD: Self =
+        Self { column: 8 << 10, row: 4 << 10, crossed: true, layout: Layout::Split };
 
     /// The core's pipe at the end of a route, or the route at the start of a core's pipe.
     pub const fn across(self, pipe: Pipe) -> Pipe {
@@ -118,25 +169,30 @@ impl Rings {
         self.message(self.across(route)) / 4
     }
 
-    /// The addresses of a pipe's two slots.
-    pub const fn slots(self, pipe: Pipe) -> [u32; 2] {
-        // DMA that fills a slot slows loads from its bank, and weights arrive all the time. So where
-        // no ring leaves room for widening, the column ring has a slot in each bank.
-        let is_split =
-            self.column == Self::STANDARD.column && self.row == Self::STANDARD.row && self.crossed;
-        let first = match pipe {
-            Pipe::Column if is_split => return [COLUMN_RING, ROW_RING],
-            Pipe::Row if is_split => COLUMN_RING + self.column as u32,
-            Pipe::Column => COLUMN_RING,
-            Pipe::Row => ROW_RING,
-            Pipe::Out => OUT_RING,
+    /// The addresses of a pipe's two slots, which are equal if it has one.
+    pub fn slots(self, pipe: Pipe) -> [u32; 2] {
+        let first = match (pipe, self.layout) {
+            (Pipe::Column, Layout::Split) => return [COLUMN_RING, ROW_RING],
+            (Pipe::Column, Layout::WideBoth) => COLUMN_RING + WIDE_BYTES,
+            (Pipe::Column, _) => COLUMN_RING,
+            (Pipe::Row, Layout::Split) => COLUMN_RING + self.column as u32,
+            (Pipe::Row, Layout::Banked | Layout::WideRow) => ROW_RING.max(self.end(Pipe::Column)),
+            (Pipe::Row, Layout::WideColumn | Layout::WideBoth) => self.end(Pipe::Column),
+            (Pipe::Out, _) => OUT_RING,
         };
-        [first, first + self.message(pipe) as u32]
+        [first, first + u32::from(self.layout.slots(pipe) - 1) * self.message(pipe) as u32]
+    }
+
+    fn end(self, pipe: Pipe) -> u32 {
+        self.slots(pipe)[1] + self.message(pipe) as u32
     }
 
     /// What the rings leave of banks 2 and 3.
-    pub fn spare(self) -> [Range<u32>; 2] {
-        [COLUMN_RING + 2 * self.column as u32..ROW_RING, ROW_RING + 2 * self.row as u32..STACK]
+    pub fn spare(self) -> Vec<Range<u32>> {
+        let (column, row) = (self.end(Pipe::Column), self.end(Pipe::Row));
+        let before = COLUMN_RING..self.slots(Pipe::Column)[0];
+        let gaps = [before, column..self.slots(Pipe::Row)[0], column.max(row)..STACK];
+        gaps.into_iter().filter(|gap| !gap.is_empty()).collect()
     }
 
     /// The words at [`PIPES`] before a script starts: for each pipe the slot to open next, what

@@ -36,6 +36,13 @@ pub struct ProductOptions {
     pub epilogues: bool,
 }
 
+impl ProductOptions {
+    /// Whether a choice is made that only a streamed product has.
+    pub(crate) fn forces_streaming(&self) -> bool {
+        self.crossed.is_some() || self.replay.is_some()
+    }
+}
+
 impl Default for ProductOptions {
     fn default() -> Self {
         Self { tile_rows: MAX_TILE_ROWS as u8, crossed: None, replay: None, epilogues: true }

@@ -155,8 +155,10 @@ mod tests {
         {
             let mut programs = Programs::new(conservative).unwrap();
             // The product leaves the interpreter no register.
-            let routines =
-                (1..count).map(idle).chain((count > 0).then(|| "product_block".into())).collect();
+            let routines = (1..count)
+                .map(idle)
+                .chain((count > 0).then(|| "held_product_fp8".into()))
+                .collect();
             let bytes = programs.link(&routines, &Routines::new()).unwrap().code.text.len();
             let bound = INTERPRETER_BYTES + programs.bytes(&routines).unwrap();
             assert!(bytes <= bound, "{count} routines take {bytes} bytes, not {bound}");

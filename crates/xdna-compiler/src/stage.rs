@@ -18,6 +18,8 @@ use crate::work::Id;
 pub(crate) const COLUMN_BUFFER_WORDS: usize = 64 << 10;
 /// Words of a memory tile that the slots of a row pipe may take.
 pub(crate) const ROW_BUFFER_WORDS: usize = 8 << 10;
+/// The most words of one slot, on either pipe. A row pipe's buffer grows to hold two.
+pub(crate) const MAX_SLOT_WORDS: usize = 16 << 10;
 /// Words of a memory tile that buffer one core's blocks. Blocks of half as many, or fewer, leave
 /// while the next arrives.
 pub(crate) const BLOCK_BUFFER_WORDS: usize = (12 << 10) - 256;
@@ -176,6 +178,11 @@ impl Stage {
             pages,
             prefetches,
         }
+    }
+
+    /// Whether firmware sets it up with no earlier stage to hide behind, as rings of its own entail.
+    pub fn starts_cold(&self) -> bool {
+        self.rings != Rings::STANDARD
     }
 
     /// Each feed, with its route and the column or row that it serves.

@@ -27,7 +27,7 @@ const A: usize = 0xd000;
 /// Calls `routine` on a memory that holds `contents`. Gives that memory afterwards, and the cycles.
 fn call(
     routine: &str,
-    arguments: [u32; 4],
+    arguments: &[u32],
     contents: &[(usize, &[u8])],
     options: &Options,
 ) -> (Vec<u8>, u64) {
@@ -40,19 +40,21 @@ fn call(
         r#"func.func @main() {{
           %address = arith.constant {} : i32
           %arguments = "aie.buffer"(%address) : (i32) -> memref<?xi32>
-          {}func.call @{routine}(%a0, %a1, %a2, %a3) : (i32, i32, i32, i32) -> ()
+          {}func.call @{routine}({}) : ({}) -> ()
           return
         }}"#,
         address(ARGUMENTS),
-        [0, 1, 2, 3].map(load).concat()
+        (0..arguments.len()).map(load).collect::<String>(),
+        Vec::from_iter((0..arguments.len()).map(|at| format!("%a{at}"))).join(", "),
+        vec!["i32"; arguments.len()].join(", ")
     );
     let program = Codegen::new()
         .unwrap()
         .compile(&library::module(&main), options)
         .unwrap_or_else(|error| panic!("{error}"));
     let mut memory = vec![0; 0xf800];
-    let arguments = arguments.map(u32::to_le_bytes);
-    for (at, bytes) in contents.iter().chain(&[(ARGUMENTS, arguments.as_flattened())]) {
+    let arguments: Vec<u8> = arguments.iter().flat_map(|word| word.to_le_bytes()).collect();
+    for (at, bytes) in contents.iter().chain(&[(ARGUMENTS, &arguments[..])]) {
         memory[*at..][..bytes.len()].copy_from_slice(bytes);
     }
     let mut bench = Bench::new(&program.text);
@@ -118,8 +120,9 @@ impl Product {
         });
         let contents =
             [(0, &self.word(1).repeat(0x2000)[..]), (A, &self.operand(&a)), (B, &self.operand(&b))];
-        let (memory, cycles) =
-            call(self.routine, [address(A), address(B), 0, rows as u32], &contents, options);
+        let mut arguments = vec![address(A), address(B), 0, rows as u32];
+        arguments.extend((!self.squares).then_some(self.terms as u32));
+        let (memory, cycles) = call(self.routine, &arguments, &contents, options);
         let (height, width) = if self.squares { (16, 16) } else { (4, 64) };
         for (row, column) in (0..48).flat_map(|row| (0..64).map(move |column| (row, column))) {
             let term = |k| a[self.index(row, k, self.terms)] * b[self.index(k, column, 64)];
@@ -178,7 +181,7 @@ fn every_fp8_code_widens_exactly_and_quickly() {
     let cycles = |codes: &[u8], format: u32, options: &Options| {
         let (memory, cycles) = call(
             "widen_fp8",
-            [address(B), address(WIDE), codes.len() as u32 / 64, format],
+            &[address(B), address(WIDE), codes.len() as u32 / 64, format],
             &[(B, codes)],
             options,
         );
@@ -201,4 +204,28 @@ fn every_fp8_code_widens_exactly_and_quickly() {
     assert!(
         slope("FP8 to BF16, 64 codes a row", 2, |rows| cycles(&finite(rows), 1, &optimised())) <= 8
     );
+}
+
+#[test]
+fn odd_rows_are_shifted_out_of_their_windows() {
+    let mut random = fastrand::Rng::with_seed(2);
+    let windows: Vec<u8> = (0..32 * 144).map(|_| random.u8(..)).collect();
+    for (routine, row_bytes) in [("align_narrow_rows", 64), ("align_wide_rows", 128)] {
+        let cycles = |rows: usize, shifts: [u8; 4], options: &Options| {
+            let arguments = [address(B), rows as u32, u32::from_le_bytes(shifts)];
+            let (memory, cycles) = call(routine, &arguments, &[(B, &windows)], options);
+            for (row, found) in memory[B..].chunks(row_bytes).take(rows).enumerate() {
+                let start = row * (row_bytes + 16) + usize::from(shifts[row % 4]);
+                assert_eq!(found, &windows[start..][..row_bytes], "{routine} {shifts:?} {row}");
+            }
+            cycles
+        };
+        for options in every_mode() {
+            for shifts in [[0, 1, 2, 3], [7, 10, 13, 16]] {
+                cycles(12, shifts, &options);
+            }
+        }
+        let each = slope(routine, 4, |rows| cycles(rows, [0, 2, 4, 6], &optimised()));
+        assert!(each <= row_bytes as u64 / 8 + 1);
+    }
 }

@@ -29,9 +29,9 @@ const FILES: &[&str] = kernels![
     "maps/transpose.mlir",
     "matmul_block.mlir",
     "matmul_float.mlir",
-    "matmul_formats.mlir",
     "matmul_held.mlir",
     "matmul_int8.mlir",
+    "matmul_streamed.mlir",
     "widen.mlir",
 ];
 

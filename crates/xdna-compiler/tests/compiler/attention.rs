@@ -1,9 +1,11 @@
 //! Attention, whose scores stay in the cores.
 
+use xdna_compiler::Options;
 use xdna_graph::DType::{self, Bf16, Fp32};
 use xdna_graph::{Builder, Graph, NanMode, Op, Value};
+use xdna_sim::Mode;
 
-use crate::harness::{check, check_against_unfused, seeds};
+use crate::harness::{check, check_against_unfused, check_on, seeds};
 
 /// Tokens come as `[batch, tokens, heads, depth]`, and the softmax is in the type given.
 fn attention(
@@ -83,5 +85,17 @@ fn attention_of_any_size_gives_the_bits_of_its_operators() {
         eprintln!("  {shape:?}");
         let mask_rows = [None, Some(1), Some(shape[2])][random.usize(..3)];
         check_against_unfused(&attention(shape, [Bf16, Fp32][random.usize(..2)], mask_rows), seed);
+    }
+}
+
+/// Told to stream, `layout` leaves the odd rows of the scores and of the keys as they are.
+#[test]
+fn odd_keys_that_are_not_padded_give_the_same_bits() {
+    for mask_rows in [None, Some(132)] {
+        let graph = attention([1, 1, 132, 131, 128], Bf16, mask_rows);
+        let mut options = Options::default();
+        options.products.crossed = Some(true);
+        let streamed = check_on(&graph, &graph.random_inputs(1), &options, Mode::Hostile(1));
+        assert!(streamed.outputs == check(&graph, 1).outputs);
     }
 }

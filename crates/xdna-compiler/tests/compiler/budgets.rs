@@ -13,12 +13,12 @@ use crate::products::product;
 fn products_stay_within_their_cycle_budgets() {
     let mut over = Vec::new();
     for (types, shape, numerics, budget) in [
-        ([Fp8E4M3; 2], [1, 512, 512, 512], Numerics::Exact, 130_500),
-        ([Fp8E5M2; 2], [1, 1024, 512, 128], Numerics::Exact, 204_500),
-        ([Bf16; 2], [1, 500, 260, 452], Numerics::Exact, 106_000),
-        ([Bf16, Fp8E4M3], [1, 1, 1024, 1024], Numerics::Exact, 44_200),
-        ([Int8; 2], [1, 512, 1024, 512], Numerics::Exact, 78_000),
-        ([Bf16; 2], [1, 512, 512, 512], Numerics::BlockFloat, 77_500),
+        ([Fp8E4M3; 2], [1, 512, 512, 512], Numerics::Exact, 110_000),
+        ([Fp8E5M2; 2], [1, 1024, 512, 128], Numerics::Exact, 75_500),
+        ([Bf16; 2], [1, 500, 260, 452], Numerics::Exact, 76_000),
+        ([Bf16, Fp8E4M3], [1, 1, 1024, 1024], Numerics::Exact, 40_000),
+        ([Int8; 2], [1, 512, 1024, 512], Numerics::Exact, 69_500),
+        ([Bf16; 2], [1, 512, 512, 512], Numerics::BlockFloat, 69_500),
     ] {
         let graph = product(types, shape, [false, types[0] != types[1]]);
         let mut options = Options::default();

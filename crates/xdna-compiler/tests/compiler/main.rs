@@ -8,4 +8,5 @@ mod harness;
 mod images;
 mod maps;
 mod products;
+mod streaming;
 mod views;

@@ -327,7 +327,7 @@ fn code_does_not_grow_with_a_tensor_and_the_stream_at_most_linearly() {
         [10, 1000, 1100, 900],
         [1, 10_000, 1100, 900],
         [1, 1000, 11_000, 900],
-        [1, 1000, 1100, 9000],
+        [1, 1000, 1100, 9100],
     ] {
         let larger = sizes(shape);
         assert!(larger.0 == code && larger.1 <= 10 * stream, "{shape:?}: {larger:?}");

@@ -19,7 +19,7 @@ pub(super) struct Stage {
     pub run: fn(&Subject) -> Result<Vec<u8>>,
 }
 
-pub(super) const STAGES: [Stage; 11] = [
+pub(super) const STAGES: [Stage; 12] = [
     Stage { name: "no-op", compiled: false, run: no_op },
     Stage { name: "DMA loopback", compiled: false, run: loopback },
     Stage { name: "one core", compiled: false, run: add_one },
@@ -31,6 +31,7 @@ pub(super) const STAGES: [Stage; 11] = [
     Stage { name: "scripts in pages", compiled: true, run: layers::scripts_in_pages },
     Stage { name: "tensors on the chip", compiled: true, run: layers::on_the_chip },
     Stage { name: "changing programs", compiled: true, run: layers::changing_programs },
+    Stage { name: "odd rows", compiled: true, run: odd_rows },
 ];
 
 /// What a stage runs on.
@@ -40,17 +41,21 @@ pub(super) struct Subject<'a> {
 }
 
 impl Subject<'_> {
+    fn options(&self, columns: u8) -> Options {
+        let mut options = Options::default();
+        (options.conservative, options.columns) = (self.conservative, columns);
+        options
+    }
+
     /// Runs a graph of one output, and checks that against TOSA's rules. Also gives the cores that
     /// worked, if the device tells.
     fn run_on(
         &self,
-        columns: u8,
+        options: &Options,
         graph: &Graph,
         inputs: &[Value],
     ) -> Result<(Value, Option<usize>)> {
-        let mut options = Options::default();
-        (options.conservative, options.columns) = (self.conservative, columns);
-        let artifact = xdna_compiler::compile(graph, &options)?.artifact;
+        let artifact = xdna_compiler::compile(graph, options)?.artifact;
         let outcome = run_warm(
             self.backend,
             &artifact,
@@ -68,11 +73,21 @@ impl Subject<'_> {
         let mut builder = Builder::new();
         let source = builder.input("x", input.dtype(), input.shape())?;
         let result = builder.cast(source, to)?;
-        Ok(self.run_on(8, &builder.finish(&[result])?, std::slice::from_ref(input))?.0)
+        Ok(self
+            .run_on(&self.options(8), &builder.finish(&[result])?, std::slice::from_ref(input))?
+            .0)
+    }
+
+    fn matmul(&self, columns: u8, operands: &[Value; 2]) -> Result<(Value, Option<usize>)> {
+        self.matmul_with(&self.options(columns), operands)
     }
 
     /// A BF16 product, of operands that the same program widens if they are FP8.
-    fn matmul(&self, columns: u8, operands: &[Value; 2]) -> Result<(Value, Option<usize>)> {
+    fn matmul_with(
+        &self,
+        options: &Options,
+        operands: &[Value; 2],
+    ) -> Result<(Value, Option<usize>)> {
         let mut builder = Builder::new();
         let mut widened = |name, value: &Value| {
             let input = builder.input(name, value.dtype(), value.shape())?;
@@ -80,7 +95,7 @@ impl Subject<'_> {
         };
         let (a, b) = (widened("a", &operands[0])?, widened("b", &operands[1])?);
         let product = builder.matmul(a, b, DType::Fp32)?;
-        self.run_on(columns, &builder.finish(&[product])?, operands)
+        self.run_on(options, &builder.finish(&[product])?, operands)
     }
 }
 
@@ -176,4 +191,12 @@ fn fused_equals_unfused(subject: &Subject) -> Result<Vec<u8>> {
         outputs.extend(fused.bytes().iter());
     }
     Ok(outputs)
+}
+
+/// Rows of 3 bytes past whole words take the longest shifts, and the fifth tile of columns is shared.
+fn odd_rows(subject: &Subject) -> Result<Vec<u8>> {
+    let mut options = subject.options(2);
+    options.products.crossed = Some(true);
+    let operands = random_operands(DType::Fp8E4M3, [252, 515, 319]);
+    Ok(subject.matmul_with(&options, &operands)?.0.bytes().to_vec())
 }

@@ -45,7 +45,8 @@ cases! {
     fused_equals_unfused: &STAGES[6..7], &[];
     layers_through_ddr: &STAGES[7..8], &[];
     scripts_in_pages: &STAGES[8..9], &[];
-    tensors_on_the_chip: &STAGES[9..], &[];
+    tensors_on_the_chip: &STAGES[9..11], &[];
+    odd_rows: &STAGES[11..], &[];
     probes: &[], &PROBES;
 }
 

@@ -11,7 +11,7 @@ use super::{
     Action, Areas, Buffer, Buffers, Dma, End, Home, Lock, Phase, Schedule, Start, Task, Time,
     Transfer,
 };
-use crate::core_memory::{Pipe, Rings};
+use crate::core_memory::{Layout, Pipe, Rings};
 use crate::ir::text::{Cursor, Parsed};
 use crate::pattern::Pattern;
 use crate::routines::Routine;
@@ -157,8 +157,10 @@ fn phase(text: &mut Cursor) -> Parsed<Phase> {
 
 fn stage(text: &mut Cursor) -> Parsed<Stage> {
     let name = text.string()?;
-    let rings =
-        Rings { column: after(text, "rings")?, row: text.value()?, crossed: text.eat("crossed") };
+    let (column, row, crossed) = (after(text, "rings")?, text.value()?, text.eat("crossed"));
+    let is_named = |layout: &Layout| layout.keyword().is_some_and(|word| text.eat(word));
+    let layout = Layout::ALL.into_iter().find(is_named).unwrap_or(Layout::Banked);
+    let rings = Rings { column, row, crossed, layout };
     let mut stage = Stage::new(name, rings);
     (stage.core_cycles, stage.macs) = (after(text, "cycles")?, after(text, "macs")?);
     while text.eat("page") {

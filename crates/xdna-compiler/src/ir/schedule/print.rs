@@ -79,11 +79,13 @@ impl Display for Phase {
 
 impl Display for Stage {
     fn fmt(&self, f: &mut Formatter) -> Result {
-        let Self { name, rings: Rings { column, row, crossed }, core_cycles, macs, .. } = self;
+        let Self { name, rings: Rings { column, row, crossed, layout }, core_cycles, macs, .. } =
+            self;
+        let layout = layout.keyword().map_or(String::new(), |word| format!(" {word}"));
         let crossed = if *crossed { " crossed" } else { "" };
         writeln!(
             f,
-            "  stage {name:?} rings {column} {row}{crossed} cycles {core_cycles} macs {macs}"
+            "  stage {name:?} rings {column} {row}{crossed}{layout} cycles {core_cycles} macs {macs}"
         )?;
         for (row, page) in &self.pages {
             writeln!(f, "    page {row} {page}")?;

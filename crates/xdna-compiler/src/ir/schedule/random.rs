@@ -8,7 +8,7 @@ use xdna_array::artifact::{Buffer, Element, Executable, Role, Setup, Slot};
 use xdna_sim::{Buffers as Ddr, Mode, Simulator};
 
 use super::{Home, Phase, Schedule, Start};
-use crate::core_memory::{FREE, Pipe, Rings};
+use crate::core_memory::{FREE, Layout, Pipe, Rings};
 use crate::passes::{dma, emit, place, segment, sync};
 use crate::pattern::Pattern;
 use crate::program::Programs;
@@ -115,7 +115,12 @@ impl Generator {
     /// Each core copies a block out of what its pipes bring in each step.
     fn stage(&mut self, is_output: bool) {
         self.crossed ^= self.one_in(30);
-        let rings = Rings { column: 4 * MESSAGE, row: 4 * MESSAGE, crossed: self.crossed };
+        let rings = Rings {
+            column: 4 * MESSAGE,
+            row: 4 * MESSAGE,
+            crossed: self.crossed,
+            layout: Layout::Banked,
+        };
         let mut stage = Stage::new(format!("stage {}", self.results.len()), rings);
         stage.core_cycles = self.dice.u64(..100_000);
         let columns = if self.one_in(8) { self.dice.u8(1..=self.columns) } else { self.columns };

@@ -9,6 +9,8 @@ use crate::work::Id;
 
 /// The most regions in which a loop is looked for.
 const MAX_BODY: usize = 32;
+/// A task that moves so many words lasts until firmware has queued others.
+const LONG_WORDS: usize = 8 << 10;
 
 /// What one descriptor moves.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -34,13 +36,19 @@ impl Chain {
     }
 }
 
-/// The tasks by which a channel moves these regions.
-pub(crate) fn of<'a>(dma: Dma, regions: impl Iterator<Item = &'a Region>) -> Vec<Chain> {
+/// The tasks by which a channel moves these regions, as few as there can be. If their stage
+/// `starts_cold`, long regions get the fewest descriptors instead: the cores wait for those.
+pub(crate) fn of<'a>(
+    dma: Dma,
+    regions: impl Iterator<Item = &'a Region>,
+    starts_cold: bool,
+) -> Vec<Chain> {
     let limits = dma.kind().limits();
     // A lock may have to count the runs of a memory tile's task.
     let max_runs = if dma.kind() == TileKind::Shim { Task::MAX_RUNS } else { LOCK_MAX.into() };
     let max_links = dma.descriptors().len();
-    let mut chains = Chains { chains: Vec::new(), limits, max_links, max_runs: max_runs as usize };
+    let mut chains =
+        Chains { chains: Vec::new(), limits, max_links, max_runs: max_runs as usize, starts_cold };
     let regions: Vec<&Region> = regions.collect();
     let mut rest = &regions[..];
     while !rest.is_empty() {
@@ -75,19 +83,27 @@ struct Chains {
     limits: Limits,
     max_links: usize,
     max_runs: usize,
+    starts_cold: bool,
 }
 
 impl Chains {
+    fn spares_descriptors(&self, pattern: &Pattern) -> bool {
+        self.starts_cold && pattern.words() >= LONG_WORDS
+    }
+
     /// Moves the loop that covers most of the first regions, and returns how many that is.
     fn longest_loop(&mut self, regions: &[&Region]) -> usize {
         let mut longest = None;
-        let mut covered = 1;
+        let (mut covered, mut descriptors) = (1, 1);
+        let spares = self.spares_descriptors(&regions[0].pattern);
         for length in 1..=MAX_BODY.min(regions.len() / 2) {
             let count = repeats(regions, length);
             if count > 1
                 && length * count > covered
                 && let Some(body) = self.body(&regions[..length], &regions[length..])
+                && !(spares && length * count * descriptors <= covered * body.len())
             {
+                descriptors = body.len();
                 (longest, covered) = (Some((body, count)), length * count);
             }
             // No longer body can get further than one that has gone on for so long.
@@ -165,7 +181,8 @@ impl Chains {
 
     fn runs(&mut self, links: &[Link], count: usize) {
         // A few more descriptors cost less than another task.
-        if count * links.len() <= self.max_links / 2 {
+        if count * links.len() <= self.max_links / 2 && !self.spares_descriptors(&links[0].pattern)
+        {
             for (index, link) in (0..count).flat_map(|index| links.iter().map(move |l| (index, l)))
             {
                 let pattern = link.pattern.at(link.pattern.offset + index * link.stride);

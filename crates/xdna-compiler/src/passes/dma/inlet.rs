@@ -102,7 +102,7 @@ impl<'a> Inlet<'a> {
     fn send_buffers(&mut self, tasks: &mut Tasks, feed: &Feed, end: End) -> Result<()> {
         self.count_out(tasks, 1)?;
         let dma = self.sides[1].dma;
-        for chain in chains::of(dma, feed.regions()) {
+        for chain in chains::of(dma, feed.regions(), tasks.starts_cold) {
             let mut task = tasks.chained(dma, &chain, end)?;
             for (link, transfer) in chain.links.iter().zip(&mut task.transfers) {
                 if let Some(writer) = tasks.unread.remove(&link.tensor) {
@@ -141,7 +141,7 @@ impl<'a> Inlet<'a> {
         tick: impl Fn(usize) -> u64,
     ) -> Result<()> {
         let (dma, mut moved) = (Dma::Read(self.route), 0);
-        for chain in chains::of(dma, regions) {
+        for chain in chains::of(dma, regions, tasks.starts_cold) {
             moved += chain.words();
             let end = End::At(Time { stage: tasks.stage, tick: tick(moved) });
             let task = tasks.chained(dma, &chain, end)?;
@@ -177,8 +177,11 @@ impl<'a> Inlet<'a> {
 
     /// How many slots the ring has.
     fn slots(&self) -> usize {
-        let most = if self.ring.replay == 1 { LOCK_MAX.into() } else { REPLAYED_SLOTS };
-        (self.areas.rings[self.route as usize].len() / self.ring.slot_words()).min(most)
+        let room = self.areas.rings[self.route as usize].len() / self.ring.slot_words();
+        match self.ring.replay {
+            1 => room.min(LOCK_MAX.into()),
+            _ => (room / REPLAYED_SLOTS).min(2) * REPLAYED_SLOTS,
+        }
     }
 
     /// The chain with which a side goes on round the ring.
@@ -190,7 +193,7 @@ impl<'a> Inlet<'a> {
             return Err(Error::Internal(format!("{:?} does not fit a memory tile", self.ring)));
         }
         let (empty, full) = (Lock::Empty(self.route), Lock::Full(self.route));
-        tasks.set(empty, slots as u8);
+        tasks.set(empty, if *replay == 1 { slots } else { REPLAYED_SLOTS } as u8);
         tasks.set(full, 0);
         let in_slot = |pattern: &Pattern, index: usize| {
             Transfer::new(pattern.simplified().at(start + index * slot + pattern.offset))
@@ -199,15 +202,27 @@ impl<'a> Inlet<'a> {
             let transfer = in_slot(pattern, 0).acquiring(take, 1).releasing(give, 1);
             vec![transfer.iterating(slots, slot).after(side.passed)]
         };
+        let first = (0..REPLAYED_SLOTS).map(|index| in_slot(read, index).acquiring(full, 1));
+        let whole = in_slot(&read.clone().times(REPLAYED_SLOTS, slot), 0);
         Ok(match side.dma {
             Dma::Receive(_) => circling(write, empty, full),
             _ if *replay == 1 => circling(read, full, empty),
             // The first reading of a slot waits for it, and the last frees it for the next panel.
-            _ => {
-                let first = (0..slots).map(|index| in_slot(read, index).acquiring(full, 1));
-                let between = vec![in_slot(&read.clone().times(slots, slot), 0); replay - 2];
+            _ if slots == REPLAYED_SLOTS => {
+                let between = vec![whole.clone(); replay - 2];
                 let last = (0..slots).map(|index| in_slot(read, index).releasing(empty, 1));
                 first.chain(between).chain(last).collect()
+            }
+            // The next panel has slots of its own. They are freed one by one, early in this one's
+            // readings, since reading it all at once would starve the row pipes.
+            _ => {
+                let mut chain: Vec<_> = first.chain(vec![whole; replay - 1]).collect();
+                let early = replay.saturating_sub(2);
+                for index in 0..REPLAYED_SLOTS {
+                    let reading = index * early / (REPLAYED_SLOTS - 1);
+                    chain[REPLAYED_SLOTS - 1 + reading].release.get_or_insert((empty, 0)).1 += 1;
+                }
+                chain.into_iter().map(|one| one.iterating(2, REPLAYED_SLOTS * slot)).collect()
             }
         })
     }

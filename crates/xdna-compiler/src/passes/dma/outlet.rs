@@ -98,7 +98,8 @@ impl Outlet {
 fn write(tasks: &mut Tasks, drains: &[Drain], time: &mut Time) -> Result<End> {
     let clock = Clock::new(drains.iter().map(|drain| (drain.step, words(&drain.regions))));
     let (mut moved, mut end) = (0, End::Phase);
-    for chain in chains::of(Dma::Write, drains.iter().flat_map(|drain| &drain.regions)) {
+    let regions = drains.iter().flat_map(|drain| &drain.regions);
+    for chain in chains::of(Dma::Write, regions, tasks.starts_cold) {
         moved += chain.words();
         // After every fill of its step, and after the column's earlier drains.
         let fills_end = clock.fills_end(moved);

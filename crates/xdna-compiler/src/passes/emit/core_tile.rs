@@ -44,7 +44,7 @@ pub(super) fn start(tile: Tile, rings: Rings, routes: &[Pipe]) -> Result<Vec<Op>
         let (core_lock, dma_lock) = pipe.locks();
         let for_core = if pipe == Pipe::Out { 2 } else { 0 };
         ops.push(Op::lock(tile, core_lock, for_core)?);
-        ops.push(Op::lock(tile, dma_lock, 2 - for_core)?);
+        ops.push(Op::lock(tile, dma_lock, rings.layout.slots(pipe) - for_core)?);
         ops.push(Op::push(channel(tile, route), Task::once(first_descriptor(pipe)))?);
     }
     ops.extend([Op::core_control(tile, 0)?, Op::core_control(tile, CORE_ENABLE)?]);

@@ -23,6 +23,8 @@ use crate::work::{Id, Work};
 struct Layout<'a> {
     builder: Builder<'a>,
     options: &'a Options,
+    /// How many contractions there are.
+    products: usize,
     /// For a simplified view, the same elements in each copy that has been made of them.
     copies: HashMap<View, Vec<View>>,
     /// For a tensor that is cut from one with padded rows, its elements there.
@@ -34,7 +36,9 @@ struct Layout<'a> {
 
 pub(crate) fn run(work: &mut Work, nodes: Vec<Node>, options: &Options) -> Result<Vec<Node>> {
     let (copies, uncut, filled) = Default::default();
-    let mut layout = Layout { builder: Builder::new(work), options, copies, uncut, filled };
+    let products = nodes.iter().filter_map(Node::contraction).count();
+    let mut layout =
+        Layout { builder: Builder::new(work), options, products, copies, uncut, filled };
     for mut node in nodes {
         layout.builder.serve(&node);
         for index in 0..node.inputs.len() {

@@ -6,7 +6,10 @@ use super::Layout;
 use crate::ir::kernel::GOOD_RUN_BYTES;
 use crate::ir::tensor::{Contraction, Node, Operation, Window};
 use crate::ir::view::View;
-use crate::passes::tile::{BLOCK_FLOAT_DEPTH, DEPTHWISE_LANES, fills_border, packs, word_period};
+use crate::passes::tile::{
+    BLOCK_FLOAT_DEPTH, DEPTHWISE_LANES, fills_border, has_odd_rows, packs, takes_odd_rows,
+    word_period,
+};
 
 impl Layout<'_> {
     pub(super) fn contraction(&mut self, mut node: Node) {
@@ -21,6 +24,15 @@ impl Layout<'_> {
             if contraction.block_float { BLOCK_FLOAT_DEPTH } else { word_period(first.size()) };
         let wanted = channels.next_multiple_of(unit);
 
+        let operands = [first.clone(), inputs[contraction.terms[0].b].clone()];
+        let mut stays_odd = operands.each_ref().map(|operand| {
+            has_odd_rows(operand)
+                && takes_odd_rows(contraction, operands.each_ref(), operand)
+                && self.is_worth_streaming(operands.each_ref())
+        });
+        // B would need rows of zeros for the terms that A gains.
+        stays_odd[1] &= stays_odd[0] || wanted == channels;
+
         let mut border = [[0; 2]; 2];
         if let Some(window) = &mut contraction.window
             && !fills_border(window, wanted * first.size())
@@ -31,7 +43,9 @@ impl Layout<'_> {
         for (index, input) in inputs.iter_mut().enumerate() {
             *input = match (firsts.contains(&index), &contraction.window) {
                 (true, Some(window)) => self.image(input, window, border, wanted),
+                (true, None) if stays_odd[0] => continue,
                 (true, None) => self.matrices(input, wanted),
+                (false, None) if stays_odd[1] => continue,
                 (false, window) => {
                     let b = match window {
                         Some(window) => self.with_channels(input, window.taps(), wanted),
@@ -45,6 +59,15 @@ impl Layout<'_> {
             };
         }
         self.builder.nodes.push(node);
+    }
+
+    /// Whether reading odd rows where they lie beats padding them. It rules out a held product, which
+    /// is better for small ones, and among other products it restarts the cores.
+    fn is_worth_streaming(&self, [a, b]: [&View; 2]) -> bool {
+        let ([m, k], [_, n]) = (a.inner().0, b.inner().0);
+        let least_macs: usize = if self.products == 1 { 1 << 27 } else { 1 << 32 };
+        self.options.products.forces_streaming()
+            || m.min(k).min(n) >= 256 && a.elements().saturating_mul(n) >= least_macs
     }
 
     /// Both operands get at least a vector of channels, in a number that is whole words of any type.

@@ -52,10 +52,12 @@ fn of_column(phase: &Phase, column: u8, buffers: &Buffers) -> Option<Areas> {
         next += most.min(TILE_WORDS.saturating_sub(start + spared));
         start..next
     };
-    let (blocks, page) = (take(blocks, 0), take(page_words(phase, column), 0));
+    let page = page_words(phase, column);
+    let rings: usize = [&column_ring, &row_ring].into_iter().flatten().map(least).sum();
+    let (blocks, page) = (take(blocks, page + rings), take(page, 0));
     let row_words = match row_ring {
         Some(ring) if is_stream(phase, &ring) => 2 * ROW_RING_WORDS,
-        Some(_) => ROW_RING_WORDS,
+        Some(ring) => ROW_RING_WORDS.max(least(&ring)),
         None => 0,
     };
     let spared = column_ring.as_ref().map_or(0, |ring| least(ring).max(COLUMN_RING_WORDS));

@@ -12,8 +12,8 @@ pub(super) struct Memory(pub Vec<Range<u32>>);
 impl Memory {
     /// The free banks but for `margin` bytes at each end, and what the standard rings leave.
     pub fn standard(margin: usize) -> Self {
-        let [_, spare] = Rings::STANDARD.spare();
-        Self(vec![FREE + margin as u32..FREE + 2 * BANK - margin as u32, spare])
+        let banks = FREE + margin as u32..FREE + 2 * BANK - margin as u32;
+        Self([banks].into_iter().chain(Rings::STANDARD.spare()).collect())
     }
 
     /// The address of a buffer, in the smallest range that holds it.

@@ -16,6 +16,7 @@ use xdna_graph::{DType, Quoted};
 pub(crate) use self::depthwise::DEPTHWISE_LANES;
 pub(super) use self::epilogue::{Epilogue, Placed, Sink, Sums, Tile};
 pub(crate) use self::held::fills_border;
+pub(crate) use self::streamed::{has_odd_rows, takes_odd_rows};
 pub(crate) use self::weights::packs;
 use super::Context;
 use super::cost::Load;
@@ -50,6 +51,8 @@ struct Problem {
     b: DType,
     /// Whether floats go through the matrix unit, eight to an exponent.
     block_float: bool,
+    /// Whether A's rows, and B's, start inside words. Only a streamed product can read those.
+    odd: [bool; 2],
 }
 
 /// A product that is ready to be tiled.
@@ -93,11 +96,9 @@ pub(super) fn estimate(context: &mut Context, nodes: &[Node]) -> Option<(Load, u
 }
 
 fn held_or_streamed(context: &mut Context, product: &Product) -> Result<Option<Vec<Stage>>> {
-    let options = context.options.products;
-    let is_forced = options.crossed.is_some() || options.replay.is_some();
     let streamed = streamed::Plan::new(context, product);
     let held = match &streamed {
-        Some(_) if is_forced => Vec::new(),
+        Some(_) if context.options.products.forces_streaming() => Vec::new(),
         _ => held::tilings(context, product),
     };
     let mut stages = None;
@@ -134,6 +135,8 @@ impl<'a> Product<'a> {
         let epilogue = Epilogue::new(context.work, nodes, result)?;
         let (term, [lines, m, n]) = (contraction.terms[0], result_axes(node));
         let (a, b) = (&node.inputs[term.a], &node.inputs[term.b]);
+        let packs = term.part.is_some() || packs(context.work, b);
+        let is_matrix = contraction.window.is_none();
         let problem = Problem {
             batches: node.output.elements() / (lines * m * n),
             lines,
@@ -143,6 +146,7 @@ impl<'a> Product<'a> {
             a: a.dtype,
             b: if term.part.is_some() { DType::Bf16 } else { b.dtype },
             block_float: contraction.block_float,
+            odd: [is_matrix && has_odd_rows(a), is_matrix && !packs && has_odd_rows(b)],
         };
         let ([depth, _], batches) = (b.inner().0, problem.batches);
         let operands = match contraction.window {
@@ -159,7 +163,6 @@ impl<'a> Product<'a> {
             output.dtype,
             Quoted(&output.name)
         );
-        let packs = term.part.is_some() || packs(context.work, b);
         let depth = contraction.terms.len() * depth;
         Some(Self { name, contraction, inputs: &node.inputs, problem, packs, depth, epilogue })
     }
@@ -192,7 +195,7 @@ impl Problem {
         if self.is_integer() { 128 } else { 64 }
     }
 
-    /// A tile's rows are a multiple of this.
+    /// The fewest rows of a tile.
     fn row_unit(&self) -> usize {
         if self.in_squares() { 16 } else { 8 }
     }

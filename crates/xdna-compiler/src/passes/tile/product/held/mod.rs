@@ -61,6 +61,7 @@ pub(super) fn tilings(context: &Context, product: &Product) -> Vec<Tiling> {
     let last = product.first_column((problem.n - 1) / TILE_COLUMNS * TILE_COLUMNS);
     let mut operands = product.epilogue.operands.iter().skip(product.taped_constants());
     if problem.block_float
+        || problem.odd.contains(&true)
         || operands.any(|port| port.kind != Kind::Scalar && !port.view.is_words(last))
     {
         return Vec::new();

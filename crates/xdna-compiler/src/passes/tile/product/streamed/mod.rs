@@ -3,68 +3,79 @@
 //! Memory tiles cut both into steps. That costs firmware more than a held product does, and the cores
 //! less, so it serves large matrices.
 
+mod choice;
+mod odd;
 mod operands;
+mod script;
 mod tiling;
 
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use self::operands::{Panels, a_inlet, a_regions, block, carries_operands};
-use self::tiling::Tiling;
-use super::{Epilogue, MAX_TILE_ROWS, Placed, Product, Sink, TILE_COLUMNS};
-use crate::core_memory::Pipe;
+pub(crate) use self::odd::{has_odd_rows, takes_odd_rows};
+use self::operands::{Panels, carries_operands};
+use self::tiling::{Tiling, Turn};
+use super::{Placed, Product, Sink, TILE_COLUMNS};
 use crate::error::Result;
 use crate::passes::tile::Context;
-use crate::passes::tile::cost::{MAX_STAGE_CYCLES, check_transfers};
+use crate::passes::tile::cost::{DDR_RATE, MAX_STAGE_CYCLES, check_transfers, strided_rate};
 use crate::passes::tile::round::MAX_STAGE_STEPS;
+use crate::passes::tile::tiles::region;
 use crate::pattern::Pattern;
-use crate::script::{self, STAGE_BYTES, Step, append_run};
+use crate::routines::Routine;
+use crate::script::{STAGE_BYTES, size};
 use crate::stage::{Drain, Feed, Fill, Stage, words};
 use crate::work::Work;
 
-/// The script memory that the product itself may need.
-const PRODUCT_SCRIPT_BYTES: usize = 256;
+/// The script memory that each kind of tile may need beside its epilogue, and that the rest may.
+const TILE_SCRIPT_BYTES: usize = 96;
+const LOOP_SCRIPT_BYTES: usize = 192;
 
 pub(super) struct Plan {
-    /// The estimate by which it was chosen.
+    /// The least estimate of any way to stream the product.
     pub cycles: usize,
     tiling: Tiling,
-    epilogue: Placed,
+    /// For whole tiles, and then for shared ones if there are any.
+    epilogues: Vec<Placed>,
 }
 
 impl Plan {
-    /// With the highest tiles that leave the epilogue room. `None` if the product cannot stream.
+    /// The quickest tiling that leaves the epilogue room. `None` if the product cannot stream.
     pub fn new(context: &Context, product: &Product) -> Option<Self> {
         let contraction = product.contraction;
         if contraction.window.is_some() || contraction.terms.len() > 1 || !carries_operands(product)
         {
             return None;
         }
-        let estimate = product.epilogue.estimator();
-        [MAX_TILE_ROWS, 96, 64, 32].into_iter().find_map(|rows| {
-            let (tiling, cycles) =
-                Tiling::choose(product.problem, rows, context.options, context.is_alone);
-            let epilogue =
-                product.epilogue.place(tiling.sums(), tiling.free_memory(), Sink::Out)?;
-            let tiles = product.problem.batches * tiling.passes() * tiling.bands();
-            let cycles = cycles + tiles * estimate(tiling.rows, tiling.free_memory().largest());
-            (script::size(&epilogue.steps) + PRODUCT_SCRIPT_BYTES <= STAGE_BYTES).then_some(Self {
+        let choices = choice::choices(context, product);
+        choices.iter().enumerate().find_map(|(rank, choice)| {
+            let tiling = choice.tiling;
+            let place = |ways| {
+                product.epilogue.place(tiling.sums(ways), tiling.free_memory(ways), Sink::Out)
+            };
+            let ways = [1].into_iter().chain((tiling.ways > 1).then_some(tiling.ways));
+            let epilogues: Vec<Placed> = ways.map(place).collect::<Option<_>>()?;
+            // The last tile on an odd axis has shifts of its own.
+            let kinds = 1 << tiling.problem.odd.iter().filter(|&&is_odd| is_odd).count();
+            let each = epilogues.iter().map(|one| size(&one.steps) + kinds * TILE_SCRIPT_BYTES);
+            let cycles = choices[rank..].iter().map(|choice| choice.cycles).min()?;
+            (each.sum::<usize>() + LOOP_SCRIPT_BYTES <= STAGE_BYTES).then_some(Self {
                 cycles,
                 tiling,
-                epilogue,
+                epilogues,
             })
         })
     }
 
     pub fn stages(self, work: &mut Work, product: &Product) -> Result<Vec<Stage>> {
-        let Self { tiling, epilogue, .. } = self;
+        let Self { tiling, epilogues, .. } = self;
         let each_round = tiling.a_lines + tiling.b_lines + tiling.a_lines.max(tiling.b_lines);
         check_transfers(
             &product.name,
             each_round * product.problem.batches * tiling.passes() * tiling.bands(),
         )?;
-        Tiled { product, tiling, panels: Panels::new(work, product, tiling)?, epilogue }
-            .stages(work)
+        let (panels, routine) = (Panels::new(work, product, tiling)?, script::routine(&tiling));
+        Tiled { product, tiling, panels, routine, epilogues }.stages(work)
     }
 }
 
@@ -72,7 +83,8 @@ struct Tiled<'a> {
     product: &'a Product<'a>,
     tiling: Tiling,
     panels: Panels<'a>,
-    epilogue: Placed,
+    routine: Routine,
+    epilogues: Vec<Placed>,
 }
 
 /// The batches, passes and bands of a stage.
@@ -82,8 +94,8 @@ impl Tiled<'_> {
     fn stages(&self, work: &mut Work) -> Result<Vec<Stage>> {
         let counts = [self.tiling.problem.batches, self.tiling.passes(), self.tiling.bands()];
         // A loop is cut only when the loops inside it are whole.
-        let mut room = (MAX_STAGE_CYCLES / self.tile_cycles()).clamp(1, MAX_STAGE_STEPS);
-        room = room.next_multiple_of(self.panels.replay);
+        let mut room = (MAX_STAGE_CYCLES / self.tile_cycles(1)).clamp(1, MAX_STAGE_STEPS);
+        room = room.next_multiple_of(self.tiling.replay);
         let mut cuts: [Vec<Range<usize>>; 3] = Default::default();
         for (cut, &count) in cuts.iter_mut().zip(&counts).rev() {
             *cut = (0..count).step_by(room).map(|start| start..count.min(start + room)).collect();
@@ -101,13 +113,17 @@ impl Tiled<'_> {
         Ok(stages)
     }
 
-    fn tile_cycles(&self) -> usize {
-        let sending = self.block_bytes() / 8;
-        self.tiling.problem.steps() * self.tiling.step_cycles() + sending.max(self.epilogue.cycles)
+    fn epilogue(&self, ways: usize) -> &Placed {
+        &self.epilogues[usize::from(ways > 1)]
     }
 
-    fn block_bytes(&self) -> usize {
-        self.product.epilogue.block_bytes(self.tiling.rows)
+    fn tile_cycles(&self, ways: usize) -> usize {
+        let finishing = self.epilogue(ways).cycles.max(self.block_bytes(ways) / 8);
+        self.tiling.problem.steps() * self.tiling.step_cycles(ways) + finishing
+    }
+
+    fn block_bytes(&self, ways: usize) -> usize {
+        self.product.epilogue.block_bytes(self.tiling.sums(ways).rows)
     }
 
     fn stage(&self, work: &mut Work, share: &Share) -> Result<Stage> {
@@ -117,35 +133,41 @@ impl Tiled<'_> {
         let rounds = batches.flat_map(|batch| passes.clone().map(move |pass| (batch, pass)));
         let rounds =
             rounds.flat_map(|(batch, pass)| bands.clone().map(move |band| (batch, pass, band)));
+        // Crossed, all columns would then write to one DRAM channel, so each starts with another core.
+        let [down, _] = self.product.epilogue.output.inner().1;
+        let is_aliased = strided_rate(TILE_COLUMNS * size, down * size) < DDR_RATE;
         let (mut a_feeds, mut b_feeds) = (BTreeMap::new(), BTreeMap::new());
         for (step, (batch, pass, band)) in rounds.enumerate() {
-            let all_rows = lines(tiling.a_lines, |line| tiling.rows_of(band, line));
-            let all_columns = lines(tiling.b_lines, |line| tiling.columns_of(pass, line));
+            let all_rows = (0..tiling.a_lines).map(|line| tiling.rows_of(band, line));
+            let all_rows: Vec<_> = all_rows.take_while(|rows| !rows.is_empty()).collect();
+            let turns: Vec<_> =
+                (0..tiling.b_lines).map_while(|line| tiling.turn(pass, line)).collect();
             for (line, rows) in (0..).zip(&all_rows) {
-                let empty = || Feed { inlet: a_inlet(tiling), fills: Vec::new() };
-                let regions = a_regions(tiling, &self.product.inputs[0], batch, rows);
+                let empty = || Feed { inlet: self.a_inlet(), fills: Vec::new() };
+                let regions = self.a_regions(batch, rows);
                 a_feeds.entry(line).or_insert_with(empty).fills.push(Fill { step, regions });
             }
-            for (line, columns) in
-                (0..).zip(&all_columns).filter(|_| band.is_multiple_of(self.panels.replay))
-            {
+            for (line, turn) in (0..).zip(&turns).filter(|_| band.is_multiple_of(tiling.replay)) {
                 let empty = || Feed { inlet: self.panels.inlet(), fills: Vec::new() };
-                let regions = self.panels.regions(work, batch, columns.start)?;
+                let regions = self.panels.regions(work, batch, turn.columns.start)?;
                 b_feeds.entry(line).or_insert_with(empty).fills.push(Fill { step, regions });
             }
+            let lines = turns.len();
             let by_column: Vec<Drain> = if tiling.rings.crossed {
-                all_rows.chunks(1).map(|rows| self.drain(step, batch, rows, &all_columns)).collect()
+                let drain = |(column, rows)| {
+                    let mut turns = turns.clone();
+                    turns.rotate_left(if is_aliased { column % lines } else { 0 });
+                    self.drain(step, batch, rows, &turns)
+                };
+                all_rows.chunks(1).enumerate().map(drain).collect()
             } else {
-                all_columns
-                    .chunks(1)
-                    .map(|columns| self.drain(step, batch, &all_rows, columns))
-                    .collect()
+                turns.chunks(1).map(|turns| self.drain(step, batch, &all_rows, turns)).collect()
             };
             for (column, drain) in (0..).zip(by_column) {
                 stage.macs += (words(&drain.regions) * 4 / size * self.product.depth) as u64;
                 stage.drains.entry(column).or_default().push(drain);
             }
-            stage.core_cycles += self.tile_cycles() as u64;
+            stage.core_cycles += self.tile_cycles(turns[0].ways) as u64;
         }
         for &a_line in a_feeds.keys() {
             for &b_line in b_feeds.keys() {
@@ -159,88 +181,35 @@ impl Tiled<'_> {
     }
 
     /// The tiles of one column of cores: of each, the part that is its own, and not reached back to
-    /// or past the edge. One of the two lists has one range.
-    fn drain(
-        &self,
-        step: usize,
-        batch: usize,
-        all_rows: &[Range<usize>],
-        all_columns: &[Range<usize>],
-    ) -> Drain {
+    /// or past the edge. One of the two lists has one item.
+    fn drain(&self, step: usize, batch: usize, all_rows: &[Range<usize>], turns: &[Turn]) -> Drain {
         let result = &self.product.epilogue.output;
         let words = |elements: usize| elements * result.size() / 4;
-        let take = |rows: &Range<usize>, columns: &Range<usize>| {
-            let top = rows.start - self.tiling.first_row(rows);
-            let left = columns.start - self.product.first_column(columns.start);
-            let row = Pattern::run(words(top * TILE_COLUMNS + left), words(columns.len()));
-            row.times(rows.len(), words(TILE_COLUMNS))
-        };
-        let takes =
-            all_columns.iter().flat_map(|columns| all_rows.iter().map(|rows| take(rows, columns)));
-        let rows = all_rows[0].start..all_rows[all_rows.len() - 1].end;
-        let regions =
-            all_columns.iter().map(|columns| block(result, batch, rows.clone(), columns.clone()));
-        Drain {
-            step,
-            block_words: self.block_bytes() / 4,
-            takes: (0..).zip(takes).collect(),
-            regions: regions.collect(),
-        }
-    }
-
-    /// In a round that has no tile for it, a core still clears the pipe that feeds its neighbours.
-    fn script(&self, b_line: usize, a_line: usize, [batches, passes, bands]: &Share) -> Vec<Step> {
-        let tiling = &self.tiling;
-        let tile = self.tile_script();
-        let one_pass = |has_columns: bool| {
-            let mut steps = Vec::new();
-            for band in bands.clone() {
-                let round = match (has_columns, !tiling.rows_of(band, a_line).is_empty()) {
-                    (true, true) => tile.clone(),
-                    (true, false) => vec![Step::skip(Pipe::Column, self.panels.bytes)],
-                    (false, true) => {
-                        vec![Step::skip(Pipe::Row, tiling.problem.steps() * tiling.step_bytes())]
+        let (mut takes, mut regions) = (Vec::new(), Vec::new());
+        for Turn { line, columns, ways, way } in turns {
+            // The first row and the number of rows, of each run of tiles that follow on evenly.
+            let mut runs: Vec<(usize, usize)> = Vec::new();
+            for (a_line, rows) in all_rows.iter().enumerate() {
+                let core = if self.tiling.rings.crossed { *line } else { a_line };
+                let first = self.tiling.first_row(rows) + way;
+                let [top, end] =
+                    [rows.start, rows.end].map(|row| row.saturating_sub(first).div_ceil(*ways));
+                let left = columns.start - self.product.first_column(columns.start);
+                let row = Pattern::run(words(top * TILE_COLUMNS + left), words(columns.len()));
+                takes.push((core as u8, row.times(end - top, words(TILE_COLUMNS))));
+                match runs.last_mut() {
+                    Some((start, count)) if *start + *count * ways == first + top * ways => {
+                        *count += end - top;
                     }
-                    (false, false) => Vec::new(),
-                };
-                append_run(&mut steps, round);
+                    _ => runs.push((first + top * ways, end - top)),
+                }
             }
-            steps
-        };
-        let working =
-            passes.clone().filter(|&pass| !tiling.columns_of(pass, b_line).is_empty()).count();
-        let one_batch =
-            [repeat(working, one_pass(true)), repeat(passes.len() - working, one_pass(false))];
-        repeat(batches.len(), one_batch.concat())
-    }
-
-    fn tile_script(&self) -> Vec<Step> {
-        let operands = &self.product.epilogue.operands;
-        let bytes: usize = operands.iter().map(|port| Epilogue::bytes(port, 1)).sum();
-        let unused = bytes.next_multiple_of(self.tiling.rings.column) - bytes;
-        let mut steps = vec![self.tiling.multiply()];
-        steps.extend(
-            self.epilogue.addresses.first().map(|&first| Step::pass(Pipe::Column, first, bytes)),
-        );
-        steps.extend((unused > 0).then(|| Step::skip(Pipe::Column, unused)));
-        [steps, self.epilogue.steps.clone()].concat()
-    }
-}
-
-/// The share of each of `count` lines of cores, as far as they have one.
-fn lines(count: usize, share: impl Fn(usize) -> Range<usize>) -> Vec<Range<usize>> {
-    (0..count).map(share).take_while(|share| !share.is_empty()).collect()
-}
-
-/// `body`, `runs` times, in as few levels of repeats as there can be.
-fn repeat(runs: usize, mut body: Vec<Step>) -> Vec<Step> {
-    match (runs, &mut body[..]) {
-        (0, _) => Vec::new(),
-        (1, _) => body,
-        (_, [Step::Repeat(inner, _)]) => {
-            *inner *= runs as u32;
-            body
+            regions.extend(runs.into_iter().map(|(start, count)| {
+                let first = operands::locate(result, batch, start, columns.start);
+                region(result, first, columns.len(), &[(count, ways * result.inner::<2>().1[0])])
+            }));
         }
-        _ => vec![Step::Repeat(runs as u32, body)],
+        let block_words = self.block_bytes(turns[0].ways) / 4;
+        Drain { step, block_words, takes, regions }
     }
 }

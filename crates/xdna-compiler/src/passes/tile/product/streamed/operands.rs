@@ -2,6 +2,8 @@
 
 use std::ops::Range;
 
+use super::Tiled;
+use super::odd::Windows;
 use super::tiling::Tiling;
 use crate::error::Result;
 use crate::ir::view::View;
@@ -12,58 +14,70 @@ use crate::passes::tile::product::{Epilogue, Problem, Product, TILE_COLUMNS};
 use crate::passes::tile::tiles::region;
 use crate::pattern::Pattern;
 use crate::stage::{Inlet, REPLAYED_SLOTS, Region};
-use crate::work::{Id, Work};
+use crate::work::{Id, Work, ZERO_BYTES};
 
 /// Each 64 columns of an epilogue's operands take a whole message, so past this they are not fused.
 const MAX_COLUMNS_WITH_OPERANDS: usize = 1 << 18;
 
-/// Some rows and columns of one matrix of a batch.
-pub(super) fn block(
-    view: &View,
-    batch: usize,
-    rows: Range<usize>,
-    columns: Range<usize>,
-) -> Region {
+/// Where an element of one matrix of a batch is.
+pub(super) fn locate(view: &View, batch: usize, row: usize, column: usize) -> usize {
     let ([height, width], [down, _]) = view.inner();
-    let first = view.locate(batch * height * width) + rows.start * down + columns.start;
-    region(view, first, columns.len(), &[(rows.len(), down)])
+    view.locate(batch * height * width) + row * down + column
 }
 
-/// A slot holds one step of one tile. What A does not fill is garbage, and so are its sums.
-pub(super) fn a_inlet(tiling: &Tiling) -> Inlet {
-    let (problem, row_words) = (&tiling.problem, tiling.row_bytes() / 4);
-    let row = Pattern::run(0, problem.k.min(problem.step_depth()) * problem.a.size() / 4);
-    Inlet::Slots {
-        write: row.times(tiling.rows.min(problem.m), row_words),
-        read: delivery(
-            problem,
-            tiling.step_bytes() / tiling.row_bytes(),
-            row_words,
-            problem.a.size(),
-        ),
-        replay: 1,
+impl Tiled<'_> {
+    /// A slot holds some steps of one tile. What A does not fill is garbage, and so are its sums.
+    pub(super) fn a_inlet(&self) -> Inlet {
+        let Tiling { problem, rows, slot_steps, .. } = &self.tiling;
+        let (row_words, step_words) = (problem.row_bytes()[0] / 4, self.tiling.step_bytes() / 4);
+        let missing = problem.step_depth().saturating_sub(problem.k) * problem.a.size() / 4;
+        let row = Pattern::run(0, row_words - missing).times(*slot_steps, step_words);
+        Inlet::Slots {
+            write: row.times(problem.m.min(*rows), row_words).simplified(),
+            read: delivery(
+                problem,
+                slot_steps * step_words / row_words,
+                row_words,
+                problem.a.size(),
+            ),
+            replay: 1,
+        }
+    }
+
+    /// For odd rows: the windows of the first step of the tile that computes `rows`, and of its last.
+    pub(super) fn a_windows(&self, batch: usize, rows: &Range<usize>) -> Option<[Windows<'_>; 2]> {
+        let (a, problem) = (&self.product.inputs[0], &self.tiling.problem);
+        let (first_row, is_last) = (self.tiling.first_row(rows), rows.end == problem.m);
+        let at = |column| Windows::new(a, locate(a, batch, first_row, column), is_last);
+        problem.odd[0].then(|| [0, problem.k - problem.step_depth()].map(at))
+    }
+
+    /// Every step of the tile that computes `rows`.
+    pub(super) fn a_regions(&self, batch: usize, rows: &Range<usize>) -> Vec<Region> {
+        let (a, tiling) = (&self.product.inputs[0], &self.tiling);
+        let (Problem { m, k, .. }, steps) = (tiling.problem, tiling.problem.steps());
+        let height = tiling.rows.min(m);
+        if let Some([first, last]) = self.a_windows(batch, rows) {
+            return vec![first.region(height, steps - 1), last.region(height, 1)];
+        }
+        let (top, [down, _]) = (locate(a, batch, tiling.first_row(rows), 0), a.inner().1);
+        let (run, mut regions) = (tiling.slot_steps * tiling.problem.step_depth(), Vec::new());
+        if k >= run {
+            regions.push(region(a, top, run, &[(height, down), (k / run, run)]));
+        }
+        if !k.is_multiple_of(run) {
+            regions.push(region(a, top + k.saturating_sub(run), k.min(run), &[(height, down)]));
+        }
+        regions
     }
 }
 
-/// Every step of the tile that computes `rows`.
-pub(super) fn a_regions(
-    tiling: &Tiling,
-    a: &View,
-    batch: usize,
-    rows: &Range<usize>,
-) -> Vec<Region> {
-    let Problem { m, k, .. } = tiling.problem;
-    let (depth, first) = (tiling.problem.step_depth(), tiling.first_row(rows));
-    let rows = first..first + tiling.rows.min(m);
-    let mut regions = Vec::new();
-    if k >= depth {
-        let Region { tensor, pattern } = block(a, batch, rows.clone(), 0..depth);
-        regions.push(Region { tensor, pattern: pattern.times(k / depth, tiling.row_bytes() / 4) });
-    }
-    if !k.is_multiple_of(depth) {
-        regions.push(block(a, batch, rows, k.saturating_sub(depth)..k));
-    }
-    regions
+/// The bytes that a core receives down B's pipe for one tile.
+pub(super) fn panel_bytes(product: &Product) -> usize {
+    let (problem, operands) = (product.problem, &product.epilogue.operands);
+    let message = problem.rings(false).column;
+    let operand_bytes: usize = operands.iter().map(|port| Epilogue::bytes(port, 1)).sum();
+    problem.steps() * message + operand_bytes.next_multiple_of(message)
 }
 
 /// Whether the epilogue's operands can follow B down its pipe, where they need whole rows of a tile.
@@ -71,12 +85,13 @@ pub(super) fn carries_operands(product: &Product) -> bool {
     let Product { problem, packs, epilogue, .. } = product;
     let by_column = (*packs || problem.n >= TILE_COLUMNS) && problem.n <= MAX_COLUMNS_WITH_OPERANDS;
     // Only constants can be laid out to undo the memory tile's cutting of B into squares. A tile may
-    // start at any even column, and DMA at any word.
+    // start at any column, and DMA at any word.
+    let last = product.first_column((problem.n - 1) / TILE_COLUMNS * TILE_COLUMNS);
     let is_carried = |port: &Port| {
         (*packs || !problem.in_squares())
             && port.view.compact().elements() <= problem.n
             && (port.kind == Kind::Scalar && port.view.compact().elements() == 1
-                || port.kind == Kind::Column && port.view.size() > 1)
+                || port.kind == Kind::Column && port.view.size() > 1 && port.view.is_words(last))
     };
     epilogue.operands.is_empty()
         || by_column && epilogue.operands[epilogue.constants..].iter().all(is_carried)
@@ -94,7 +109,6 @@ pub(super) struct Panels<'a> {
     packed_bytes: usize,
     /// The bytes that a core receives for one tile.
     pub bytes: usize,
-    pub replay: usize,
 }
 
 impl<'a> Panels<'a> {
@@ -103,17 +117,14 @@ impl<'a> Panels<'a> {
         let (b_bytes, constant_bytes) = (problem.steps() * message, epilogue.constant_bytes());
         let operand_bytes: usize =
             epilogue.operands.iter().map(|port| Epilogue::bytes(port, 1)).sum();
-        let bytes = b_bytes + operand_bytes.next_multiple_of(message);
+        let bytes = panel_bytes(product);
         // Whatever comes last fills up the message.
         let value_bytes =
             if operand_bytes == constant_bytes { bytes - b_bytes } else { constant_bytes };
         let packed_bytes = if *packs { b_bytes + value_bytes } else { value_bytes };
-        let (b, [down, _]) = (product.b(), product.b().inner().1);
-        let long_rows = down * b.size() / 4 > xdna_array::TileKind::Shim.limits().step as usize;
-        let replay = if long_rows && !packs { 1 } else { tiling.replay(bytes) };
+        let b = product.b();
         let tensor_words = (bytes - b_bytes - value_bytes) / 4;
-        let mut panels =
-            Self { product, tiling, tensor_words, packed: None, packed_bytes, bytes, replay };
+        let mut panels = Self { product, tiling, tensor_words, packed: None, packed_bytes, bytes };
         if packed_bytes == 0 {
             return Ok(panels);
         }
@@ -146,23 +157,34 @@ impl<'a> Panels<'a> {
         Ok(panels)
     }
 
-    /// The rows of all steps. The last step's repeated terms meet rows of zeros.
+    /// The rows of all steps. The last step's repeated terms meet rows of zeros, which take a
+    /// descriptor of their own unless the cores make them.
     fn runs(&self) -> [Run; 2] {
         let (problem, [rows, _]) = (self.tiling.problem, self.product.b().inner().0);
         let (last, depth) = (problem.last_terms(), problem.step_depth());
         let whole_steps = if last.start == 0 { problem.steps() } else { problem.steps() - 1 };
         let before = (whole_steps * depth).min(rows);
+        if !(problem.in_squares() || self.product.packs) && last.start > 0 {
+            return [(0..before, 0), (problem.k - depth..rows, problem.k - rows)];
+        }
         [(0..before, last.start), (before..rows, problem.steps() * depth - rows - last.start)]
     }
 
     pub fn inlet(&self) -> Inlet {
-        let (message, replay) = (self.tiling.rings.column, self.replay);
+        let (message, replay) = (self.tiling.rings.column, self.tiling.replay);
         let slot_bytes = if replay > 1 { self.bytes / REPLAYED_SLOTS } else { message };
-        if !self.product.packs {
+        if !self.product.packs && !self.tiling.problem.odd[1] {
             return weights::inlet(&self.tiling.problem, self.product.b(), slot_bytes, replay);
         }
         let whole = Pattern::run(0, slot_bytes / 4);
         Inlet::Slots { write: whole.clone(), read: whole, replay }
+    }
+
+    /// For odd rows: the windows of the first step from a column on, and of the last.
+    pub fn windows(&self, batch: usize, column: usize) -> Option<[Windows<'_>; 2]> {
+        let (b, problem) = (self.product.b(), &self.tiling.problem);
+        let at = |row| Windows::new(b, locate(b, batch, row, column), row > 0);
+        problem.odd[1].then(|| [0, problem.k - problem.step_depth()].map(at))
     }
 
     /// Everything for the tile that computes the columns from `start` on.
@@ -171,6 +193,9 @@ impl<'a> Panels<'a> {
         let (first_column, mut regions) = (product.first_column(start), Vec::new());
         if product.packs {
             panel += batch * product.problem.n.div_ceil(TILE_COLUMNS);
+        } else if let Some([first, last]) = self.windows(batch, first_column) {
+            let (steps, depth) = (product.problem.steps(), product.problem.step_depth());
+            regions = vec![first.region((steps - 1) * depth, 1), last.region(depth, 1)];
         } else {
             regions = Panel { b: product.b(), batch, first_column }.regions(work, &self.runs())?;
         }
@@ -188,8 +213,9 @@ impl<'a> Panels<'a> {
                 if index + 1 == tensors.len() { left } else { Epilogue::bytes(port, 1) / 4 };
             let zeros = whole - valid.pattern.words();
             regions.push(valid);
-            if zeros > 0 {
-                regions.push(Region { tensor: work.zeros()?, pattern: Pattern::run(0, zeros) });
+            for done in (0..zeros).step_by(ZERO_BYTES / 4) {
+                let pattern = Pattern::run(0, (zeros - done).min(ZERO_BYTES / 4));
+                regions.push(Region { tensor: work.zeros()?, pattern });
             }
             left -= whole;
         }

@@ -2,20 +2,18 @@
 //!
 //! The cores of a column share 64 columns of B, and the cores of a row share their rows of A; or the
 //! other way round, when the rings are crossed. A *band* is the rows that the array covers at once,
-//! and a *pass* the columns.
+//! and a *pass* the columns. If the last pass would leave half of the lines idle, several take the
+//! same columns and share the rows.
 
 use std::ops::Range;
 
-use xdna_array::CORE_ROWS;
-use xdna_graph::DType;
-
-use crate::core_memory::{BANK, Rings};
-use crate::options::Options;
-use crate::passes::tile::cost::{DDR_RATE, Load, RESTART_CYCLES};
+use super::odd::SPARE_BYTES;
+use crate::core_memory::{BANK, Layout, Rings};
 use crate::passes::tile::memory::Memory;
-use crate::passes::tile::product::{Problem, Sums, TILE_COLUMNS, format};
-use crate::script::Step;
-use crate::stage::{COLUMN_BUFFER_WORDS, MAX_REPLAY};
+use crate::passes::tile::product::{Problem, Sums, TILE_COLUMNS};
+
+/// The most lines of cores that share rows. Each then has at least 8 rows of a message.
+const MAX_WAYS: usize = 4;
 
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Tiling {
@@ -26,8 +24,22 @@ pub(super) struct Tiling {
     pub a_lines: usize,
     /// The lines across those, which have columns of B of their own.
     pub b_lines: usize,
+    /// How many of those share the rows in the last pass.
+    pub ways: usize,
     pub rings: Rings,
-    forced_replay: Option<bool>,
+    /// The steps of A that a memory tile reads at once.
+    pub slot_steps: usize,
+    /// How many bands share one reading of a pass's B.
+    pub replay: usize,
+}
+
+/// What a line of cores computes in a pass: some columns, of every `ways`th row from `way` on.
+#[derive(Clone, Debug)]
+pub(super) struct Turn {
+    pub line: usize,
+    pub columns: Range<usize>,
+    pub ways: usize,
+    pub way: usize,
 }
 
 impl Problem {
@@ -41,88 +53,63 @@ impl Problem {
         let depth = self.step_depth();
         if self.k < depth { 0..self.k } else { self.steps() * depth - self.k..depth }
     }
+
+    /// The bytes of a row of A in one step, and of a row of B, as they arrive.
+    pub(super) fn row_bytes(&self) -> [usize; 2] {
+        let spare = self.odd.map(|is_odd| usize::from(is_odd) * SPARE_BYTES);
+        [self.step_depth() * self.a.size() + spare[0], TILE_COLUMNS * self.b.size() + spare[1]]
+    }
+
+    /// The rows of A in a message: as many as leave its bank room for them widened.
+    pub(super) fn message_rows(&self) -> usize {
+        if self.a.is_fp8() && self.b.is_fp8() { 64 } else { 32 }
+    }
+
+    pub(super) fn rings(&self, crossed: bool) -> Rings {
+        let layout = match [self.a, self.b].map(|dtype| dtype.is_fp8()) {
+            [false, false] => Layout::Banked,
+            [true, false] => Layout::WideRow,
+            [false, true] => Layout::WideColumn,
+            [true, true] => Layout::WideBoth,
+        };
+        let [a, b] = self.row_bytes();
+        Rings { column: self.step_depth() * b, row: self.message_rows() * a, crossed, layout }
+    }
+
+    /// The least height of a tile that holds `rows`.
+    fn height(&self, rows: usize) -> usize {
+        if self.in_squares() {
+            return rows.next_multiple_of(self.row_unit());
+        }
+        // Rows go in blocks of 4, and a message has at least two.
+        let rows = rows.next_multiple_of(4);
+        if rows % self.message_rows() == 4 { rows + 4 } else { rows }
+    }
 }
 
 impl Tiling {
-    /// The quicker way round with tiles no higher than `max_rows`, and its cycles. Unless it
-    /// `is_alone`, it pays for rings that are not the standard ones.
-    pub fn choose(
-        problem: Problem,
-        max_rows: usize,
-        options: &Options,
-        is_alone: bool,
-    ) -> (Self, usize) {
-        let max_rows = max_rows.min(options.products.tile_rows.into());
-        let [straight, crossed] = [false, true].map(|crossed| {
-            let tiling = Self::new(problem, max_rows, crossed, options);
-            let restarts = !is_alone && tiling.rings != Rings::STANDARD;
-            (tiling, tiling.load().cycles() + usize::from(restarts) * RESTART_CYCLES)
-        });
-        // Only the straight way can replay B, so it wins a near tie.
-        let repays = 20 * crossed.1 < 19 * straight.1;
-        if options.products.crossed.unwrap_or(repays) { crossed } else { straight }
-    }
-
-    /// The fewest bands and passes, each about as large as the others.
-    fn new(problem: Problem, max_rows: usize, crossed: bool, options: &Options) -> Self {
-        /// From here on, INT8's short steps repay the change to longer messages.
-        const LARGE: usize = 1 << 30;
-        let (unit, lines) = (problem.row_unit(), [CORE_ROWS, options.columns].map(usize::from));
-        let (cores, columns) = (lines[usize::from(crossed)], lines[usize::from(!crossed)]);
-        let bands = problem.m.div_ceil(cores * (max_rows / unit).max(1) * unit);
-        let rows = problem.m.div_ceil(cores * bands).next_multiple_of(unit);
-        // With FP8, what each ring leaves of its bank holds the operand widened.
-        let column = problem.step_depth() * TILE_COLUMNS * problem.b.size();
-        let is_large =
-            [problem.batches, problem.m, problem.k, problem.n].iter().product::<usize>() >= LARGE;
-        let has_long_messages = !problem.a.is_fp8()
-            && (crossed || problem.block_float || problem.is_integer() && is_large);
-        let rings =
-            Rings { column, row: if has_long_messages { 4 << 10 } else { 2 << 10 }, crossed };
+    /// The fewest bands and passes on `lines` for A and for B, each about as large as the others.
+    pub fn new(problem: Problem, max_rows: usize, lines: [usize; 2], rings: Rings) -> Self {
+        let unit = problem.row_unit();
+        let bands = problem.m.div_ceil(lines[0] * (max_rows / unit).max(1) * unit);
+        let rows = problem.height(problem.m.div_ceil(lines[0] * bands));
         let tiles = problem.n.div_ceil(TILE_COLUMNS);
-        let b_lines = tiles.div_ceil(tiles.div_ceil(columns));
-        let a_lines = problem.m.div_ceil(rows).min(cores);
-        Self { problem, rows, a_lines, b_lines, rings, forced_replay: options.products.replay }
+        let b_lines = tiles.div_ceil(tiles.div_ceil(lines[1]));
+        let a_lines = problem.m.div_ceil(rows).min(lines[0]);
+        Self { problem, rows, a_lines, b_lines, ways: 1, rings, slot_steps: 1, replay: 1 }
     }
 
-    fn load(&self) -> Load {
-        let (steps, rounds) =
-            (self.problem.steps(), self.problem.batches * self.passes() * self.bands());
-        let result_bytes = 4 * self.rows * TILE_COLUMNS * self.a_lines * self.b_lines;
-        let read_bytes = steps * self.step_ddr_bytes(self.replay(steps * self.rings.column));
-        Load {
-            core: rounds * (steps * self.step_cycles() + 32 * self.rows),
-            pipe_bytes: rounds * steps * self.step_bytes().max(self.rings.column),
-            ddr_bytes: rounds * (read_bytes + result_bytes / 2),
-            transfers: (rounds + 4) * (self.a_lines + self.b_lines),
-        }
-    }
-
-    /// The call that sums a tile.
-    pub fn multiply(&self) -> Step {
-        const FLOAT: [[&str; 3]; 3] = [
-            ["product_bf16_bf16", "product_bf16_e4m3", "product_bf16_e5m2"],
-            ["product_e4m3_bf16", "product_e4m3_e4m3", "product_e4m3_e5m2"],
-            ["product_e5m2_bf16", "product_e5m2_e4m3", "product_e5m2_e5m2"],
-        ];
-        let (problem, last) = (self.problem, self.problem.last_terms());
-        let [steps, rows, message_rows] =
-            [problem.steps(), self.rows, self.message_rows()].map(|n| n as u32);
-        let [a, b] = [problem.a, problem.b].map(format);
-        if problem.is_integer() {
-            Step::call("product_int8", [steps, rows, message_rows])
-        } else if problem.block_float {
-            Step::call("product_block", [steps, rows, a, b])
-        } else {
-            Step::call(
-                FLOAT[a as usize][b as usize],
-                [steps, rows, message_rows, last.start as u32, last.end as u32],
-            )
-        }
-    }
-
-    fn step_ddr_bytes(&self, replay: usize) -> usize {
-        self.a_lines * self.step_bytes() + self.b_lines * self.rings.column / replay
+    /// The same on all of `b_lines`, with the rows of the last pass shared, if they can be.
+    pub fn shared(self, b_lines: usize) -> Option<Self> {
+        let tiles = self.problem.n.div_ceil(TILE_COLUMNS);
+        let left = tiles % b_lines;
+        let ways = [MAX_WAYS, 2].into_iter().find(|ways| (1..=b_lines).contains(&(ways * left)))?;
+        let lowest = (self.problem.m - 1) % self.rows + 1;
+        (!self.problem.in_squares() && tiles > b_lines && lowest >= ways).then_some(Self {
+            b_lines,
+            ways,
+            ..self
+        })
     }
 
     pub fn bands(&self) -> usize {
@@ -139,10 +126,18 @@ impl Tiling {
         start..(start + self.rows).min(self.problem.m)
     }
 
-    /// The result's columns that a line of cores computes in a pass; none past the end.
-    pub fn columns_of(&self, pass: usize, line: usize) -> Range<usize> {
-        let start = ((pass * self.b_lines + line) * TILE_COLUMNS).min(self.problem.n);
-        start..(start + TILE_COLUMNS).min(self.problem.n)
+    /// `None` if the line is idle.
+    pub fn turn(&self, pass: usize, line: usize) -> Option<Turn> {
+        let whole_passes = self.problem.n.div_ceil(TILE_COLUMNS) / self.b_lines;
+        let (tile, ways) = if pass < whole_passes {
+            // Lines that are far apart read and write different DRAM channels.
+            (line * whole_passes + pass, 1)
+        } else {
+            (pass * self.b_lines + line / self.ways, self.ways)
+        };
+        let start = tile * TILE_COLUMNS;
+        let columns = start..(start + TILE_COLUMNS).min(self.problem.n);
+        (!columns.is_empty()).then_some(Turn { line, columns, ways, way: line % ways })
     }
 
     /// The row of A at the top of a tile. The last tile reaches back, so that it too is whole.
@@ -150,50 +145,61 @@ impl Tiling {
         rows.start.min(self.problem.m.saturating_sub(self.rows))
     }
 
-    /// The bytes of one row of A in one step.
-    pub fn row_bytes(&self) -> usize {
-        self.problem.step_depth() * self.problem.a.size()
+    /// The rows that each of `ways` cores sums.
+    pub fn own_rows(&self, ways: usize) -> usize {
+        self.rows.div_ceil(ways).next_multiple_of(4)
     }
 
-    pub fn message_rows(&self) -> usize {
-        self.rings.row / self.row_bytes()
+    /// The messages of A in one step.
+    pub fn messages(&self) -> usize {
+        self.rows.div_ceil(self.problem.message_rows())
     }
 
     /// The bytes that a row pipe brings for one step.
     pub fn step_bytes(&self) -> usize {
-        self.rows.div_ceil(self.message_rows()) * self.rings.row
+        self.messages() * self.rings.row
     }
 
-    /// Roughly the cycles that a core needs for one step.
-    pub fn step_cycles(&self) -> usize {
-        let widened = |dtype: DType, rows| if dtype.is_fp8() { 7 * rows } else { 0 };
-        let per_row = if self.problem.in_squares() { 22 } else { 70 };
-        let computing =
-            per_row * self.rows + widened(self.problem.a, self.rows) + widened(self.problem.b, 64);
-        (computing + 100).max(self.step_bytes().max(self.rings.column) / 7)
-    }
-
-    /// How many bands share one reading of a pass's B, which takes `panel_bytes` in a memory tile.
-    /// The cores idle while the first panel arrives, so this is for when DDR would bind.
-    pub fn replay(&self, panel_bytes: usize) -> usize {
-        // The result's writes take the rest of DDR's rate.
-        let binds = self.step_ddr_bytes(1) > (DDR_RATE - 4) * self.step_cycles();
-        let fits = !self.rings.crossed && panel_bytes <= 4 * COLUMN_BUFFER_WORDS;
-        if !(fits && self.forced_replay.unwrap_or(binds)) {
-            return 1;
-        }
-        (1..=MAX_REPLAY).rev().find(|&replay| self.bands().is_multiple_of(replay)).unwrap_or(1)
-    }
-
-    pub fn sums(&self) -> Sums {
-        Sums { rows: self.rows, distance: BANK, in_squares: self.problem.in_squares() }
+    pub fn sums(&self, ways: usize) -> Sums {
+        let rows = self.own_rows(ways).next_multiple_of(8);
+        Sums { rows, distance: BANK, in_squares: self.problem.in_squares() }
     }
 
     /// The core memory that an epilogue may use.
-    pub fn free_memory(&self) -> Memory {
-        let banks = self.sums().halves(self.rows).map(|sums| sums.end..sums.start + BANK);
+    pub fn free_memory(&self, ways: usize) -> Memory {
+        let sums = self.sums(ways);
+        let banks = sums.halves(sums.rows).map(|sums| sums.end..sums.start + BANK);
         Memory(
             banks.into_iter().chain(self.rings.spare()).filter(|range| !range.is_empty()).collect(),
         )
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use xdna_graph::DType::{Bf16, Fp8E4M3};
+
+    use super::*;
+    use crate::core_memory::{FREE, Pipe, STACK};
+
+    #[test]
+    fn rings_and_widened_rows_fit_beside_each_other() {
+        for kind in 0..16 {
+            let [a, b] = [1, 2].map(|bit| if kind & bit > 0 { Fp8E4M3 } else { Bf16 });
+            let odd = [4, 8].map(|bit| kind & bit > 0);
+            let (batches, lines, block_float) = (1, 1, false);
+            let problem =
+                Problem { batches, lines, m: 512, k: 512, n: 512, a, b, block_float, odd };
+            let (rings, mut taken) = (problem.rings(false), Vec::new());
+            for (pipe, rows) in [(Pipe::Row, problem.message_rows()), (Pipe::Column, 64)] {
+                let [first, last] = rings.slots(pipe);
+                taken.push(first..last + rings.message(pipe) as u32);
+                taken.extend(rings.layout.wide(pipe).map(|wide| wide..wide + 128 * rows as u32));
+            }
+            taken.extend([FREE..FREE + 2 * BANK, STACK..STACK + 1]);
+            taken.sort_by_key(|range| range.start);
+            assert!(taken.windows(2).all(|pair| pair[0].end <= pair[1].start), "{problem:?}");
+            assert_eq!(taken.last().unwrap().start, STACK, "{problem:?}");
+        }
     }
 }

@@ -1,0 +1,166 @@
+//! Large products: odd rows, shared passes, and what memory tiles keep.
+
+use xdna_compiler::{Numerics, Options};
+use xdna_graph::DType::{Bf16, Fp8E4M3, Fp8E5M2, Fp32, Int8};
+use xdna_graph::{Builder, Graph, Op, Value};
+use xdna_sim::Mode;
+
+use crate::harness::{Run, check_on, run, seeds, simulator};
+use crate::products::product;
+
+fn streamed(crossed: bool, columns: u8) -> Options {
+    let mut options = Options::default();
+    (options.products.crossed, options.columns) = (Some(crossed), columns);
+    options
+}
+
+/// Checks the graph, and requires the bits that the default options give. At these sizes, those pad
+/// odd rows in DDR.
+#[track_caller]
+fn check_against_default(graph: &Graph, inputs: &[Value], options: &Options, seed: u64) -> Run {
+    let found = check_on(graph, inputs, options, Mode::Hostile(seed));
+    let default = run(graph, inputs, &Options::default(), simulator(Mode::Exact));
+    assert!(found.outputs == default.outputs, "{options:?} changed the bits");
+    found
+}
+
+/// The harness's buffers end with their tensors, so a window that leaves one is a fault.
+#[test]
+fn odd_rows_of_every_remainder_take_one_stage() {
+    for case in 0..16 {
+        let types = [[Fp8E4M3; 2], [Fp8E5M2, Bf16], [Fp8E5M2; 2], [Bf16, Fp8E4M3], [Bf16; 2]];
+        let shape = [1, 129 + case, 128 + case % 4 + case % 3 * 28, 128 + case / 4];
+        let graph = product(types[case % 5], shape, [false; 2]);
+        let (seed, options) = (case as u64, streamed(case % 3 == 0, 2));
+        let run = check_against_default(&graph, &graph.random_inputs(seed), &options, seed);
+        assert_eq!(run.compiled.stages.len(), 1, "{shape:?}");
+    }
+}
+
+#[test]
+fn random_large_shapes_give_the_bits_of_the_default_options() {
+    for seed in seeds(10) {
+        let mut random = fastrand::Rng::with_seed(seed);
+        let types = [0; 2].map(|_| [Bf16, Fp8E4M3, Fp8E5M2][random.usize(..3)]);
+        let [m, k, n] = [300, 200, 640].map(|most| random.usize(120..most));
+        let graph = product(types, [random.usize(1..3), m, k, n], [false, random.u8(..3) == 0]);
+        let mut options = streamed(random.bool(), random.u8(2..=8));
+        options.products.replay = Some(random.bool());
+        options.products.tile_rows = random.u8(8..=128);
+        options.conservative = seed % 10 == 9;
+        check_against_default(&graph, &graph.random_inputs(seed), &options, seed);
+    }
+}
+
+/// An operand whose matrices are not whole words apart is padded, whatever the other does.
+#[test]
+fn batches_of_odd_rows_give_the_same_bits() {
+    for shape in [[2, 129, 130, 134], [2, 130, 130, 133], [2, 130, 130, 134]] {
+        let graph = product([Fp8E4M3; 2], shape, [false; 2]);
+        check_against_default(&graph, &graph.random_inputs(1), &streamed(false, 2), 1);
+    }
+}
+
+/// Each operand is transposed or not, and sliced or not.
+#[test]
+fn odd_rows_of_views_give_the_same_bits() {
+    for case in 0..16 {
+        let mut builder = Builder::new();
+        let [a, b] = [(0, [133, 131]), (1, [131, 135])].map(|(side, [rows, columns])| {
+            let [is_turned, is_sliced] = [1, 4].map(|bit| case & (bit << side) > 0);
+            let size = if is_turned { vec![1, columns, rows] } else { vec![1, rows, columns] };
+            let start = if is_sliced { vec![0, 1, 1] } else { vec![0; 3] };
+            let whole: Vec<usize> = size.iter().zip(&start).map(|(own, more)| own + more).collect();
+            let mut x = builder.input(["a", "b"][side], Fp8E4M3, &whole).unwrap();
+            if is_sliced {
+                x = builder.op(Op::Slice { start, size }, &[x]).unwrap();
+            }
+            if is_turned {
+                x = builder.op(Op::Transpose { perms: vec![0, 2, 1] }, &[x]).unwrap();
+            }
+            builder.cast(x, Bf16).unwrap()
+        });
+        let sums = builder.matmul(a, b, Fp32).unwrap();
+        let graph = builder.finish(&[sums]).unwrap();
+        check_against_default(
+            &graph,
+            &graph.random_inputs(case),
+            &streamed(case % 3 == 0, 2),
+            case,
+        );
+    }
+}
+
+/// The last step repeats terms of the one before, and an infinity times zero would be a NaN.
+#[test]
+fn an_infinity_among_repeated_terms_counts_once() {
+    for (k, n) in [(140, 128), (141, 131), (187, 130)] {
+        let graph = product([Fp8E5M2; 2], [1, 132, k, n], [false; 2]);
+        let value = |is_infinite| if is_infinite { f64::INFINITY } else { 1.0 };
+        let inputs = [
+            Value::from_fn(Fp8E5M2, &[1, 132, k], |at| value(at == 127)),
+            Value::from_fn(Fp8E5M2, &[1, k, n], |at| value(at == 126 * n)),
+        ];
+        let result = &run(&graph, &inputs, &streamed(false, 2), simulator(Mode::Exact)).outputs[0];
+        for at in 0..132 * n {
+            let wanted = if at < n || at % n == 0 { f64::INFINITY } else { k as f64 };
+            assert_eq!(result.get(at), wanted, "element {at} of {k} terms");
+        }
+    }
+}
+
+/// Five tiles of columns on four lines of cores would take two whole passes.
+#[test]
+fn idle_lines_share_the_rows_of_the_last_pass() {
+    for types in [[Fp8E4M3; 2], [Bf16; 2]] {
+        let cycles = |n| {
+            let graph = product(types, [1, 250, 512, n], [false; 2]);
+            let (inputs, options) = (graph.random_inputs(1), streamed(true, 2));
+            check_on(&graph, &inputs, &options, Mode::Exact).report.array_cycles
+        };
+        let [four, five, six] = [256, 320, 384].map(cycles);
+        assert!(10 * five < 14 * four && 10 * six < 16 * four, "{four} {five} {six}");
+    }
+}
+
+#[test]
+fn an_epilogue_follows_odd_rows_and_a_shared_pass() {
+    for is_constant in [false, true] {
+        let mut builder = Builder::new();
+        let a = builder.input("a", Bf16, &[1, 251, 513]).unwrap();
+        let b = builder.input("b", Bf16, &[1, 513, 301]).unwrap();
+        let scale = match is_constant {
+            true => builder.constant("scale", Value::random(Fp32, &[1, 1, 301], 1)),
+            false => builder.input("scale", Fp32, &[1, 1, 301]).unwrap(),
+        };
+        let sums = builder.matmul(a, b, Fp32).unwrap();
+        let output = builder.op(Op::Mul { shift: 0 }, &[sums, scale]).unwrap();
+        let graph = builder.finish(&[output]).unwrap();
+        let run = check_against_default(&graph, &graph.random_inputs(2), &streamed(true, 2), 2);
+        assert_eq!(run.compiled.stages.len(), 1);
+    }
+}
+
+#[test]
+fn a_panel_arrives_while_the_last_is_replayed() {
+    for bands in [2, 3, 8] {
+        let (m, k, n) = (64 * bands, 256, 320);
+        let graph = product([Int8; 2], [1, m, k, n], [false; 2]);
+        let mut options = streamed(false, 1);
+        (options.products.tile_rows, options.products.replay) = (16, Some(true));
+        let run = check_on(&graph, &graph.random_inputs(3), &options, Mode::Hostile(3));
+        assert_eq!(run.report.ddr_read_bytes as usize, n / 64 * m * k + k * n);
+    }
+}
+
+/// Short runs of such rows would all wait for one DRAM channel.
+#[test]
+fn rows_4_kib_apart_are_no_slower_than_others() {
+    let mut options = Options::default();
+    options.numerics = Numerics::BlockFloat;
+    let [aliased, other] = [2048, 2176].map(|k| {
+        let graph = product([Bf16; 2], [1, 512, k, 128], [false; 2]);
+        check_on(&graph, &graph.random_inputs(4), &options, Mode::Exact).report.array_cycles
+    });
+    assert!(4 * aliased < 5 * other, "{aliased} and {other}");
+}
