@@ -20,6 +20,12 @@ MODELS = [
     # It misses its aim of 0.9 ms, and is held to what it reaches.
     (None, "MobileNetV2 INT8, exported", "executorch/mobilenet_v2_224_int8.tosa", 0.97),
 ]
+LEAST_SHARE_ON_SMALL_PAGES = 0.7
+
+
+def share_on_small_pages(result: dict[str, Any]) -> float:
+    """How much of its rate a result of `bench --small-pages` keeps on 4 KiB pages."""
+    return float(result["fused"]["array_cycles"] / result["fused_on_small_pages"]["array_cycles"])
 
 
 def bench(program: str, *arguments: str | Path) -> dict[str, Any] | None:

@@ -61,29 +61,30 @@ pub(super) const MODELS: [Workload; 4] = [
     plain("resnet-50", "ResNet-50 INT8, seeded weights", || Ok(ResNet::RESNET_50.graph()?)),
 ];
 
-pub(super) const WORKLOADS: [Workload; 8] = [
-    exact("fp8-1024", "Fused FP8, 1024x1024x1024", 1400.0, || product([Fp8E4M3; 2], [1024; 3])),
-    exact("fp8-2048", "Fused FP8, 2048x2048x2048", 1536.0, || product([Fp8E4M3; 2], [2048; 3])),
-    exact("bf16-2048", "BF16, 2048x2048x2048", 1640.0, || product([Bf16; 2], [2048; 3])),
-    exact("fp8-ragged", "Fused FP8, 1000x1100x900", 1150.0, || {
+pub(super) const WORKLOADS: [Workload; 9] = [
+    exact("fp8-512", "Fused FP8, 512x512x512", 1120.0, || product([Fp8E4M3; 2], [512; 3])),
+    exact("fp8-1024", "Fused FP8, 1024x1024x1024", 1520.0, || product([Fp8E4M3; 2], [1024; 3])),
+    exact("fp8-2048", "Fused FP8, 2048x2048x2048", 1630.0, || product([Fp8E4M3; 2], [2048; 3])),
+    exact("bf16-2048", "BF16, 2048x2048x2048", 1740.0, || product([Bf16; 2], [2048; 3])),
+    exact("fp8-ragged", "Fused FP8, 1000x1100x900", 1270.0, || {
         product([Fp8E4M3; 2], [1000, 1100, 900])
     }),
-    exact("int8", "INT8 with RESCALE, 4096x2048x4096", 8600.0, || {
+    exact("int8", "INT8 with RESCALE, 4096x2048x4096", 9700.0, || {
         product([Int8; 2], [4096, 2048, 4096])
     }),
     Workload {
-        target: Some((25.0, Measure::WeightBytes)),
+        target: Some((29.0, Measure::WeightBytes)),
         ..plain("one-row", "BF16 x FP8 weights, 1x4096x4096", || {
             product([Bf16, Fp8E4M3], [1, 4096, 4096])
         })
     },
     Workload {
-        target: Some((30.0, Measure::TensorBytes)),
+        target: Some((35.0, Measure::TensorBytes)),
         ..plain("cast", "FP8 to BF16 CAST, 16 Mi elements", cast)
     },
     Workload {
         numerics: Numerics::BlockFloat,
-        ..exact("block-float", "BF16 as block float, 2048x2048x2048", 2250.0, || {
+        ..exact("block-float", "BF16 as block float, 2048x2048x2048", 4350.0, || {
             product([Bf16; 2], [2048; 3])
         })
     },
