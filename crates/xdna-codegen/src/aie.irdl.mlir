@@ -275,4 +275,43 @@ irdl.dialect @aie {
     irdl.operands(acc: %acc)
     irdl.results(result: %result)
   }
+  // Empties a load FIFO, and points it at a buffer.
+  irdl.operation @start_pops {
+    %buffer = irdl.base "!builtin.memref"
+    %fifo = irdl.base "#builtin.integer"
+    irdl.operands(buffer: %buffer)
+    irdl.attributes {"fifo" = %fifo}
+  }
+  // Loads a line into it.
+  irdl.operation @fill {
+    %buffer = irdl.base "!builtin.memref"
+    %fifo = irdl.base "#builtin.integer"
+    irdl.operands(buffer: %buffer)
+    irdl.attributes {"fifo" = %fifo}
+  }
+  // Takes its next BFP16 operand.
+  irdl.operation @pop {
+    %buffer = irdl.base "!builtin.memref"
+    %result = irdl.base "!builtin.vector"
+    %fifo = irdl.base "#builtin.integer"
+    irdl.operands(buffer: %buffer)
+    irdl.results(result: %result)
+    irdl.attributes {"fifo" = %fifo}
+  }
+  // Empties the store FIFO, and points it at a buffer.
+  irdl.operation @start_pushes {
+    %buffer = irdl.base "!builtin.memref"
+    irdl.operands(buffer: %buffer)
+  }
+  // Stores FP32 lanes through it, as a BFP16 operand.
+  irdl.operation @push {
+    %acc = irdl.base "!builtin.vector"
+    %buffer = irdl.base "!builtin.memref"
+    irdl.operands(acc: %acc, buffer: %buffer)
+  }
+  // Stores what it still holds.
+  irdl.operation @flush {
+    %buffer = irdl.base "!builtin.memref"
+    irdl.operands(buffer: %buffer)
+  }
 }

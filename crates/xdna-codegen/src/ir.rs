@@ -128,6 +128,8 @@ pub(crate) struct LoopHints {
     pub prefetch: bool,
     /// The loads of so many trips past the last are harmless.
     pub run_ahead: u32,
+    /// The cycles for a trip at which the search starts, and tries hardest; or 0.
+    pub interval: u32,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -170,8 +172,13 @@ impl Node {
         self.template()?.access
     }
 
+    pub fn uses_fifo(&self) -> bool {
+        self.template().is_some_and(|template| template.opcode.uses_fifo())
+    }
+
+    /// Whether all that it does is to load.
     pub fn is_load(&self) -> bool {
-        self.access().is_some_and(|access| !access.store)
+        self.access().is_some_and(|access| !access.store) && !self.uses_fifo()
     }
 
     pub fn is_control(&self) -> bool {

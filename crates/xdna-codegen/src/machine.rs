@@ -343,6 +343,16 @@ impl Code {
         self.vregs[place.vreg.index()].bank
     }
 
+    /// The units that instructions name outright, and that no value may therefore have.
+    pub fn fixed_units(&self) -> u128 {
+        let unit = |operand: &Operand| match *operand {
+            Operand::Fixed(reg) => unit_of(reg),
+            _ => None,
+        };
+        let operands = self.insts.iter().flat_map(|inst| &inst.operands);
+        operands.filter_map(unit).fold(0, |set, unit| set | 1 << unit)
+    }
+
     /// For each virtual register, the units at which it can start.
     pub fn allowed_starts(&self) -> Vec<u128> {
         let aligned = |data: &VRegData| {

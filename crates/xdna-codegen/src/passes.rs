@@ -14,6 +14,8 @@ use crate::{Error, Options, import, optimise, schedule, select, target};
 
 /// Registers that only `@main` uses, so that a loop in it keeps its state across calls. No instruction that we emit needs them.
 const MAIN_SCALARS: u128 = 1 << 28 | 1 << 30;
+/// Registers that the entry's callees avoid, for the same reason: r10 to r15, r22 and r23.
+const CALLER_SCALARS: u128 = 0xc0_fc00;
 
 pub(crate) struct Compiled {
     /// The entry comes first.
@@ -85,10 +87,17 @@ fn allocate_all(
             }
         });
         let reserved = if function.name == "main" { 0 } else { MAIN_SCALARS };
+        let spared = if done.len() + 1 < functions.len() { CALLER_SCALARS } else { 0 };
         let original = check::remember(&mut code);
         let allocation = allocate(
             &mut code,
-            Policy { force_spills: options.force_spills, spare_stack, stack_below, reserved },
+            Policy {
+                force_spills: options.force_spills,
+                spare_stack,
+                stack_below,
+                reserved,
+                spared,
+            },
         )?;
         if allocation.stack_bytes > available {
             return Err(Error::Stack { needed: allocation.stack_bytes, available });

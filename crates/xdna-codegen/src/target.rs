@@ -123,6 +123,11 @@ impl Opcode {
         Opcode { signed, ..op.into() }
     }
 
+    /// Whether it moves a FIFO on, which matters even if nothing reads its result.
+    pub fn uses_fifo(self) -> bool {
+        matches!(self.op, Op::FifoFill | Op::FifoPop | Op::FifoPushConvert | Op::FifoFlushConvert)
+    }
+
     /// Its forms, those of the least wanted slots first.
     pub fn forms(self) -> &'static [Form] {
         static FORMS: LazyLock<HashMap<Opcode, Vec<Form>>> = LazyLock::new(|| {

@@ -25,6 +25,16 @@ const WIDE_BYTES: u32 = 8 << 10;
 pub(crate) const FIXED_BYTES: u32 = 5 << 10;
 pub(crate) const STACK: u32 = ROW_RING + BANK - FIXED_BYTES;
 pub(crate) const STACK_BYTES: u32 = 0x340;
+/// Under [`Layout::Parts`]: the block-float parts of 64 rows of B and of 32 of A, a word of marks for
+/// each 8 of those rows, and their BF16 values.
+const B_PARTS: u32 = COLUMN_RING;
+const A_PARTS: u32 = B_PARTS + 64 * PARTS_ROW_BYTES;
+const B_MARKS: u32 = A_PARTS + 32 * PARTS_ROW_BYTES;
+const A_MARKS: u32 = B_MARKS + 32;
+const B_VALUES: u32 = A_VALUES - WIDE_BYTES;
+const A_VALUES: u32 = STACK - WIDE_BYTES / 2;
+const PARTS_ROW_BYTES: u32 = 144;
+const _: () = assert!(A_MARKS + 16 <= B_VALUES);
 /// The interpreter's frames, three words each.
 const FRAMES: u32 = STACK + STACK_BYTES;
 /// The state of each [`Pipe`].
@@ -54,6 +64,12 @@ pub(crate) const ADDRESSES: &[(&str, u32)] = &[
     // A product's sums, and how many of them have been read.
     ("SUMS", FREE),
     ("SUMS_CURSOR", Pipe::Out.address() + 0x18),
+    ("A_PARTS", A_PARTS),
+    ("B_PARTS", B_PARTS),
+    ("A_MARKS", A_MARKS),
+    ("B_MARKS", B_MARKS),
+    ("A_VALUES", A_VALUES),
+    ("B_VALUES", B_VALUES),
 ];
 
 /// One of a core's three streams of messages. Each passes through a ring of one or two slots.
@@ -110,12 +126,15 @@ pub(crate) enum Layout {
     WideColumn,
     /// The same, with the row pipe widened too.
     WideBoth,
+    /// Both pipes are split into block-float parts, which have bank 2 to themselves. Each has one
+    /// slot, which ends where its BF16 values do, so that FP8 widens in place.
+    Parts,
 }
 
 impl Layout {
     #[cfg(test)]
-    pub const ALL: [Self; 5] =
-        [Self::Split, Self::Banked, Self::WideRow, Self::WideColumn, Self::WideBoth];
+    pub const ALL: [Self; 6] =
+        [Self::Split, Self::Banked, Self::WideRow, Self::WideColumn, Self::WideBoth, Self::Parts];
 
     /// What follows the rings' sizes in a schedule's text.
     pub const fn keyword(self) -> Option<&'static str> {
@@ -125,6 +144,7 @@ impl Layout {
             Self::WideRow => Some("wide_row"),
             Self::WideColumn => Some("wide_column"),
             Self::WideBoth => Some("wide_both"),
+            Self::Parts => Some("parts"),
         }
     }
 
@@ -134,8 +154,15 @@ impl Layout {
             (Self::WideRow, Pipe::Row) => Some(STACK - WIDE_BYTES / 2),
             (Self::WideColumn | Self::WideBoth, Pipe::Column) => Some(STACK - WIDE_BYTES),
             (Self::WideBoth, Pipe::Row) => Some(COLUMN_RING),
+            (Self::Parts, Pipe::Column) => Some(B_VALUES),
+            (Self::Parts, Pipe::Row) => Some(A_VALUES),
             _ => None,
         }
+    }
+
+    /// How many times longer than usual the cores can take: with parts, if every row is extreme.
+    pub const fn slowdown(self) -> usize {
+        if matches!(self, Self::Parts) { 24 } else { 1 }
     }
 
     pub const fn slots(self, pipe: Pipe) -> u8 {
@@ -174,7 +201,9 @@ impl Rings {
         let first = match (pipe, self.layout) {
             (Pipe::Column, Layout::Split) => return [COLUMN_RING, ROW_RING],
             (Pipe::Column, Layout::WideBoth) => COLUMN_RING + WIDE_BYTES,
+            (Pipe::Column, Layout::Parts) => A_VALUES - self.column as u32,
             (Pipe::Column, _) => COLUMN_RING,
+            (Pipe::Row, Layout::Parts) => STACK - self.row as u32,
             (Pipe::Row, Layout::Split) => COLUMN_RING + self.column as u32,
             (Pipe::Row, Layout::Banked | Layout::WideRow) => ROW_RING.max(self.end(Pipe::Column)),
             (Pipe::Row, Layout::WideColumn | Layout::WideBoth) => self.end(Pipe::Column),

@@ -14,7 +14,7 @@ use crate::pattern::Pattern;
 use crate::script::Step;
 use crate::work::Id;
 
-/// Words of a memory tile that the slots of a column pipe may take.
+/// Words of a memory tile that the slots of a column pipe take, unless those replayed need more.
 pub(crate) const COLUMN_BUFFER_WORDS: usize = 64 << 10;
 /// Words of a memory tile that the slots of a row pipe may take.
 pub(crate) const ROW_BUFFER_WORDS: usize = 8 << 10;

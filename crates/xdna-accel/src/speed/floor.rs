@@ -1,15 +1,47 @@
 //! The time that no compiler could beat: what the multipliers and DDR need for some work.
 
 use xdna_backend::Numerics;
-use xdna_graph::{Graph, Op, TensorId};
+use xdna_graph::{Graph, Node, Op, TensorId};
 use xdna_sim::timing::{
     DDR_ONE_WAY_BYTES_PER_MICROSECOND, DDR_TOTAL_BYTES_PER_MICROSECOND, MICROSECOND,
 };
 
 const CORES: u64 = 32;
-/// A core's MACs a cycle on its BF16 lanes, and on its matrix unit.
-pub(crate) const CORE_LANES: u64 = 64;
-const CORE_MATRIX_MACS: u64 = 512;
+const CORE_LANES: u64 = 64;
+
+/// What a core multiplies on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Multiplier {
+    /// The BF16 lanes.
+    Lanes,
+    /// The matrix unit, three times for each MAC.
+    Parts,
+    Matrix,
+}
+
+impl Multiplier {
+    /// That of a node which is a product.
+    pub(crate) fn of(graph: &Graph, node: &Node, numerics: Numerics) -> Self {
+        let [first, second, result] =
+            [node.inputs[0], node.inputs[1], node.output].map(|id| &graph[id]);
+        if !first.dtype.is_float() || numerics == Numerics::BlockFloat {
+            Self::Matrix
+        } else if node.op.multiplies_parts(result.dtype, &result.shape, &second.shape) {
+            Self::Parts
+        } else {
+            Self::Lanes
+        }
+    }
+
+    /// A core's MACs a cycle.
+    pub(crate) fn rate(self) -> f64 {
+        match self {
+            Self::Lanes => CORE_LANES as f64,
+            Self::Parts => 512.0 / 3.0,
+            Self::Matrix => 512.0,
+        }
+    }
+}
 
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Floor {
@@ -37,9 +69,8 @@ impl Floor {
             if let Op::TransposeConv2d { conv, .. } = node.op {
                 terms = terms.div_ceil(conv.stride.iter().product());
             }
-            let on_lanes =
-                graph[node.inputs[0]].dtype.is_float() && numerics != Numerics::BlockFloat;
-            floor = floor.with_macs(graph[node.output].elements() as u64 * terms as u64, on_lanes);
+            let macs = graph[node.output].elements() as u64 * terms as u64;
+            floor = floor.with_macs(macs, Multiplier::of(graph, node, numerics));
         }
         floor
     }
@@ -51,12 +82,10 @@ impl Floor {
         Self { ddr_cycles: one_way.max(both_ways) * MICROSECOND as f64, ..Self::default() }
     }
 
-    /// With more MACs, on the BF16 lanes or on the matrix unit.
-    pub(crate) fn with_macs(mut self, macs: u64, on_lanes: bool) -> Self {
-        let rate = CORES * if on_lanes { CORE_LANES } else { CORE_MATRIX_MACS };
+    pub(crate) fn with_macs(mut self, macs: u64, multiplier: Multiplier) -> Self {
         self.macs += macs;
-        self.lane_macs += if on_lanes { macs } else { 0 };
-        self.mac_cycles += macs as f64 / rate as f64;
+        self.lane_macs += if multiplier == Multiplier::Lanes { macs } else { 0 };
+        self.mac_cycles += macs as f64 / (CORES as f64 * multiplier.rate());
         self
     }
 

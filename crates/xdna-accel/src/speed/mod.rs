@@ -4,7 +4,7 @@ mod floor;
 mod timing;
 mod verdict;
 
-pub(crate) use floor::{CORE_LANES, Floor};
+pub(crate) use floor::{Floor, Multiplier};
 pub(crate) use timing::{Job, Timing};
 pub(crate) use verdict::{Comparison, Spread, Verdict};
 

@@ -6,6 +6,7 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, VecDeque};
 
+use super::Policy;
 use super::liveness::Liveness;
 use crate::Error;
 use crate::machine::{Code, Kind, Role, VReg};
@@ -37,6 +38,7 @@ struct Assigner<'a> {
     code: &'a Code,
     liveness: &'a Liveness,
     candidates: Vec<Candidate>,
+    spared: u128,
     /// For each unit, the start, end and owner of its busy ranges.
     busy: Vec<BTreeMap<u32, (u32, VReg)>>,
     /// The positions of the first and last instruction of each innermost loop.
@@ -47,7 +49,7 @@ struct Assigner<'a> {
 pub(super) fn assign(
     code: &Code,
     liveness: &Liveness,
-    reserved: u128,
+    policy: Policy,
 ) -> Result<Result<Vec<u8>, Vec<VReg>>, Error> {
     let loops = code
         .innermost_loops()
@@ -57,7 +59,8 @@ pub(super) fn assign(
     let mut assigner = Assigner {
         code,
         liveness,
-        candidates: candidates(code, liveness, reserved),
+        candidates: candidates(code, liveness, policy.reserved | code.fixed_units()),
+        spared: policy.spared,
         busy: vec![BTreeMap::new(); UNITS],
         loops,
     };
@@ -192,8 +195,9 @@ impl<'a> Assigner<'a> {
             };
             let (hinted, low) =
                 (candidate.hints.iter().any(agrees), !is_scalar || start < HIGH_SCALARS);
+            let is_own = self.spared >> start & 1 == 0;
             if !candidate.local {
-                return (hinted, true, 0, low, start.into());
+                return (hinted, is_own, true, 0, low, start.into());
             }
             // Pipelining cannot rename a value that sits in a gap of one that the loop carries.
             let carried = |unit| {
@@ -205,7 +209,8 @@ impl<'a> Assigner<'a> {
                 .map(|(unit, range)| self.idle(unit, range))
                 .min()
                 .unwrap_or(0);
-            (hinted, renamable, idle.min(if low { LONG_IDLE } else { LONG_IDLE / 3 }), low, idle)
+            let enough = if low { LONG_IDLE } else { LONG_IDLE / 3 };
+            (hinted, is_own, renamable, idle.min(enough), low, idle)
         })
     }
 

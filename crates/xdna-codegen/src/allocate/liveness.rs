@@ -124,9 +124,9 @@ impl Liveness {
                 .flat_map(|register| self.indices(register))
                 .map(|unit| open_until[unit] != 0)
                 .max();
-            let has_effect = code.insts[at]
-                .as_machine()
-                .is_none_or(|machine| machine.location.is_some_and(|location| location.store));
+            let has_effect = code.insts[at].as_machine().is_none_or(|machine| {
+                machine.opcode.uses_fifo() || machine.location.is_some_and(|at| at.store)
+            });
             if needed == Some(false) && !has_effect {
                 self.dead.push(at);
                 continue;

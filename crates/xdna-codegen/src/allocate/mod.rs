@@ -27,6 +27,8 @@ pub(crate) struct Policy {
     pub stack_below: u32,
     /// Units that it leaves alone.
     pub reserved: u128,
+    /// Units that it takes only if it has to.
+    pub spared: u128,
 }
 
 #[derive(Clone, Copy)]
@@ -46,7 +48,7 @@ pub(crate) fn allocate(code: &mut Code, policy: Policy) -> Result<Allocation, Er
     }
     for _ in 0..MAX_ROUNDS {
         let liveness = Liveness::pruned(code);
-        match assign::assign(code, &liveness, policy.reserved)? {
+        match assign::assign(code, &liveness, policy)? {
             Ok(starts) => return Ok(rewrite(code, &liveness, &starts, policy.stack_below)),
             Err(spilled) => spill::spill(code, spilled, policy),
         }
@@ -83,7 +85,7 @@ fn lay_out_stack(code: &Code, liveness: &Liveness, below: u32) -> Vec<u32> {
 
 fn rewrite(code: &mut Code, liveness: &Liveness, starts: &[u8], stack_below: u32) -> Allocation {
     let depths = lay_out_stack(code, liveness, stack_below);
-    let mut clobbers = 0;
+    let mut clobbers = code.fixed_units();
     for (at, inst) in code.insts.iter_mut().enumerate() {
         for operand in &mut inst.operands {
             match operand {

@@ -59,7 +59,11 @@ pub(crate) fn allocation(
     let lasting = locations.lasting(&blocks);
     let mut terms = Terms::default();
     let values = (0..locations.count()).map(|_| terms.unknown()).collect();
-    let mut run = Run { locations, terms, values, own, callees };
+    let fixed = original.fixed_units();
+    if fixed & !own.units != 0 {
+        return Err("callers are not told of a FIFO's registers".into());
+    }
+    let mut run = Run { locations, terms, values, own, callees, fixed };
 
     // What the lasting locations hold at the start of each block, on all paths seen so far.
     let mut entries: Vec<Option<Vec<Term>>> = vec![None; blocks.len()];
@@ -94,6 +98,8 @@ struct Run<'a> {
     values: Vec<Term>,
     own: Footprint,
     callees: &'a [Footprint],
+    /// The units that the original names outright.
+    fixed: u128,
 }
 
 impl Run<'_> {
@@ -130,6 +136,9 @@ impl Run<'_> {
             let is_declared = |unit| self.own.units >> unit & 1 == 1;
             if register.write && !(first..first + units_of(register.file)).all(is_declared) {
                 return Err(format!("unit {first} is written, and callers are not told"));
+            }
+            if register.place.mask() & self.fixed != 0 {
+                return Err(format!("unit {first} is a FIFO's"));
             }
         }
         Ok(())

@@ -56,7 +56,8 @@ pub(super) fn stack_access(inst: &Inst) -> Option<(&Register, i32, u8)> {
 /// Whether all that an instruction does is to write registers that the allocator manages.
 fn may_be_dropped(inst: &Inst) -> bool {
     let stores = |form: &xdna_isa::Form| form.memory().is_some_and(|used| used.store.is_some());
-    inst.as_machine().is_some_and(|machine| !machine.forms.iter().any(stores))
+    inst.as_machine()
+        .is_some_and(|machine| !machine.forms.iter().any(stores) && !machine.opcode.uses_fifo())
         && inst.registers().any(|register| register.write)
 }
 

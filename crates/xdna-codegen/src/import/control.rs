@@ -119,6 +119,7 @@ impl<'a> Importer<'a> {
             },
             prefetch: op.has("prefetch"),
             run_ahead: count("run_ahead")?.unwrap_or(0) as u32,
+            interval: count("interval")?.unwrap_or(0) as u32,
         };
         Ok(self.structure(
             op,

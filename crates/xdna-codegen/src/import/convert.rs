@@ -7,12 +7,23 @@ use super::builder::Builder;
 use super::{Expression, shape_of};
 use crate::ir::Field::{Arg, Fixed, Result};
 use crate::ir::{Shape, Template, Value};
-use crate::mlir::syntax::Element;
+use crate::mlir::syntax::{Element, Operation};
 use crate::target::{Opcode, PACK_SIGN, SRS_SIGN, UNPACK_SIGN, UPS_SIGN};
 
 const NEAREST_EVEN: i64 = 12;
 const ROUNDINGS: [i64; 10] = [0, 1, 2, 3, 8, 9, 10, 11, 12, 13];
 const SATURATIONS: [i64; 3] = [0, 1, 3];
+
+/// The value of an attribute, if it is one of the `known` codes.
+fn code(op: &Operation, name: &str, default: i64, known: &[i64]) -> Option<i32> {
+    let code = op.integer(name).unwrap_or(default);
+    known.contains(&code).then_some(code as i32)
+}
+
+/// The control register and the value that an operation's `rounding` asks for.
+pub(super) fn rounding(op: &Operation, default: i64) -> Option<(Reg, i32)> {
+    Some((Reg::CR_RND, code(op, "rounding", default, &ROUNDINGS)?))
+}
 
 /// The instruction of a conversion.
 fn instruction(expression: &Expression) -> Option<Op> {
@@ -41,20 +52,12 @@ fn instruction(expression: &Expression) -> Option<Op> {
 impl Builder {
     pub(super) fn convert(&mut self, expression: &Expression) -> Option<Value> {
         let (from, op) = (expression.width(0)?, instruction(expression)?);
-        let attribute = |name, default, known: &[i64]| {
-            Some(expression.op.integer(name).unwrap_or(default))
-                .filter(|code| known.contains(code))
-                .map(|code| code as i32)
-        };
         let nearest = expression.name() == "arith.truncf";
         if nearest && expression.op.integer("roundingmode").is_some_and(|mode| mode != 0) {
             return None;
         }
-        let rounding = (
-            Reg::CR_RND,
-            attribute("rounding", if nearest { NEAREST_EVEN } else { 0 }, &ROUNDINGS)?,
-        );
-        let saturation = (Reg::CR_SAT, attribute("saturation", 0, &SATURATIONS)?);
+        let rounding = rounding(expression.op, if nearest { NEAREST_EVEN } else { 0 })?;
+        let saturation = (Reg::CR_SAT, code(expression.op, "saturation", 0, &SATURATIONS)?);
         if op == Op::ToBlockFloat {
             let mut template =
                 Template::new(Opcode { block: 8, ..op.into() }, &[Result(Ex), Arg(Dm)]);

@@ -6,6 +6,7 @@ mod accumulator;
 mod builder;
 mod control;
 mod convert;
+mod fifo;
 mod lanes;
 mod linear;
 mod memory;
@@ -220,6 +221,8 @@ impl<'a> Importer<'a> {
             "aie.acquire" | "aie.release" | "aie.event" | "aie.done" => {
                 self.signal(op, &values(&args)).map(|()| Vec::new())
             }
+            "aie.start_pops" | "aie.fill" | "aie.pop" | "aie.start_pushes" | "aie.push"
+            | "aie.flush" => self.fifo(op, &args),
             "arith.constant" => Ok(vec![self.constant(op)?.into()]),
             "arith.select"
                 if self.build.values.int(args[0].value).is_some()

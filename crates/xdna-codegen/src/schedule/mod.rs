@@ -109,10 +109,10 @@ pub(crate) fn schedule(
     clobbers: u128,
     serial: bool,
 ) -> Result<(Vec<Piece>, Vec<LoopReport>), Error> {
+    let writable = (clobbers | !Bank::Scalar.units()) & !code.fixed_units();
     let mut insts = std::mem::take(&mut code.insts);
     flow::call_through_tables(&mut insts);
     flow::simplify(&mut insts);
-    let writable = clobbers | !Bank::Scalar.units();
     let mut emitter = Emitter {
         code,
         name,

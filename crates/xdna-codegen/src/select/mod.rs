@@ -78,6 +78,10 @@ impl Selector<'_> {
             let mut addresses = self.plan_addresses(run);
             for (at, node) in run.iter().enumerate() {
                 match &node.kind {
+                    ir::Kind::Instr(template) if node.uses_fifo() => {
+                        let location = self.location(node, None);
+                        self.instruction(node, template, template.opcode, &[], location)
+                    }
                     ir::Kind::Instr(template) if template.access.is_some() => {
                         self.access(node, template, &mut addresses, at)
                     }

@@ -82,7 +82,7 @@ fn walk(touches: &[Touch], end: Option<i32>) -> Vec<Mode> {
 impl Selector<'_> {
     pub(super) fn plan_addresses(&self, run: &[Node]) -> Addresses {
         let mut streams: HashMap<Stream, (Vec<usize>, Vec<Touch>)> = HashMap::new();
-        for (at, node) in run.iter().enumerate() {
+        for (at, node) in run.iter().enumerate().filter(|(_, node)| !node.uses_fifo()) {
             let (Some(template), Some(access), &[.., base, step]) =
                 (node.template(), node.access(), &node.args[..])
             else {
@@ -149,21 +149,15 @@ impl Selector<'_> {
             }
         };
         let step = self.values.int(stream.step).filter(|_| steady);
-        let area = Area::Data {
-            buffer: access.buffer,
-            base: stream.base,
-            step,
-            stride: stream.step,
-            scope: self.scope,
-        };
-        let location = Location { area, offset: access.offset, store: access.store };
-        self.instruction(
-            node,
-            template,
-            Opcode { addressing: Some(addressing), ..template.opcode },
-            &address,
-            Some(location),
-        );
+        let opcode = Opcode { addressing: Some(addressing), ..template.opcode };
+        self.instruction(node, template, opcode, &address, self.location(node, step));
+    }
+
+    /// What an access touches, if each trip moves it by `step`.
+    pub(super) fn location(&self, node: &Node, step: Option<i32>) -> Option<Location> {
+        let (access, &[base, stride]) = (node.access()?, node.args.last_chunk()?);
+        let area = Area::Data { buffer: access.buffer, base, step, stride, scope: self.scope };
+        Some(Location { area, offset: access.offset, store: access.store })
     }
 
     /// A new register of `file` that holds `value + offset`.

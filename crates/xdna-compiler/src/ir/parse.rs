@@ -8,7 +8,7 @@ use xdna_graph::{
 
 use super::kernel::Kernel;
 use super::tensor::{
-    Action, Addressing, Contraction, Ending, Node, Operation, Phase, Term, Window,
+    Action, Addressing, Contraction, Ending, Method, Node, Operation, Phase, Term, Window,
 };
 use super::text::{Cursor, Parsed};
 use super::view::View;
@@ -177,7 +177,10 @@ impl Parser<'_> {
                 raised: self.value("raised")?,
                 line: self.value("line")?,
                 window: (self.cursor.peek() == "window").then(|| self.window()).transpose()?,
-                block_float: self.cursor.eat("block_float"),
+                method: [Method::BlockFloat, Method::BlockParts]
+                    .into_iter()
+                    .find(|method| method.keyword().is_some_and(|word| self.cursor.eat(word)))
+                    .unwrap_or(Method::Exact),
                 depthwise: self.cursor.eat("depthwise"),
             }),
             "gather" => {

@@ -115,10 +115,10 @@ impl Display for Operation {
             Self::Copy { starts, border: Some(bits) } => {
                 write!(f, "copy to {starts:?} border {bits}")
             }
-            Self::Contract(Contraction { terms, raised, window, line, block_float, depthwise }) => {
+            Self::Contract(Contraction { terms, raised, window, line, method, depthwise }) => {
                 write!(f, "contract {} raised {raised} line {line}", list(terms))?;
                 window.iter().try_for_each(|window| write!(f, " {window}"))?;
-                f.write_str(if *block_float { " block_float" } else { "" })?;
+                method.keyword().iter().try_for_each(|word| write!(f, " {word}"))?;
                 f.write_str(if *depthwise { " depthwise" } else { "" })
             }
             Self::Gather(Addressing::Cores) => f.write_str("gather by cores"),

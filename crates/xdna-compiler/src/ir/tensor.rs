@@ -104,11 +104,32 @@ pub(crate) struct Contraction {
     pub window: Option<Window>,
     /// The rows in one line of the image that A was, or 1. Columns of cores keep whole lines.
     pub line: usize,
-    /// Whether eight values share an exponent.
-    pub block_float: bool,
+    pub method: Method,
     /// Whether each channel is summed alone, so that B has a row for each tap. INT8 is then less
     /// the window's border, and its B is INT16.
     pub depthwise: bool,
+}
+
+/// How a contraction multiplies.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Method {
+    /// Each product is exact.
+    Exact,
+    /// Eight floats share an exponent.
+    BlockFloat,
+    /// Each operand is the sum of two block floats, and three pairs of those are multiplied.
+    BlockParts,
+}
+
+impl Method {
+    /// What follows a contraction in the IR's text.
+    pub const fn keyword(self) -> Option<&'static str> {
+        match self {
+            Self::Exact => None,
+            Self::BlockFloat => Some("block_float"),
+            Self::BlockParts => Some("block_parts"),
+        }
+    }
 }
 
 /// One product, of two of a node's inputs.

@@ -99,6 +99,11 @@ impl View {
         outer.map(|(_, stride)| stride).chain([self.offset]).all(|at| self.is_words(at))
     }
 
+    /// Whether DMA cannot read its rows, or the ends of them, as they are.
+    pub fn has_odd_rows(&self) -> bool {
+        !(self.has_aligned_rows() && self.is_words(self.inner::<1>().0[0]))
+    }
+
     /// Whether so many elements are whole words.
     pub fn is_words(&self, elements: usize) -> bool {
         (elements * self.size()).is_multiple_of(4)

@@ -36,11 +36,12 @@ fn call(
             "%c{at} = arith.constant {at} : index\n%a{at} = memref.load %arguments[%c{at}] : memref<?xi32>\n"
         )
     };
+    let result = if routine == "split_rows" { "i32" } else { "" };
     let main = format!(
         r#"func.func @main() {{
           %address = arith.constant {} : i32
           %arguments = "aie.buffer"(%address) : (i32) -> memref<?xi32>
-          {}func.call @{routine}({}) : ({}) -> ()
+          {}func.call @{routine}({}) : ({}) -> ({result})
           return
         }}"#,
         address(ARGUMENTS),
@@ -158,6 +159,38 @@ fn int8_blocks_are_exact_and_keep_the_multiplier_busy() {
 fn block_float_blocks_are_exact_for_small_integers_and_quick() {
     Product { routine: "multiply_block", terms: 64, float: true, squares: true }
         .is_exact_within(66);
+}
+
+/// Each high part is the value on a grid of 2, and the low part what that leaves.
+#[test]
+fn parts_of_small_integers_multiply_exactly_and_quickly() {
+    const PARTS: [usize; 2] = [WIDE + 0x400, B];
+    let squares = Product { routine: "", terms: 64, float: true, squares: true };
+    let mut random = fastrand::Rng::with_seed(3);
+    let a: Vec<i32> = (0..64 * 64).map(|_| random.i32(-255..256)).collect();
+    let b: Vec<i32> = (0..64 * 64).map(|_| random.i32(-127..128)).collect();
+    let split = |values: &[i32], rows: usize, options: &Options| {
+        let arguments = [address(A), address(B), rows as u32];
+        let (memory, cycles) =
+            call("split_rows", &arguments, &[(A, &squares.operand(values))], options);
+        (memory[B..][..144 * rows].to_vec(), cycles)
+    };
+    let multiply = |rows: usize, options: &Options| {
+        let parts = [split(&a, rows, options).0, split(&b, 64, options).0];
+        let arguments = [address(PARTS[0]), address(PARTS[1]), 0, rows as u32];
+        let contents = [(PARTS[0], &parts[0][..]), (PARTS[1], &parts[1])];
+        let (memory, cycles) = call("multiply_parts", &arguments, &contents, options);
+        for (row, column) in (0..rows).flat_map(|row| (0..64).map(move |column| (row, column))) {
+            let term = |k| a[squares.index(row, k, 64)] * b[squares.index(column, k, 64)];
+            let word = squares.index(row % 16, column % 16, 16);
+            let found = sum(&memory, row / 16 * 4 + column / 16, word);
+            assert_eq!(found, squares.word((0..64).map(term).sum()));
+        }
+        cycles
+    };
+    every_mode().iter().for_each(|options| _ = multiply(16, options));
+    assert!(slope("multiply_parts", 4, |rows| multiply(rows, &optimised())) <= 96);
+    assert!(slope("split_rows", 8, |rows| split(&a, 2 * rows, &optimised()).1) <= 58);
 }
 
 /// The value of a code of E4M3 (format 1) or E5M2 (format 2).

@@ -28,9 +28,11 @@ const FILES: &[&str] = kernels![
     "maps/rows.mlir",
     "maps/transpose.mlir",
     "matmul_block.mlir",
+    "matmul_extremes.mlir",
     "matmul_float.mlir",
     "matmul_held.mlir",
     "matmul_int8.mlir",
+    "matmul_parts.mlir",
     "matmul_streamed.mlir",
     "widen.mlir",
 ];

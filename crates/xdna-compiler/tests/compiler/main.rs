@@ -7,6 +7,7 @@ mod evidence;
 mod harness;
 mod images;
 mod maps;
+mod parts;
 mod products;
 mod streaming;
 mod views;

@@ -1,6 +1,6 @@
 //! Carries TOSA's accuracy rules through a graph, as an interval for each element.
 
-use super::dot_products::Limit;
+use super::dot_products::{Limit, tosa_bound};
 use super::interval::Interval;
 use super::rules::{Rules, blends, permitted_error};
 use super::{Step, elementwise, integers, movement, sums, windows};
@@ -183,9 +183,7 @@ fn dot_product(step: Step, operands: &[&Known]) -> Known {
     let exact_operands = operands.iter().all(|operand| operand.intervals.is_none());
     let unmoved = operands.iter().all(|o| (0..o.value.elements()).all(|i| o.operand(i).is_point()));
 
-    let bound = over(&|operand, index| {
-        operand.operand(index).magnitude().max(operand.value.dtype().min_normal())
-    });
+    let bound = tosa_bound(step, |operand, index| operands[operand].operand(index).magnitude());
     // The most by which operands anywhere in their intervals can move each sum.
     let drift = (!unmoved).then(|| {
         let widest = over(&|operand, index| magnitude(operand, index) + radius(operand, index));

@@ -121,7 +121,9 @@ fn check_as(step: Step, result: &Value, rules: Rules, block_float: bool) -> Find
         };
         sums::over_blocks(step, step.operands.iter().map(each).collect(), blocks)
     };
-    let (precise, bound) = if block_float {
+    let in_parts = !block_float && rules != Rules::Tosa && step.multiplies_parts();
+    let precise = over(&|value, _| value, block_float.then_some(share_exponent));
+    let bound = if block_float {
         let magnitudes = |block: &mut [f64]| {
             share_exponent(block);
             block.iter_mut().for_each(|term| *term = term.abs());
@@ -132,13 +134,11 @@ fn check_as(step: Step, result: &Value, rules: Rules, block_float: bool) -> Find
             let negative = |index: usize| bias.get(index % bias.elements()).min(0.0);
             bound.iter_mut().enumerate().for_each(|(at, sum)| *sum -= 2.0 * negative(at));
         }
-        (over(&|value, _| value, Some(share_exponent)), bound)
+        bound
+    } else if rules == Rules::Tosa {
+        tosa_bound(step, |operand, index| step.operands[operand].get(index).abs())
     } else {
-        let magnitude = |value: f64, dtype: DType| match rules {
-            Rules::Tosa => value.abs().max(dtype.min_normal()),
-            Rules::Backend | Rules::BlockFloat => value.abs(),
-        };
-        (over(&|value, _| value, None), over(&magnitude, None))
+        over(&|value, _| value.abs(), in_parts.then_some(raise_to_largest))
     };
     let has_subnormals = step.operands.iter().any(|operand| {
         let is_flushed = |value: f64| value != 0.0 && flushed(value, operand.dtype()) == 0.0;
@@ -171,10 +171,37 @@ fn check_as(step: Step, result: &Value, rules: Rules, block_float: bool) -> Find
         if limit.dtype == step.dtype {
             variance.add(got, precise, bound, drift);
         }
-        let allowed = Interval::around(precise, limit.error(bound) + drift).rounded(step.dtype);
+        let error = limit.error(bound) + drift + if in_parts { PARTS_ERROR * bound } else { 0.0 };
+        let allowed = Interval::around(precise, error).rounded(step.dtype);
         (!allowed.contains(got)).then_some(allowed)
     });
     Finding { fault: finding.fault.or_else(|| variance.fault()), unlimited, unjudged, block_float }
+}
+
+/// The sums by which TOSA scales its limit, from the magnitude of each element of each operand. Only
+/// a product of parts needs the largest input to stand for all, so any other is held to its own.
+pub(super) fn tosa_bound(step: Step, magnitude: impl Fn(usize, usize) -> f64) -> Vec<f64> {
+    let each = |(operand, value): (usize, &&Value)| -> Vec<f64> {
+        let least = value.dtype().min_normal();
+        (0..value.elements()).map(|index| magnitude(operand, index).max(least)).collect()
+    };
+    let mut magnitudes: Vec<_> = step.operands.iter().enumerate().map(each).collect();
+    if step.multiplies_parts() {
+        let largest = magnitudes[0].iter().copied().fold(0.0, f64::max);
+        magnitudes[0].fill(largest);
+    }
+    sums::over(step, magnitudes)
+}
+
+/// The most that a product of parts loses of a term, over the product of its two blocks' largest.
+/// `docs/numerics.md` derives it.
+const PARTS_ERROR: f64 = 3.02 / (1 << 14) as f64;
+
+/// Replaces each magnitude by the largest, from which the error of its parts follows. A low part
+/// below 2^-126 is flushed, so a block that is not zero counts as at least 2^14 times that.
+fn raise_to_largest(block: &mut [f64]) {
+    let largest = block.iter().copied().fold(0.0, f64::max);
+    block.fill(if largest == 0.0 { 0.0 } else { largest.max(power_of_two(-112)) });
 }
 
 /// Rounds each term, to nearest even, to a signed byte times a power of two that they share.

@@ -59,6 +59,11 @@ impl<'a> Step<'a> {
         self.shape.iter().product()
     }
 
+    fn multiplies_parts(self) -> bool {
+        let second = self.operands.get(1).map_or(&[][..], |second| second.shape());
+        self.op.multiplies_parts(self.dtype, self.shape, second)
+    }
+
     fn result(self) -> Value {
         match *self.op {
             any!(Movement | Choice) => movement::result(self),

@@ -14,7 +14,8 @@ use crate::{DType, Op, Resize, Value, any};
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Rules {
-    /// TOSA's bounds, with narrowing to nearest and the local bound for a convolution.
+    /// TOSA's bounds, with narrowing to nearest. A convolution has the local bound, unless it is a
+    /// large BF16 one of 1 x 1 that asks only for the global one.
     Tosa,
     /// TOSA's bounds, tightened where this backend promises more.
     Backend,

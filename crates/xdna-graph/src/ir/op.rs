@@ -413,6 +413,24 @@ impl Op {
         }
     }
 
+    /// Whether the backend multiplies block-float parts of the operands, for a result of this type and
+    /// shape and a second operand of that shape. The compiler and the audit share this rule, which
+    /// may change in any release.
+    #[doc(hidden)]
+    pub fn multiplies_parts(&self, dtype: DType, result: &[usize], second: &[usize]) -> bool {
+        /// The bound is proved for these.
+        const TERMS: std::ops::RangeInclusive<usize> = 257..=1 << 18;
+        /// Less work than this does not repay a restart of the cores.
+        const LEAST_SIDE: usize = 256;
+        const LEAST_MACS: usize = 1 << 28;
+        let (Self::Conv2d(conv), &[columns, 1, 1, terms]) = (self, second) else { return false };
+        let rows = result.iter().product::<usize>() / columns;
+        (dtype, conv.local_bound, conv.stride, conv.pad) == (DType::Bf16, false, [1; 2], [0; 4])
+            && TERMS.contains(&terms)
+            && rows.min(columns) >= LEAST_SIDE
+            && (rows * columns).saturating_mul(terms) >= LEAST_MACS
+    }
+
     /// Whether this is an elementwise operator of two operands.
     pub const fn is_binary(&self) -> bool {
         matches!(self.class(), Class::Binary)

@@ -3,7 +3,7 @@
 use anyhow::Result;
 use xdna_backend::Numerics;
 use xdna_graph::DType::{self, Bf16, Fp8E4M3, Fp32, Int8, Int32};
-use xdna_graph::{Builder, Graph, Op, Rescale, Value};
+use xdna_graph::{Builder, Conv2d, Graph, Op, Rescale, Value};
 use xdna_models::{Encoder, ResNet};
 
 pub(super) struct Workload {
@@ -61,7 +61,7 @@ pub(super) const MODELS: [Workload; 4] = [
     plain("resnet-50", "ResNet-50 INT8, seeded weights", || Ok(ResNet::RESNET_50.graph()?)),
 ];
 
-pub(super) const WORKLOADS: [Workload; 9] = [
+pub(super) const WORKLOADS: [Workload; 11] = [
     exact("fp8-512", "Fused FP8, 512x512x512", 1120.0, || product([Fp8E4M3; 2], [512; 3])),
     exact("fp8-1024", "Fused FP8, 1024x1024x1024", 1520.0, || product([Fp8E4M3; 2], [1024; 3])),
     exact("fp8-2048", "Fused FP8, 2048x2048x2048", 1630.0, || product([Fp8E4M3; 2], [2048; 3])),
@@ -88,6 +88,8 @@ pub(super) const WORKLOADS: [Workload; 9] = [
             product([Bf16; 2], [2048; 3])
         })
     },
+    exact("linear-2048", "BF16 Linear, 2048x2048x2048", 3500.0, || linear([2048; 3])),
+    exact("linear-1536", "BF16 Linear, 1024x2048x1536", 3500.0, || linear([1024, 2048, 1536])),
 ];
 
 /// FP8 is widened, INT8 sums are rescaled, and an operand of another type than the first is a constant.
@@ -116,6 +118,17 @@ fn product([a_type, b_type]: [DType; 2], [m, k, n]: [usize; 3]) -> Result<Graph>
         };
         result = builder.op(Op::Rescale(scale), &[result])?;
     }
+    Ok(builder.finish(&[result])?)
+}
+
+/// As ExecuTorch writes one: a CONV2D with constant weights and a bias, under the global bound.
+fn linear([m, k, n]: [usize; 3]) -> Result<Graph> {
+    let mut builder = Builder::new();
+    let x = builder.input("x", Bf16, &[1, m, 1, k])?;
+    let weights = builder.constant("weights", Value::random(Bf16, &[n, 1, 1, k], 0));
+    let bias = builder.constant("bias", Value::random(Bf16, &[n], 1));
+    let conv = Conv2d { local_bound: false, ..Conv2d::plain(Fp32) };
+    let result = builder.op(Op::Conv2d(conv), &[x, weights, bias])?;
     Ok(builder.finish(&[result])?)
 }
 

@@ -7,7 +7,7 @@ use xdna_graph::{Class, DType, Graph};
 use xdna_sim::StageTime;
 use xdna_sim::timing::CLOCK_HZ;
 
-use crate::speed::{CORE_LANES, Floor};
+use crate::speed::{Floor, Multiplier};
 use crate::terminal::say;
 
 /// What the compiler said of the work.
@@ -21,22 +21,33 @@ pub(super) struct Planned {
 pub(super) struct Products {
     integer: bool,
     float: bool,
+    parts: bool,
 }
 
 impl Products {
     pub(super) fn of(graph: &Graph) -> Self {
         let products = graph.nodes().iter().filter(|node| node.op.class() == Class::Product);
+        let mut used = products.clone().map(|node| Multiplier::of(graph, node, Numerics::Exact));
         let mut is_integer = products.map(|node| graph[node.inputs[0]].dtype == DType::Int8);
-        Self { integer: is_integer.clone().any(|is| is), float: is_integer.any(|is| !is) }
+        Self {
+            integer: is_integer.clone().any(|is| is),
+            float: is_integer.any(|is| !is),
+            parts: used.any(|multiplier| multiplier == Multiplier::Parts),
+        }
     }
 
-    /// Whether a stage multiplies on the BF16 lanes, and not on the matrix unit.
-    fn on_lanes(self, numerics: Numerics, stage: &StageReport, seen: &StageTime) -> bool {
-        if self.float && (self.integer || numerics == Numerics::BlockFloat) {
-            // It may be either, and only the matrix unit does more in a cycle.
-            return stage.macs <= CORE_LANES * seen.mac_cycles;
-        }
-        self.float
+    /// What a stage multiplies on. If the graph leaves a choice, that is the slowest one that could
+    /// have done the stage's MACs in as few cycles.
+    fn multiplier(self, numerics: Numerics, stage: &StageReport, seen: &StageTime) -> Multiplier {
+        let in_blocks = numerics == Numerics::BlockFloat;
+        let possible = [
+            (Multiplier::Lanes, self.float),
+            (Multiplier::Parts, self.parts && !in_blocks),
+            (Multiplier::Matrix, self.integer || in_blocks),
+        ];
+        let mut possible = possible.into_iter().filter_map(|(one, is)| is.then_some(one));
+        let suffices = |one: &Multiplier| stage.macs as f64 <= one.rate() * seen.mac_cycles as f64;
+        possible.clone().find(suffices).or(possible.next_back()).unwrap_or(Multiplier::Matrix)
     }
 }
 
@@ -62,9 +73,9 @@ impl<'a> Profile<'a> {
             let stage = stages.next_if(|stage| stage.name.starts_with(&seen.name));
             let floor = match planned.zip(stage) {
                 Some((planned, stage)) => {
-                    let on_lanes = planned.products.on_lanes(report.numerics, stage, seen);
+                    let multiplier = planned.products.multiplier(report.numerics, stage, seen);
                     let traffic = Floor::of_traffic(stage.read_bytes, stage.write_bytes);
-                    traffic.with_macs(stage.macs, on_lanes)
+                    traffic.with_macs(stage.macs, multiplier)
                 }
                 None => Floor::of_traffic(seen.ddr_read_bytes, seen.ddr_write_bytes)
                     .with_multiplies(seen.mac_cycles),

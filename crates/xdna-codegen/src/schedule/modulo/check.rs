@@ -14,7 +14,7 @@ use super::Pipeline;
 use crate::machine::{Inst, Operand};
 use crate::schedule::Counted;
 use crate::schedule::task::Task;
-use crate::target::{Bank, members, reg_at, unit_of, units_of};
+use crate::target::{UNITS, members, reg_at, unit_of, units_of};
 
 /// An instruction of the body, by its trip and its place.
 type Instance = (i32, usize);
@@ -145,8 +145,9 @@ fn compare(
     // The counter and the kernel's address are live, though the body never names them.
     let passed_through =
         counted.live & !counted.body.iter().fold(0, |all, inst| all | inst.units(true));
-    let callers = Bank::Scalar.units() & !writable;
-    for unit in core_units(counted.live_after | passed_through | callers).iter() {
+    // So are the callers' registers, and those of the FIFOs.
+    let others = crate::target::span(0, UNITS as u8) & !writable;
+    for unit in core_units(counted.live_after | passed_through | others).iter() {
         let left = writes[unit].last().map_or(Err(unit), |write| write.2);
         if left != holds[unit] {
             return Err(format!("the loop leaves {left:?}, and not {:?}", holds[unit]));

@@ -10,6 +10,7 @@ mod search;
 use std::ops::Range;
 
 use problem::Problem;
+use xdna_isa::Op;
 
 use super::Counted;
 use super::task::{MAX_STAGES, Task};
@@ -87,7 +88,8 @@ fn epilogue(
         for (inst, (time, task)) in counted.body.iter().zip(trip).rev() {
             let time = time - stage * interval;
             let (read, written) = (inst.units(false), inst.units(true));
-            if time >= 0 && written != 0 && written & live == 0 && !task.stores() {
+            let pops = task.op() == Op::FifoPop;
+            if time >= 0 && written != 0 && written & live == 0 && !task.stores() && !pops {
                 continue;
             }
             live = live & !written | read;
@@ -135,9 +137,9 @@ pub(super) fn pipeline(
         10 * (trips + i64::from(stages) - 1) * i64::from(interval)
             <= 9 * trips * i64::from(plain_cycles)
     };
-    let mut interval = problem.least_interval(max_stages, plain_cycles);
+    let mut interval = problem.least_interval(max_stages, plain_cycles).max(hints.interval as i32);
     while pays(interval, 1) {
-        match search::search(&problem, interval, max_stages) {
+        match search::search(&problem, interval, max_stages, interval == hints.interval as i32) {
             Ok(solution) => {
                 let trip = problem.rename(counted.body, &body, &solution)?;
                 let stages = trip.iter().map(|(time, _)| time / interval + 1).max().unwrap_or(1);

@@ -19,7 +19,10 @@ const PATIENCE: usize = 6;
 /// The same in a loop that runs ahead. That is deep, and short of registers rather than of slots. So there a move also pays
 /// for the cycles in which it holds registers, or values would drift apart until none was free.
 const DEEP_PATIENCE: usize = 15;
-/// How many such cycles a conflict is worth, and how many a move may add by chance.
+/// The same at an interval that a kernel asks for, and the attempts that it gets.
+const ASKED_PATIENCE: usize = 60;
+const ASKED_ATTEMPTS: usize = 8;
+/// How many cycles of holding a register a conflict is worth, and how many a move may add by chance.
 const CONFLICT_WEIGHT: i32 = 4;
 const HELD_SLACK: i32 = 2;
 /// The most tasks that one move may push along.
@@ -112,7 +115,12 @@ struct Search<'a> {
 }
 
 /// A schedule, or else the fewest conflicts that any attempt was left with.
-pub(super) fn search(problem: &Problem, interval: i32, max_stages: i32) -> Result<Solution, i32> {
+pub(super) fn search(
+    problem: &Problem,
+    interval: i32,
+    max_stages: i32,
+    is_asked: bool,
+) -> Result<Solution, i32> {
     let count = problem.choices.len();
     let mut neighbours = [vec![Vec::new(); count], vec![Vec::new(); count]];
     for edge in problem.edges.iter().filter(|edge| edge.from != edge.to) {
@@ -131,7 +139,11 @@ pub(super) fn search(problem: &Problem, interval: i32, max_stages: i32) -> Resul
 
     let mut fewest = i32::MAX;
     let patience = if problem.runs_ahead { DEEP_PATIENCE } else { PATIENCE };
-    for attempt in 0..(EFFORT * PATIENCE / (count * patience)).clamp(2, 16) as i32 {
+    let (patience, attempts) = match is_asked {
+        true => (ASKED_PATIENCE, ASKED_ATTEMPTS),
+        false => (patience, (EFFORT * PATIENCE / (count * patience)).clamp(2, 16)),
+    };
+    for attempt in 0..attempts as i32 {
         let cells = problem.resources * interval as usize;
         let mut search = Search {
             problem,
@@ -167,7 +179,7 @@ pub(super) fn search(problem: &Problem, interval: i32, max_stages: i32) -> Resul
             return Ok(solution);
         }
         fewest = fewest.min(conflicts);
-        if fewest > HOPELESS / (attempt + 1) {
+        if !is_asked && fewest > HOPELESS / (attempt + 1) {
             break;
         }
     }

@@ -55,9 +55,6 @@ impl Decomposer<'_> {
         output: &[usize],
         to: DType,
     ) -> View {
-        // Block float is defined for MATMUL and CONV2D alone.
-        let block_float = self.block_float;
-        self.block_float &= matches!(op, Op::Conv2d(_));
         let sums = match op {
             Op::DepthwiseConv2d(conv) => self.depthwise(conv, inputs, output),
             Op::Conv3d { depth, conv } => self.conv3d(depth, conv, inputs, output),
@@ -67,7 +64,6 @@ impl Decomposer<'_> {
             Op::Conv2d(conv) => self.conv2d(conv, inputs, output),
             _ => unreachable!("{} is no convolution", op.name()),
         };
-        self.block_float = block_float;
         self.builder.cast(&sums, to)
     }
 

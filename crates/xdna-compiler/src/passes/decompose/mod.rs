@@ -23,7 +23,7 @@ use xdna_graph::{DType, Op, any};
 
 use crate::error::{Error, Result};
 use crate::ir::builder::Builder;
-use crate::ir::tensor::{Node, Operation, remove_dead};
+use crate::ir::tensor::{Method, Node, Operation, remove_dead};
 use crate::ir::view::View;
 use crate::options::Options;
 use crate::work::{Id, Work};
@@ -32,7 +32,8 @@ struct Decomposer<'a> {
     builder: Builder<'a>,
     /// Whether a product may read its operands from before an exact widening.
     fuse: bool,
-    block_float: bool,
+    /// For products of matrices of narrow floats, in the operator at hand.
+    method: Method,
     /// The place in `builder.nodes` of the map or copy that makes a tensor.
     producers: HashMap<Id, usize>,
     /// How many rows inputs choose so far.
@@ -43,13 +44,14 @@ pub(crate) fn run(work: &mut Work, nodes: Vec<Node>, options: &Options) -> Resul
     let mut decomposer = Decomposer {
         builder: Builder::new(work),
         fuse: options.fuse,
-        block_float: options.numerics == Numerics::BlockFloat,
+        method: Method::Exact,
         producers: HashMap::new(),
         chosen_rows: 0,
     };
     for node in nodes {
         decomposer.builder.serve(&node);
         if let Operation::Composite(op) = &node.operation {
+            decomposer.method = method(op, &node, options.numerics);
             let result = decomposer.composite(op, &node.inputs, &node.output)?;
             decomposer.redirect(result, &node.output);
         } else {
@@ -60,6 +62,19 @@ pub(crate) fn run(work: &mut Work, nodes: Vec<Node>, options: &Options) -> Resul
     let mut nodes = decomposer.builder.nodes;
     remove_dead(work, &mut nodes);
     Ok(nodes)
+}
+
+fn method(op: &Op, node: &Node, numerics: Numerics) -> Method {
+    let ([_, second, ..], Op::MatMul { .. } | Op::Conv2d(_)) = (&node.inputs[..], op) else {
+        return Method::Exact;
+    };
+    if numerics == Numerics::BlockFloat {
+        Method::BlockFloat
+    } else if op.multiplies_parts(node.output.dtype, &node.output.shape, &second.shape) {
+        Method::BlockParts
+    } else {
+        Method::Exact
+    }
 }
 
 impl Decomposer<'_> {

@@ -5,7 +5,7 @@ use xdna_graph::{Conv2d, DType, Op, Value};
 use super::Decomposer;
 use super::images::TURNED;
 use super::thin::{MAX_TERMS_IN_A_ROW, is_narrow, is_stencil};
-use crate::ir::tensor::{Action, Contraction, Node, Operation, Term, Window};
+use crate::ir::tensor::{Action, Contraction, Method, Node, Operation, Term, Window};
 use crate::ir::view::View;
 
 /// How many casts and copies an operand is traced through.
@@ -185,13 +185,13 @@ impl Decomposer<'_> {
             let [batches, depth, _] = operands[1].inner().0;
             let vector = self.repeated(b_zp, &[batches, depth, 1]);
             let output = [&shape.output[..shape.output.len() - 1], &[1]].concat();
-            self.contract(operands[0], &vector, &Shape { output, ..*shape }, false)
+            self.contract(operands[0], &vector, &Shape { output, ..*shape }, Method::Exact)
         });
         self.builder.origin = origin;
 
         let mut sums = match wide {
             DType::Fp32 => self.float_sums(operands, shape),
-            _ => self.contract(operands[0], operands[1], shape, false),
+            _ => self.contract(operands[0], operands[1], shape, Method::Exact),
         };
         if let Some(bias) = addend.take_if(|bias| bias.dtype == DType::Bf16) {
             let (bias, output) =
@@ -219,18 +219,19 @@ impl Decomposer<'_> {
             return sums;
         }
         if is_narrow(a, b) {
-            return self.contract(a, b, shape, self.block_float && shape.window.is_none());
+            let method = if shape.window.is_none() { self.method } else { Method::Exact };
+            return self.contract(a, b, shape, method);
         }
         self.split_product([a, b], &narrowest, shape)
     }
 
-    fn contract(&mut self, a: &View, b: &View, shape: &Shape, block_float: bool) -> View {
+    fn contract(&mut self, a: &View, b: &View, shape: &Shape, method: Method) -> View {
         let contraction = Contraction {
             terms: vec![Term { a: 0, b: 1, part: None }],
             raised: 0,
             window: shape.window,
             line: shape.line,
-            block_float,
+            method,
             depthwise: shape.depthwise,
         };
         let wide = if a.dtype.is_float() { DType::Fp32 } else { DType::Int32 };
@@ -278,7 +279,7 @@ impl Decomposer<'_> {
         }
         // The matrix unit sums it, as a product with a vector of the zero point.
         let vector = self.repeated(a_zp, &[batches, 1, depth]);
-        let sums = self.contract(&vector, b, &Shape::of_matrices(shape.into()), false);
+        let sums = self.contract(&vector, b, &Shape::of_matrices(shape.into()), Method::Exact);
         let both = self.builder.constant(Value::from_bits(DType::Int32, &[1; 3], |_| both as u32));
         self.builder.apply(Op::Sub, &[&both, &sums], DType::Int32)
     }

@@ -6,7 +6,7 @@ use xdna_graph::{DType, Value};
 
 use super::Decomposer;
 use super::product::Shape;
-use crate::ir::tensor::{Action, Contraction, Operation, Term};
+use crate::ir::tensor::{Action, Contraction, Method, Operation, Term};
 use crate::ir::view::{View, inverse};
 use crate::lanes::Part;
 use crate::passes::tile::packs;
@@ -75,7 +75,7 @@ impl Decomposer<'_> {
         }
         let Shape { window, line, depthwise, .. } = *shape;
         let contraction =
-            Contraction { terms, raised, window, line, block_float: false, depthwise };
+            Contraction { terms, raised, window, line, method: Method::Exact, depthwise };
         let output = self.builder.temporary(DType::Fp32, &shape.output);
         self.builder.push(Operation::Contract(contraction), inputs, output)
     }

@@ -4,10 +4,10 @@ use std::collections::BTreeSet;
 
 use super::Layout;
 use crate::ir::kernel::GOOD_RUN_BYTES;
-use crate::ir::tensor::{Contraction, Node, Operation, Window};
+use crate::ir::tensor::{Contraction, Method, Node, Operation, Window};
 use crate::ir::view::View;
 use crate::passes::tile::{
-    BLOCK_FLOAT_DEPTH, DEPTHWISE_LANES, fills_border, has_odd_rows, packs, takes_odd_rows,
+    BLOCK_FLOAT_DEPTH, BLOCK_TERMS, DEPTHWISE_LANES, fills_border, packs, takes_odd_rows,
     word_period,
 };
 
@@ -20,13 +20,16 @@ impl Layout<'_> {
         let first = inputs[contraction.terms[0].a].clone();
         let [channels] = first.inner().0;
         // An exponent is shared among eight terms, so block floats cannot be zeroed after the fact.
-        let unit =
-            if contraction.block_float { BLOCK_FLOAT_DEPTH } else { word_period(first.size()) };
+        let unit = match contraction.method {
+            Method::Exact => word_period(first.size()),
+            Method::BlockFloat => BLOCK_FLOAT_DEPTH,
+            Method::BlockParts => BLOCK_TERMS,
+        };
         let wanted = channels.next_multiple_of(unit);
 
         let operands = [first.clone(), inputs[contraction.terms[0].b].clone()];
         let mut stays_odd = operands.each_ref().map(|operand| {
-            has_odd_rows(operand)
+            operand.has_odd_rows()
                 && takes_odd_rows(contraction, operands.each_ref(), operand)
                 && self.is_worth_streaming(operands.each_ref())
         });
@@ -54,7 +57,14 @@ impl Layout<'_> {
                     let is_packed =
                         contraction.terms[0].part.is_some() || packs(self.builder.work, &b);
                     let columns = b.inner::<1>().0[0].next_multiple_of(word_period(b.size()));
-                    if is_packed { b } else { self.matrices(&b, columns) }
+                    match contraction.method {
+                        _ if is_packed => b,
+                        // It is read as A is, with its terms along each row.
+                        Method::BlockParts => {
+                            self.matrices(&b.permuted(&[0, 2, 1]), wanted).permuted(&[0, 2, 1])
+                        }
+                        _ => self.matrices(&b, columns),
+                    }
                 }
             };
         }

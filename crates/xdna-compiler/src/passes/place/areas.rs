@@ -62,7 +62,7 @@ fn of_column(phase: &Phase, column: u8, buffers: &Buffers) -> Option<Areas> {
     };
     let spared = column_ring.as_ref().map_or(0, |ring| least(ring).max(COLUMN_RING_WORDS));
     let row_ring = take(row_words, spared);
-    let column_ring = take(column_ring.map_or(0, |_| COLUMN_BUFFER_WORDS), 0);
+    let column_ring = take(column_ring.map_or(0, |ring| COLUMN_BUFFER_WORDS.max(least(&ring))), 0);
     Some(Areas { rings: [column_ring, row_ring], blocks, page })
 }
 

@@ -41,8 +41,9 @@ impl Cost {
         let stream_bytes =
             (all.len() + takes) * TASK_BYTES + (descriptors + takes) * DESCRIPTOR_BYTES;
         let firmware_microseconds = stream_bytes as f64 / 350.0 + 0.8 * all.len() as f64;
-        let seconds =
-            buffers.cycles(stage) as f64 / CYCLES_PER_SECOND + firmware_microseconds / 1e6;
+        let slowest = stage.core_cycles * stage.rings.layout.slowdown() as u64;
+        let cycles = buffers.cycles(stage).max(slowest);
+        let seconds = cycles as f64 / CYCLES_PER_SECOND + firmware_microseconds / 1e6;
         let time = Duration::from_secs_f64(seconds);
         if time > MAX_COMMAND_DURATION
             || stream_bytes + PROGRAM_LOAD_BYTES + RESTART_BYTES > MAX_COMMAND_BYTES

@@ -19,7 +19,7 @@ use super::product::{Epilogue, Placed, Sink, Sums, TILE_COLUMNS, Tile};
 use super::round::{CORES, Round, Stages};
 use crate::error::Result;
 use crate::ir::kernel::{Space, is_product, result_axes};
-use crate::ir::tensor::{Node, Operation, Window};
+use crate::ir::tensor::{Method, Node, Operation, Window};
 use crate::ir::view::View;
 use crate::lanes::Kind;
 use crate::passes::fuse::is_widening;
@@ -140,13 +140,10 @@ impl Attention {
             values.ending_in(&[1, keys, width])?,
         ];
         let is_movable = |view: &View| {
-            let ([length], [step]) = view.inner();
-            view.dtype == DType::Bf16
-                && step == 1
-                && view.is_words(length)
-                && view.has_aligned_rows()
+            view.dtype == DType::Bf16 && view.inner().1 == [1] && !view.has_odd_rows()
         };
-        let is_exact = |node: &Node| node.contraction().is_none_or(|product| !product.block_float);
+        let is_exact =
+            |node: &Node| node.contraction().is_none_or(|product| product.method == Method::Exact);
         let is_plain = |view: &View| view.is_dense() && view.elements() == scores.elements();
         let space =
             Space::of(softmax).filter(|space| space.shape.len() == 2 && space.columns() == keys)?;

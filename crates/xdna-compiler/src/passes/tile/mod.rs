@@ -28,7 +28,7 @@ pub(crate) use self::fold::MAX_TAPS;
 pub(crate) use self::map::has_tiles;
 pub(crate) use self::pool::pools_patches;
 pub(crate) use self::product::{
-    BLOCK_FLOAT_DEPTH, DEPTHWISE_LANES, MAX_TILE_ROWS, fills_border, has_odd_rows, packs,
+    BLOCK_FLOAT_DEPTH, BLOCK_TERMS, DEPTHWISE_LANES, MAX_TILE_ROWS, fills_border, packs,
     takes_odd_rows,
 };
 pub(crate) use self::rows::{MAX_SCATTERED, prefers_descriptors};

@@ -96,7 +96,7 @@ impl Epilogue {
     /// `nodes` are a contraction and its maps. `None` if DMA cannot move their rows.
     pub fn new(work: &mut Work, nodes: &[Node], result: &View) -> Option<Self> {
         let epilogue = Self::in_core(work, nodes, result)?;
-        (epilogue.maps.is_none() || has_word_rows(&epilogue.output)).then_some(epilogue)
+        (epilogue.maps.is_none() || !epilogue.output.has_odd_rows()).then_some(epilogue)
     }
 
     /// The same for a result that stays in the core, whose rows may have any length.
@@ -135,7 +135,7 @@ impl Epilogue {
         let mut blocks =
             operands.iter().filter(|port| port.kind == Kind::Block).map(|port| &port.view);
         let maps = Some((expression, first.first()?.value, outputs[0].value));
-        blocks.all(has_word_rows).then_some(Self { maps, operands, constants, output })
+        (!blocks.any(View::has_odd_rows)).then_some(Self { maps, operands, constants, output })
     }
 
     /// The bytes that an operand takes in a core, for a tile of `rows`.
@@ -151,6 +151,11 @@ impl Epilogue {
     /// Whether an operand has one number for each row.
     pub fn varies_by_row(&self) -> bool {
         self.operands.iter().any(|port| port.kind == Kind::Row)
+    }
+
+    /// The bytes of one row of all operands.
+    pub fn operand_bytes(&self) -> usize {
+        self.operands.iter().map(|port| Self::bytes(port, 1)).sum()
     }
 
     /// The bytes of the constants of one tile.
@@ -319,10 +324,6 @@ impl Epilogue {
 /// Whether an operand differs from row to row.
 fn is_tall(port: &Port) -> bool {
     matches!(port.kind, Kind::Row | Kind::Block)
-}
-
-fn has_word_rows(view: &View) -> bool {
-    view.has_aligned_rows() && view.is_words(view.inner::<1>().0[0])
 }
 
 /// The part of the result that one core sums.

@@ -16,13 +16,13 @@ use xdna_graph::{DType, Quoted};
 pub(crate) use self::depthwise::DEPTHWISE_LANES;
 pub(super) use self::epilogue::{Epilogue, Placed, Sink, Sums, Tile};
 pub(crate) use self::held::fills_border;
-pub(crate) use self::streamed::{has_odd_rows, takes_odd_rows};
+pub(crate) use self::streamed::takes_odd_rows;
 pub(crate) use self::weights::packs;
 use super::Context;
 use super::cost::Load;
 use crate::error::Result;
 use crate::ir::kernel::{is_product, result_axes};
-use crate::ir::tensor::{Contraction, Node};
+use crate::ir::tensor::{Contraction, Method, Node};
 use crate::ir::view::View;
 use crate::program::Routines;
 use crate::script;
@@ -30,6 +30,8 @@ use crate::stage::Stage;
 
 pub(super) const TILE_COLUMNS: usize = 64;
 pub(crate) const MAX_TILE_ROWS: usize = 128;
+/// The terms that share an exponent in block float.
+pub(crate) const BLOCK_TERMS: usize = 8;
 /// The terms in one step of a block-float product.
 pub(crate) const BLOCK_FLOAT_DEPTH: usize = 64;
 /// A product with fewer routines surely fits in program memory.
@@ -49,8 +51,7 @@ struct Problem {
     /// As they are multiplied.
     a: DType,
     b: DType,
-    /// Whether floats go through the matrix unit, eight to an exponent.
-    block_float: bool,
+    method: Method,
     /// Whether A's rows, and B's, start inside words. Only a streamed product can read those.
     odd: [bool; 2],
 }
@@ -136,7 +137,7 @@ impl<'a> Product<'a> {
         let (term, [lines, m, n]) = (contraction.terms[0], result_axes(node));
         let (a, b) = (&node.inputs[term.a], &node.inputs[term.b]);
         let packs = term.part.is_some() || packs(context.work, b);
-        let is_matrix = contraction.window.is_none();
+        let is_plain = contraction.window.is_none() && contraction.method == Method::Exact;
         let problem = Problem {
             batches: node.output.elements() / (lines * m * n),
             lines,
@@ -145,8 +146,8 @@ impl<'a> Product<'a> {
             n,
             a: a.dtype,
             b: if term.part.is_some() { DType::Bf16 } else { b.dtype },
-            block_float: contraction.block_float,
-            odd: [is_matrix && has_odd_rows(a), is_matrix && !packs && has_odd_rows(b)],
+            method: contraction.method,
+            odd: [a.has_odd_rows(), !packs && b.has_odd_rows()].map(|is_odd| is_odd && is_plain),
         };
         let ([depth, _], batches) = (b.inner().0, problem.batches);
         let operands = match contraction.window {
@@ -178,6 +179,11 @@ impl<'a> Product<'a> {
         let [columns] = self.b().inner().0;
         if self.packs { start } else { start.min(columns.saturating_sub(TILE_COLUMNS)) }
     }
+
+    /// That of the last tile, which alone may start at any column.
+    fn last_first_column(&self) -> usize {
+        self.first_column((self.problem.n - 1) / TILE_COLUMNS * TILE_COLUMNS)
+    }
 }
 
 impl Problem {
@@ -187,7 +193,7 @@ impl Problem {
 
     /// Whether it runs on the matrix unit, whose operands and sums are squares of 8 x 8.
     fn in_squares(&self) -> bool {
-        self.is_integer() || self.block_float
+        self.is_integer() || self.method != Method::Exact
     }
 
     /// The terms of a sum in one step.

@@ -6,6 +6,7 @@ use xdna_graph::DType;
 
 use super::{Problem, TILE_COLUMNS};
 use crate::error::Result;
+use crate::ir::tensor::Method;
 use crate::ir::view::View;
 use crate::lanes::Part;
 use crate::passes::tile::tiles::region;
@@ -80,6 +81,9 @@ impl Panel<'_> {
                 }
             }
         }
+        if problem.method == Method::BlockParts {
+            packed[start..].chunks_mut(TILE_COLUMNS * row_bytes).for_each(transpose_step);
+        }
         for rows in packed[start..].chunks_mut(8 * row_bytes).filter(|_| problem.in_squares()) {
             let plain = rows.to_vec();
             for (at, target) in rows.chunks_mut(8 * size).enumerate() {
@@ -108,6 +112,15 @@ impl Panel<'_> {
             }
         }
         Ok(regions)
+    }
+}
+
+/// Transposes 64 x 64 elements of one or two bytes.
+fn transpose_step(step: &mut [u8]) {
+    let (plain, row_bytes) = (step.to_vec(), step.len() / TILE_COLUMNS);
+    let column = if row_bytes == TILE_COLUMNS { gather::<1> } else { gather::<2> };
+    for (first, row) in step.chunks_mut(row_bytes).enumerate() {
+        column(row, &plain, first, TILE_COLUMNS);
     }
 }
 

@@ -16,7 +16,7 @@ use self::buffers::Buffers;
 use super::weights::Run;
 use super::{MAX_TILE_ROWS, Product, TILE_COLUMNS};
 use crate::core_memory::Rings;
-use crate::ir::tensor::Window;
+use crate::ir::tensor::{Method, Window};
 use crate::ir::view::View;
 use crate::lanes::Kind;
 use crate::passes::tile::Context;
@@ -58,9 +58,9 @@ pub(super) struct Tiling {
 /// The tilings that a core has room for, quickest first.
 pub(super) fn tilings(context: &Context, product: &Product) -> Vec<Tiling> {
     let problem = product.problem;
-    let last = product.first_column((problem.n - 1) / TILE_COLUMNS * TILE_COLUMNS);
+    let last = product.last_first_column();
     let mut operands = product.epilogue.operands.iter().skip(product.taped_constants());
-    if problem.block_float
+    if problem.method != Method::Exact
         || problem.odd.contains(&true)
         || operands.any(|port| port.kind != Kind::Scalar && !port.view.is_words(last))
     {

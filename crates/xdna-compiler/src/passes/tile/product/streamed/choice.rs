@@ -10,7 +10,7 @@ use crate::passes::tile::cost::{
     BARRIER_CYCLES, DDR_RATE, Load, PIPE_RATE, RESTART_CYCLES, TRANSFER_CYCLES, strided_rate,
 };
 use crate::passes::tile::product::{Product, TILE_COLUMNS};
-use crate::stage::{COLUMN_BUFFER_WORDS, MAX_REPLAY, MAX_SLOT_WORDS};
+use crate::stage::{MAX_REPLAY, MAX_SLOT_WORDS};
 
 /// What a memory tile keeps for a page of scripts.
 const PAGE_RESERVE_BYTES: usize = 24 << 10;
@@ -67,8 +67,10 @@ impl Tiling {
         let (panel, cycles) = (panel_bytes(product), self.step_cycles(1));
         let (b, [down, _]) = (product.b(), product.b().inner().1);
         let is_far = down * b.size() / 4 > TileKind::Shim.limits().step as usize;
+        let blocks = usize::from(CORE_ROWS) * product.epilogue.block_bytes(self.sums(1).rows);
+        let room = (MEMORY_TILE_BYTES as usize - PAGE_RESERVE_BYTES).saturating_sub(blocks);
         let fits = !self.rings.crossed
-            && panel <= 4 * COLUMN_BUFFER_WORDS
+            && panel + 2 * self.step_bytes() <= room
             && (product.packs || !is_far && !self.problem.odd[1]);
         // The result's writes take the rest of DDR's rate.
         let binds = self.step_ddr_bytes() > (DDR_RATE - 4) * cycles;
@@ -77,10 +79,7 @@ impl Tiling {
             self.replay = (1..=MAX_REPLAY).rev().find(divides).unwrap_or(1);
         }
 
-        let blocks = usize::from(CORE_ROWS) * product.epilogue.block_bytes(self.sums(1).rows);
-        let b_ring = if self.replay > 1 { panel } else { 2 * self.rings.column };
-        let room =
-            (MEMORY_TILE_BYTES as usize - PAGE_RESERVE_BYTES).saturating_sub(blocks + b_ring);
+        let room = room.saturating_sub(if self.replay > 1 { panel } else { 2 * self.rings.column });
         while self.a_step_bytes() > self.a_rate(product) * cycles * 3 / 4
             && self.a_rate(product) < DDR_RATE
             && !self.problem.odd[0]
@@ -149,6 +148,7 @@ impl Tiling {
                 + usize::from(dtype.is_fp8()) * (4 * own + calls * CALL)
         };
         let each_row = match (problem.in_squares(), self.rings.layout) {
+            (_, Layout::Parts) => 30,
             (true, _) => 20,
             // A and B are in one bank for every other step.
             (false, Layout::Split) => 72,
@@ -156,6 +156,7 @@ impl Tiling {
         };
         // DMA fills B's other slot through the bank that the core is reading.
         let refilling = match (problem.b.is_fp8(), problem.in_squares()) {
+            _ if self.rings.layout == Layout::Parts => 330,
             (true, _) => 0,
             (false, true) => 80,
             (false, false) => 180,

@@ -12,7 +12,7 @@ mod tiling;
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-pub(crate) use self::odd::{has_odd_rows, takes_odd_rows};
+pub(crate) use self::odd::takes_odd_rows;
 use self::operands::{Panels, carries_operands};
 use self::tiling::{Tiling, Turn};
 use super::{Placed, Product, Sink, TILE_COLUMNS};
@@ -94,7 +94,8 @@ impl Tiled<'_> {
     fn stages(&self, work: &mut Work) -> Result<Vec<Stage>> {
         let counts = [self.tiling.problem.batches, self.tiling.passes(), self.tiling.bands()];
         // A loop is cut only when the loops inside it are whole.
-        let mut room = (MAX_STAGE_CYCLES / self.tile_cycles(1)).clamp(1, MAX_STAGE_STEPS);
+        let slowest = self.tile_cycles(1) * self.tiling.rings.layout.slowdown();
+        let mut room = (MAX_STAGE_CYCLES / slowest).clamp(1, MAX_STAGE_STEPS);
         room = room.next_multiple_of(self.tiling.replay);
         let mut cuts: [Vec<Range<usize>>; 3] = Default::default();
         for (cut, &count) in cuts.iter_mut().zip(&counts).rev() {

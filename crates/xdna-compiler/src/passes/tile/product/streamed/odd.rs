@@ -5,7 +5,7 @@
 
 use xdna_array::TileKind;
 
-use crate::ir::tensor::Contraction;
+use crate::ir::tensor::{Contraction, Method};
 use crate::ir::view::View;
 use crate::passes::tile::product::{MAX_TILE_ROWS, TILE_COLUMNS};
 use crate::pattern::Pattern;
@@ -14,16 +14,11 @@ use crate::stage::Region;
 /// The bytes by which a window is longer than its row.
 pub(super) const SPARE_BYTES: usize = 16;
 
-/// Whether DMA cannot read a view's rows, or the ends of them, as they are.
-pub(crate) fn has_odd_rows(view: &View) -> bool {
-    !(view.has_aligned_rows() && view.is_words(view.inner::<1>().0[0]))
-}
-
 /// Whether a product of `a` and `b` can read `operand`, which is one of them, through windows.
 pub(crate) fn takes_odd_rows(product: &Contraction, [a, b]: [&View; 2], operand: &View) -> bool {
     let ([m, k], [depth, n]) = (a.inner().0, b.inner().0);
     let is_plain = product.window.is_none()
-        && !product.block_float
+        && product.method == Method::Exact
         && matches!(product.terms[..], [term] if term.part.is_none());
     // A descriptor steps over four rows at a time.
     let [down, across] = operand.inner().1;

@@ -6,11 +6,12 @@ use super::Tiled;
 use super::odd::Windows;
 use super::tiling::Tiling;
 use crate::error::Result;
+use crate::ir::tensor::Method;
 use crate::ir::view::View;
 use crate::lanes::Kind;
 use crate::passes::tile::body::Port;
 use crate::passes::tile::product::weights::{self, Panel, Run, delivery};
-use crate::passes::tile::product::{Epilogue, Problem, Product, TILE_COLUMNS};
+use crate::passes::tile::product::{Epilogue, Product, TILE_COLUMNS};
 use crate::passes::tile::tiles::region;
 use crate::pattern::Pattern;
 use crate::stage::{Inlet, REPLAYED_SLOTS, Region};
@@ -55,29 +56,31 @@ impl Tiled<'_> {
     /// Every step of the tile that computes `rows`.
     pub(super) fn a_regions(&self, batch: usize, rows: &Range<usize>) -> Vec<Region> {
         let (a, tiling) = (&self.product.inputs[0], &self.tiling);
-        let (Problem { m, k, .. }, steps) = (tiling.problem, tiling.problem.steps());
-        let height = tiling.rows.min(m);
+        let (height, steps) = (tiling.rows.min(tiling.problem.m), tiling.problem.steps());
         if let Some([first, last]) = self.a_windows(batch, rows) {
             return vec![first.region(height, steps - 1), last.region(height, 1)];
         }
-        let (top, [down, _]) = (locate(a, batch, tiling.first_row(rows), 0), a.inner().1);
-        let (run, mut regions) = (tiling.slot_steps * tiling.problem.step_depth(), Vec::new());
-        if k >= run {
-            regions.push(region(a, top, run, &[(height, down), (k / run, run)]));
-        }
-        if !k.is_multiple_of(run) {
-            regions.push(region(a, top + k.saturating_sub(run), k.min(run), &[(height, down)]));
-        }
-        regions
+        let top = locate(a, batch, tiling.first_row(rows), 0);
+        runs_of_rows(a, top, height, tiling.slot_steps * tiling.problem.step_depth())
     }
+}
+
+/// `height` rows from element `top` on, a run of each at a time. The last run ends with its row.
+fn runs_of_rows(view: &View, top: usize, height: usize, run: usize) -> Vec<Region> {
+    let (([_, k], [down, _]), mut regions) = (view.inner(), Vec::new());
+    if k >= run {
+        regions.push(region(view, top, run, &[(height, down), (k / run, run)]));
+    }
+    if !k.is_multiple_of(run) {
+        regions.push(region(view, top + k.saturating_sub(run), k.min(run), &[(height, down)]));
+    }
+    regions
 }
 
 /// The bytes that a core receives down B's pipe for one tile.
 pub(super) fn panel_bytes(product: &Product) -> usize {
-    let (problem, operands) = (product.problem, &product.epilogue.operands);
-    let message = problem.rings(false).column;
-    let operand_bytes: usize = operands.iter().map(|port| Epilogue::bytes(port, 1)).sum();
-    problem.steps() * message + operand_bytes.next_multiple_of(message)
+    let message = product.problem.rings(false).column;
+    product.problem.steps() * message + product.epilogue.operand_bytes().next_multiple_of(message)
 }
 
 /// Whether the epilogue's operands can follow B down its pipe, where they need whole rows of a tile.
@@ -86,7 +89,7 @@ pub(super) fn carries_operands(product: &Product) -> bool {
     let by_column = (*packs || problem.n >= TILE_COLUMNS) && problem.n <= MAX_COLUMNS_WITH_OPERANDS;
     // Only constants can be laid out to undo the memory tile's cutting of B into squares. A tile may
     // start at any column, and DMA at any word.
-    let last = product.first_column((problem.n - 1) / TILE_COLUMNS * TILE_COLUMNS);
+    let last = product.last_first_column();
     let is_carried = |port: &Port| {
         (*packs || !problem.in_squares())
             && port.view.compact().elements() <= problem.n
@@ -115,9 +118,7 @@ impl<'a> Panels<'a> {
     pub fn new(work: &mut Work, product: &'a Product, tiling: Tiling) -> Result<Self> {
         let (Product { problem, packs, epilogue, .. }, message) = (product, tiling.rings.column);
         let (b_bytes, constant_bytes) = (problem.steps() * message, epilogue.constant_bytes());
-        let operand_bytes: usize =
-            epilogue.operands.iter().map(|port| Epilogue::bytes(port, 1)).sum();
-        let bytes = panel_bytes(product);
+        let (bytes, operand_bytes) = (panel_bytes(product), epilogue.operand_bytes());
         // Whatever comes last fills up the message.
         let value_bytes =
             if operand_bytes == constant_bytes { bytes - b_bytes } else { constant_bytes };
@@ -196,6 +197,10 @@ impl<'a> Panels<'a> {
         } else if let Some([first, last]) = self.windows(batch, first_column) {
             let (steps, depth) = (product.problem.steps(), product.problem.step_depth());
             regions = vec![first.region((steps - 1) * depth, 1), last.region(depth, 1)];
+        } else if product.problem.method == Method::BlockParts {
+            let columns = product.b().permuted(&[0, 2, 1]);
+            let top = locate(&columns, batch, first_column, 0);
+            regions = runs_of_rows(&columns, top, TILE_COLUMNS, product.problem.step_depth());
         } else {
             regions = Panel { b: product.b(), batch, first_column }.regions(work, &self.runs())?;
         }

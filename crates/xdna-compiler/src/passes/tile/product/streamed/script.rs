@@ -8,53 +8,70 @@ use super::odd::Windows;
 use super::tiling::{Tiling, Turn};
 use super::{Share, Tiled};
 use crate::core_memory::Pipe;
-use crate::passes::tile::product::{Epilogue, format};
+use crate::ir::tensor::Method;
+use crate::passes::tile::product::format;
 use crate::routines::Routine;
 use crate::script::{Step, append_run};
 
 /// The fewest terms that `@multiply_bf16` takes.
 const FEWEST_TERMS: usize = 32;
+/// What `@streamed_product` takes from the script.
+const WORDS: [&str; 13] = [
+    "steps",
+    "rows",
+    "message_rows",
+    "all_rows",
+    "ways",
+    "way",
+    "start",
+    "begin",
+    "end",
+    "a_shifts",
+    "last_a_shifts",
+    "b_shifts",
+    "last_b_shifts",
+];
 
-/// `@streamed_product`, with what is the same for every tile as constants.
+/// The routine that sums a tile.
 pub(super) fn routine(tiling: &Tiling) -> Routine {
-    if tiling.problem.is_integer() {
-        return "product_int8".into();
-    }
-    const WORDS: [&str; 13] = [
-        "steps",
-        "rows",
-        "message_rows",
-        "all_rows",
-        "ways",
-        "way",
-        "start",
-        "begin",
-        "end",
-        "a_shifts",
-        "last_a_shifts",
-        "b_shifts",
-        "last_b_shifts",
-    ];
     let (problem, layout) = (tiling.problem, tiling.rings.layout);
     let number = |value: u32| (format!("{value} : i32"), "i32");
     let flag = |value: bool| (value.to_string(), "i1");
+    if problem.is_integer() {
+        return "product_int8".into();
+    }
+    if problem.method == Method::BlockParts {
+        let formats = [problem.a, problem.b].map(format).map(number);
+        return with_constants("parts_product", &["steps", "rows", "repeated"], formats);
+    }
     let operand = |dtype: DType, is_odd, pipe| {
         [number(format(dtype)), flag(is_odd), number(layout.wide(pipe).unwrap_or(0))]
     };
     let constants = operand(problem.a, problem.odd[0], Pipe::Row)
         .into_iter()
         .chain(operand(problem.b, problem.odd[1], Pipe::Column))
-        .chain([flag(problem.block_float)]);
-    let (mut values, mut types) = (WORDS.map(|name| format!("%{name}")).to_vec(), vec!["i32"; 13]);
-    let mut body = String::new();
-    for (index, (value, kind)) in constants.enumerate() {
+        .chain([flag(problem.method == Method::BlockFloat)]);
+    with_constants("streamed_product", &WORDS, constants)
+}
+
+/// A library function that takes `words` from the script, and then what is the same for every tile
+/// as constants, each with its type.
+fn with_constants(
+    function: &str,
+    words: &[&str],
+    constants: impl IntoIterator<Item = (String, &'static str)>,
+) -> Routine {
+    let mut values: Vec<String> = words.iter().map(|name| format!("%{name}")).collect();
+    let parameters: Vec<String> = values.iter().map(|value| format!("{value}: i32")).collect();
+    let (mut types, mut body) = (vec!["i32"; words.len()], String::new());
+    for (index, (value, kind)) in constants.into_iter().enumerate() {
         body += &format!("  %fixed{index} = arith.constant {value}\n");
         values.push(format!("%fixed{index}"));
         types.push(kind);
     }
     let (values, types) = (values.join(", "), types.join(", "));
-    body += &format!("  func.call @streamed_product({values}) : ({types}) -> ()\n");
-    Routine::generated("product", &WORDS.map(|name| format!("%{name}: i32")).join(", "), &body)
+    body += &format!("  func.call @{function}({values}) : ({types}) -> ()\n");
+    Routine::generated("product", &parameters.join(", "), &body)
 }
 
 impl Tiled<'_> {
@@ -81,8 +98,7 @@ impl Tiled<'_> {
     }
 
     fn tile(&self, rows: &Range<usize>, turn: &Turn) -> Vec<Step> {
-        let (epilogue, operands) = (self.epilogue(turn.ways), &self.product.epilogue.operands);
-        let bytes: usize = operands.iter().map(|port| Epilogue::bytes(port, 1)).sum();
+        let (epilogue, bytes) = (self.epilogue(turn.ways), self.product.epilogue.operand_bytes());
         let unused = bytes.next_multiple_of(self.tiling.rings.column) - bytes;
         let taking =
             epilogue.addresses.first().map(|&first| Step::pass(Pipe::Column, first, bytes));
@@ -99,7 +115,9 @@ impl Tiled<'_> {
         let counts =
             [problem.steps(), tiling.own_rows(turn.ways), problem.message_rows() / turn.ways];
         let mut words = counts.map(|count| count as u32).to_vec();
-        if !problem.is_integer() {
+        if problem.method == Method::BlockParts {
+            words[2] = last.start as u32;
+        } else if !problem.is_integer() {
             let start = (last.start / 8 * 8).min(problem.step_depth() - FEWEST_TERMS);
             let more = [tiling.rows, turn.ways, turn.way, start, last.start, last.end];
             words.extend(more.map(|count| count as u32));

@@ -9,6 +9,7 @@ use std::ops::Range;
 
 use super::odd::SPARE_BYTES;
 use crate::core_memory::{BANK, Layout, Rings};
+use crate::ir::tensor::Method;
 use crate::passes::tile::memory::Memory;
 use crate::passes::tile::product::{Problem, Sums, TILE_COLUMNS};
 
@@ -62,11 +63,13 @@ impl Problem {
 
     /// The rows of A in a message: as many as leave its bank room for them widened.
     pub(super) fn message_rows(&self) -> usize {
-        if self.a.is_fp8() && self.b.is_fp8() { 64 } else { 32 }
+        let is_narrow = self.a.is_fp8() && self.b.is_fp8();
+        if is_narrow && self.method != Method::BlockParts { 64 } else { 32 }
     }
 
     pub(super) fn rings(&self, crossed: bool) -> Rings {
         let layout = match [self.a, self.b].map(|dtype| dtype.is_fp8()) {
+            _ if self.method == Method::BlockParts => Layout::Parts,
             [false, false] => Layout::Banked,
             [true, false] => Layout::WideRow,
             [false, true] => Layout::WideColumn,
@@ -187,9 +190,8 @@ mod tests {
         for kind in 0..16 {
             let [a, b] = [1, 2].map(|bit| if kind & bit > 0 { Fp8E4M3 } else { Bf16 });
             let odd = [4, 8].map(|bit| kind & bit > 0);
-            let (batches, lines, block_float) = (1, 1, false);
-            let problem =
-                Problem { batches, lines, m: 512, k: 512, n: 512, a, b, block_float, odd };
+            let (batches, lines, method) = (1, 1, Method::Exact);
+            let problem = Problem { batches, lines, m: 512, k: 512, n: 512, a, b, method, odd };
             let (rings, mut taken) = (problem.rings(false), Vec::new());
             for (pipe, rows) in [(Pipe::Row, problem.message_rows()), (Pipe::Column, 64)] {
                 let [first, last] = rings.slots(pipe);
