@@ -15,7 +15,7 @@ from bench_models import LEAST_SHARE_ON_SMALL_PAGES, bench, share_on_small_pages
 SHAPES = 40
 SIDES = (700, 2500)
 # MACs a cycle. They miss their aims of 1,350 and 1,550, and are held to what they reach.
-LEAST_WORST, LEAST_MEDIAN = 1200, 1400
+LEAST_WORST, LEAST_MEDIAN = 1270, 1450
 
 
 def product(m: int, k: int, n: int) -> str:

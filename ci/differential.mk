@@ -18,4 +18,4 @@ linear-attacks: release-build python-tools ## Attack the Linear layers in block-
 	python3 ci/differential/linear.py $(RELEASE_BIN)/xdna-accel $(CASES)
 
 linear-attacks-sample: test-build python-tools
-	python3 ci/differential/linear.py $(TEST_BIN)/xdna-accel worst nan
+	python3 ci/differential/linear.py $(TEST_BIN)/xdna-accel worst

@@ -140,6 +140,14 @@ func.func private @open_message(%pipe: i32) -> i32 {
   return %slot : i32
 }
 
+// The same for a pipe that has one slot.
+func.func private @open_only_slot(%pipe: i32) {
+  %take_one = arith.constant -1 : i32
+  %lock = func.call @lock_of(%pipe) : (i32) -> i32
+  "aie.acquire"(%lock, %take_one) : (i32, i32) -> ()
+  return
+}
+
 // Returns the address of the open slot. At position 0 there is none, so it opens the next.
 func.func private @continue_message(%pipe: i32, %position: i32) -> i32 {
   %c0 = arith.constant 0 : index
@@ -163,9 +171,15 @@ func.func private @continue_message(%pipe: i32, %position: i32) -> i32 {
 // Hands the open slot to the DMA.
 func.func private @close_message(%pipe: i32) {
   %one = arith.constant 1 : i32
+  func.call @close_messages(%pipe, %one) : (i32, i32) -> ()
+  return
+}
+
+func.func private @close_messages(%pipe: i32, %count: i32) {
+  %one = arith.constant 1 : i32
   %taken = func.call @lock_of(%pipe) : (i32) -> i32
   %lock = arith.addi %taken, %one : i32
-  "aie.release"(%lock, %one) : (i32, i32) -> ()
+  "aie.release"(%lock, %count) : (i32, i32) -> ()
   return
 }
 
@@ -247,9 +261,31 @@ func.func private @pass_bytes(%pipe: i32, %address: i32, %bytes: i32) attributes
   return
 }
 
-// @pass_bytes, for scripts.
+// @pass_bytes, for scripts. Results mostly leave as whole messages, which need no bookkeeping.
 func.func private @pass(%pipe: i32, %address: i32, %bytes: i32) {
-  func.call @pass_bytes(%pipe, %address, %bytes) : (i32, i32, i32) -> ()
+  %c3 = arith.constant 3 : index
+  %zero = arith.constant 0 : i32
+  %message_bytes = arith.constant #OUT_MESSAGE
+  %out_pipe = arith.constant #OUT_PIPE
+  %state = "aie.buffer"(%out_pipe) : (i32) -> memref<?xi32>
+  %position = memref.load %state[%c3] : memref<?xi32>
+  %other_pipe = arith.xori %pipe, %out_pipe : i32
+  %unusual = arith.ori %other_pipe, %position : i32
+  %starts_message = arith.cmpi eq, %unusual, %zero : i32
+  %has_data = arith.cmpi ne, %address, %zero : i32
+  %sends = arith.andi %starts_message, %has_data : i1
+  %whole_messages = arith.subi %zero, %message_bytes : i32
+  %rounded = arith.andi %bytes, %whole_messages : i32
+  %sent = arith.select %sends, %rounded, %zero : i32
+  %end = arith.addi %address, %sent : i32
+  %size = arith.index_cast %message_bytes : i32 to index
+  scf.for %from = %address to %end step %message_bytes : i32 {
+    %slot = func.call @open_message(%out_pipe) : (i32) -> i32
+    func.call @copy_bulk(%from, %slot, %size) : (i32, i32, index) -> ()
+    func.call @close_message(%out_pipe) : (i32) -> ()
+  }
+  %rest = arith.subi %bytes, %sent : i32
+  func.call @pass_bytes(%pipe, %end, %rest) : (i32, i32, i32) -> ()
   return
 }
 

@@ -40,6 +40,7 @@ func.func private @multiply_block(%a_address: i32, %b_address: i32, %first_row: 
   %zero = arith.constant 0 : i32
   %one = arith.constant 1 : i32
   %two = arith.constant 2 : i32
+  %strip_bytes = arith.constant 2048 : i32
   %pair_bytes = arith.constant 256 : i32
   %mode = arith.constant 780 : i32
   %distance = arith.constant #BANK
@@ -47,7 +48,7 @@ func.func private @multiply_block(%a_address: i32, %b_address: i32, %first_row: 
   %start = func.call @first_of_blocks(%first_row) : (i32) -> i32
   %end:2 = scf.for %i = %zero to %blocks step %one iter_args(%sums_address = %start, %way = %distance) -> (i32, i32) : i32 {
     %block = func.call @within_blocks(%i, %blocks) : (i32, i32) -> i32
-    %place:2 = func.call @block_of_squares(%block, %a_address, %b_address, %pair_bytes) : (i32, i32, i32, i32) -> (i32, i32)
+    %place:2 = func.call @block_of_squares(%block, %a_address, %b_address, %strip_bytes, %pair_bytes) : (i32, i32, i32, i32, i32) -> (i32, i32)
     %sums = "aie.buffer"(%sums_address) {bank = 0} : (i32) -> memref<?xf32>
     %results = "aie.buffer"(%sums_address) {bank = 1} : (i32) -> memref<?xf32>
     %a = "aie.buffer"(%place#0) {bank = 3} : (i32) -> memref<?xbf16>

@@ -43,26 +43,33 @@ func.func private @within_blocks(%i: i32, %blocks: i32) -> i32 {
   return %within : i32
 }
 
-// Zeroes the sums of a multiple of 8 rows, and has the next reading of sums start at the first.
-func.func private @clear_sums(%rows: i32, %distance: i32) attributes {no_inline} {
+// Zeroes the sums of a multiple of 8 rows, from the even block at %even_address on.
+func.func private @clear_blocks(%even_address: i32, %rows: i32, %distance: i32) {
   %c0 = arith.constant 0 : index
   %c64 = arith.constant 64 : index
   %row_bytes_in_bank = arith.constant 128 : i32
-  %even_address = arith.constant #SUMS
-  %cursor_address = arith.constant #SUMS_CURSOR
-  %first = arith.constant 0 : i32
   %zeros = arith.constant dense<0> : vector<64xi8>
   %odd_address = arith.addi %even_address, %distance : i32
   %even = "aie.buffer"(%even_address) : (i32) -> memref<?xi8>
   %odd = "aie.buffer"(%odd_address) : (i32) -> memref<?xi8>
-  %cursor = "aie.buffer"(%cursor_address) : (i32) -> memref<?xi32>
-  memref.store %first, %cursor[%c0] : memref<?xi32>
   %bytes = arith.muli %rows, %row_bytes_in_bank : i32
   %end = arith.index_cast %bytes : i32 to index
   scf.for %i = %c0 to %end step %c64 {
     vector.store %zeros, %even[%i] : memref<?xi8>, vector<64xi8>
     vector.store %zeros, %odd[%i] : memref<?xi8>, vector<64xi8>
   } {unroll = 4, min_trips = 16}
+  return
+}
+
+// Zeroes the first sums so, and has the next reading of sums start there.
+func.func private @clear_sums(%rows: i32, %distance: i32) attributes {no_inline} {
+  %c0 = arith.constant 0 : index
+  %sums = arith.constant #SUMS
+  %cursor_address = arith.constant #SUMS_CURSOR
+  %first = arith.constant 0 : i32
+  %cursor = "aie.buffer"(%cursor_address) : (i32) -> memref<?xi32>
+  memref.store %first, %cursor[%c0] : memref<?xi32>
+  func.call @clear_blocks(%sums, %rows, %distance) : (i32, i32, i32) -> ()
   return
 }
 
@@ -190,7 +197,7 @@ func.func private @load_twice(%b: memref<?xbf16>, %again: memref<?xbf16>, %at: i
 }
 
 // A step, on sums whose halves are a bank apart.
-func.func private @multiply_bf16(%a: i32, %b: i32, %first_row: i32, %rows: i32, %terms: i32) {
+func.func private @multiply_bf16(%a: i32, %b: i32, %first_row: i32, %rows: i32, %terms: i32) attributes {no_inline} {
   %depth = arith.index_cast %terms : i32 to index
   %distance = arith.constant #BANK
   func.call @multiply_terms(%a, %b, %first_row, %rows, %depth, %distance) : (i32, i32, i32, i32, index, i32) -> ()
@@ -216,14 +223,18 @@ func.func private @multiply_terms(%a_address: i32, %b_address: i32, %first_row: 
   %b_again = "aie.buffer"(%b_address) {bank = 2} : (i32) -> memref<?xbf16>
   %blocks = arith.shrui %rows, %two : i32
   %start = func.call @first_of_blocks(%first_row) : (i32) -> i32
-  %end:2 = scf.for %i = %zero to %blocks step %one iter_args(%sums_address = %start, %way = %distance) -> (i32, i32) : i32 {
+  %all_bytes = arith.muli %blocks, %block_bytes : i32
+  %last_offset = arith.subi %all_bytes, %block_bytes : i32
+  %last_block = arith.addi %a_address, %last_offset : i32
+  %end:3 = scf.for %i = %zero to %blocks step %one iter_args(%sums_address = %start, %way = %distance, %a_block = %a_address)
+      -> (i32, i32, i32) : i32 {
     %sums = "aie.buffer"(%sums_address) {bank = 0} : (i32) -> memref<?xf32>
     // Another label: these stores overlap the loads of the next block, which is in the other bank.
     %results = "aie.buffer"(%sums_address) {bank = 1} : (i32) -> memref<?xf32>
-    %block = func.call @within_blocks(%i, %blocks) : (i32, i32) -> i32
-    %a_offset = arith.muli %block, %block_bytes : i32
-    %a_block = arith.addi %a_address, %a_offset : i32
     %a = "aie.buffer"(%a_block) {bank = 3} : (i32) -> memref<?xbf16>
+    // Found a block ahead, since the next one's first loads wait for it. It stays inside the message.
+    %following = arith.addi %a_block, %block_bytes : i32
+    %next_a = arith.minsi %following, %last_block : i32
     %in0 = func.call @load_sums(%sums, %c0) : (memref<?xf32>, index) -> vector<64xf32>
     %in1 = func.call @load_sums(%sums, %c32) : (memref<?xf32>, index) -> vector<64xf32>
     %in2 = func.call @load_sums(%sums, %c128) : (memref<?xf32>, index) -> vector<64xf32>
@@ -255,7 +266,7 @@ func.func private @multiply_terms(%a_address: i32, %b_address: i32, %first_row: 
     func.call @store_sums(%out#2, %results, %c128) : (vector<64xf32>, memref<?xf32>, index) -> ()
     func.call @store_sums(%out#3, %results, %c160) : (vector<64xf32>, memref<?xf32>, index) -> ()
     %next:2 = func.call @next_of_blocks(%sums_address, %way) : (i32, i32) -> (i32, i32)
-    scf.yield %next#0, %next#1 : i32, i32
+    scf.yield %next#0, %next#1, %next_a : i32, i32, i32
   } {min_trips = 2, prefetch}
   return
 }

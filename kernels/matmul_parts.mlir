@@ -222,14 +222,12 @@ func.func private @split_rows(%from: i32, %to: i32, %rows: i32) -> i32 attribute
 }
 
 // Waits for the one slot of a pipe, and leaves its BF16 values at %values.
-func.func private @open_values(%pipe: i32, %format: i32, %values: i32, %slot_bytes: i32, %rows: i32) {
+func.func private @open_values(%pipe: i32, %format: i32, %values: i32, %codes_offset: i32, %rows: i32) {
   %zero = arith.constant 0 : i32
-  %take_one = arith.constant -1 : i32
-  %lock = func.call @lock_of(%pipe) : (i32) -> i32
-  "aie.acquire"(%lock, %take_one) : (i32, i32) -> ()
+  func.call @open_only_slot(%pipe) : (i32) -> ()
   %is_fp8 = arith.cmpi ne, %format, %zero : i32
   scf.if %is_fp8 {
-    %codes = arith.addi %values, %slot_bytes : i32
+    %codes = arith.addi %values, %codes_offset : i32
     func.call @widen_fp8(%codes, %values, %rows, %format) : (i32, i32, i32, i32) -> ()
   }
   return
@@ -299,12 +297,10 @@ func.func private @parts_product(%steps: i32, %rows: i32, %repeated: i32, %a_for
   %a_marks = arith.constant #A_MARKS
   %b_marks = arith.constant #B_MARKS
   func.call @clear_sums(%rows, %distance) : (i32, i32) -> ()
-  %last_step = arith.subi %steps, %one : i32
-  scf.for %step = %zero to %steps step %one : i32 {
-    %is_last = arith.cmpi eq, %step, %last_step : i32
+  %none = scf.while (%remaining = %steps) : (i32) -> i32 {
+    %is_last = arith.cmpi eq, %remaining, %one : i32
     %skipped = arith.select %is_last, %repeated, %zero : i32
-    %done:2 = scf.while (%row = %zero, %b_before = %zero) : (i32, i32) -> (i32, i32) {
-      %left = arith.subi %rows, %row : i32
+    %done:3 = scf.while (%row = %zero, %left = %rows, %b_before = %zero) : (i32, i32, i32) -> (i32, i32, i32) {
       %count = arith.minsi %left, %message_rows : i32
       func.call @open_values(%row_pipe, %a_format, %a_values, %a_codes, %count) : (i32, i32, i32, i32, i32) -> ()
       %a_doubts = func.call @split_rows(%a_values, %a_parts, %count) : (i32, i32, i32) -> i32
@@ -331,18 +327,24 @@ func.func private @parts_product(%steps: i32, %rows: i32, %repeated: i32, %a_for
         }
       }
       %next = arith.addi %row, %count : i32
-      %more = arith.cmpi ne, %next, %rows : i32
-      scf.if %more {
-      } else {
-        func.call @close_message(%column_pipe) : (i32) -> ()
-      }
+      %rest = arith.subi %left, %count : i32
+      %more = arith.cmpi ne, %rest, %zero : i32
+      // Adding 0 to the lock is quicker than a branch.
+      %closed = arith.select %more, %zero, %one : i32
+      func.call @close_messages(%column_pipe, %closed) : (i32, i32) -> ()
       func.call @close_message(%row_pipe) : (i32) -> ()
       func.call @multiply_parts(%a_parts, %b_parts, %row, %count) : (i32, i32, i32, i32) -> ()
-      scf.condition(%more) %next, %b_extreme : i32, i32
+      scf.condition(%more) %next, %rest, %b_extreme : i32, i32, i32
     } do {
-    ^bb0(%row: i32, %b_extreme: i32):
-      scf.yield %row, %b_extreme : i32, i32
+    ^bb0(%row: i32, %left: i32, %b_extreme: i32):
+      scf.yield %row, %left, %b_extreme : i32, i32, i32
     }
-  } {min_trips = 1}
+    %fewer = arith.subi %remaining, %one : i32
+    %goes_on = arith.cmpi ne, %fewer, %zero : i32
+    scf.condition(%goes_on) %fewer : i32
+  } do {
+  ^bb0(%remaining: i32):
+    scf.yield %remaining : i32
+  }
   return
 }

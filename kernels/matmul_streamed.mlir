@@ -3,23 +3,22 @@
 // For each step of 64 terms, the column pipe brings 64 rows of B, and the row pipe the tile's rows of
 // A, a few at a time. A format is 0 for BF16, 1 for E4M3 and 2 for E5M2.
 
-// Closes the gaps between a multiple of 4 rows of %vectors vectors each. A row that starts inside a
-// word arrives with 16 bytes to spare. Byte r of %shifts says how many of them precede rows r, r + 4, ...
-func.func private @align_rows(%address: i32, %rows: i32, %shifts: i32, %vectors: index) {
+// Closes the gaps between a multiple of 4 rows of 128 bytes. A row that starts inside a word arrives
+// with 16 bytes to spare. Byte r of %shifts says how many of them precede rows r, r + 4, ...
+func.func private @align_rows(%address: i32, %rows: i32, %shifts: i32) attributes {no_inline} {
   %c0 = arith.constant 0 : index
   %c1 = arith.constant 1 : index
-  %c4 = arith.constant 4 : index
   %c8 = arith.constant 8 : index
   %c16 = arith.constant 16 : index
   %c64 = arith.constant 64 : index
+  %row_bytes = arith.constant 128 : index
+  %group_bytes = arith.constant 512 : index
+  %group_pitch = arith.constant 576 : index
   %two = arith.constant 2 : i32
   %shift_mask = arith.constant 31 : i32
   // No store reaches the next group of rows, so that may be loaded first.
   %apart = "aie.buffer"(%address) {bank = 2} : (i32) -> memref<?xi8>
   %together = "aie.buffer"(%address) {bank = 2} : (i32) -> memref<?xi8>
-  %row_bytes = arith.muli %vectors, %c64 : index
-  %group_bytes = arith.muli %row_bytes, %c4 : index
-  %group_pitch = arith.addi %group_bytes, %c64 : index
   %count = arith.shrui %rows, %two : i32
   %groups = arith.index_cast %count : i32 to index
   scf.for %group = %c0 to %groups step %c1 {
@@ -47,43 +46,32 @@ func.func private @align_rows(%address: i32, %rows: i32, %shifts: i32, %vectors:
   return
 }
 
-func.func private @align_narrow_rows(%address: i32, %rows: i32, %shifts: i32) attributes {no_inline} {
-  %vectors = arith.constant 1 : index
-  func.call @align_rows(%address, %rows, %shifts, %vectors) : (i32, i32, i32, index) -> ()
-  return
-}
-
-func.func private @align_wide_rows(%address: i32, %rows: i32, %shifts: i32) attributes {no_inline} {
-  %vectors = arith.constant 2 : index
-  func.call @align_rows(%address, %rows, %shifts, %vectors) : (i32, i32, i32, index) -> ()
-  return
-}
-
-// Opens a pipe's message, and returns its address. If its rows are odd, it aligns %rows of them.
-func.func private @open_rows(%pipe: i32, %format: i32, %is_odd: i1, %rows: i32, %shifts: i32) -> i32 {
+// Opens a pipe's message, and returns its address. %slot is that, if the pipe has only one, or else 0.
+// If its rows are odd and of BF16, it aligns %rows of them.
+func.func private @open_rows(%pipe: i32, %slot: i32, %format: i32, %is_odd: i1, %rows: i32, %shifts: i32) -> i32 {
   %zero = arith.constant 0 : i32
-  %message = func.call @open_message(%pipe) : (i32) -> i32
-  scf.if %is_odd {
-    %is_bf16 = arith.cmpi eq, %format, %zero : i32
-    scf.if %is_bf16 {
-      func.call @align_wide_rows(%message, %rows, %shifts) : (i32, i32, i32) -> ()
-    } else {
-      func.call @align_narrow_rows(%message, %rows, %shifts) : (i32, i32, i32) -> ()
-    }
+  %has_two = arith.cmpi eq, %slot, %zero : i32
+  %message = scf.if %has_two -> i32 {
+    %next = func.call @open_message(%pipe) : (i32) -> i32
+    scf.yield %next : i32
+  } else {
+    func.call @open_only_slot(%pipe) : (i32) -> ()
+    scf.yield %slot : i32
+  }
+  %is_bf16 = arith.cmpi eq, %format, %zero : i32
+  %aligns = arith.andi %is_odd, %is_bf16 : i1
+  scf.if %aligns {
+    func.call @align_rows(%message, %rows, %shifts) : (i32, i32, i32) -> ()
   }
   return %message : i32
 }
 
-// Moves rows %first, %first + %step, ... to the top, %rows of them. Those past row %last repeat it,
-// since stray NaNs would slow their widening.
-func.func private @pick_rows(%address: i32, %format: i32, %first: i32, %step: i32, %last: i32, %rows: i32) {
+// Moves rows %first, %first + %step, ... of BF16 to the top, %rows of them. Those past row %last repeat it.
+func.func private @pick_rows(%address: i32, %first: i32, %step: i32, %last: i32, %rows: i32) {
   %c0 = arith.constant 0 : index
   %c64 = arith.constant 64 : index
-  %c128 = arith.constant 128 : index
-  %zero = arith.constant 0 : i32
-  %is_bf16 = arith.cmpi eq, %format, %zero : i32
-  %row_bytes = arith.select %is_bf16, %c128, %c64 : index
-  %pitch = arith.index_cast %row_bytes : index to i32
+  %row_bytes = arith.constant 128 : index
+  %pitch = arith.constant 128 : i32
   %skipped = arith.muli %first, %pitch : i32
   %start = arith.addi %address, %skipped : i32
   %before_last = arith.muli %last, %pitch : i32
@@ -106,25 +94,96 @@ func.func private @pick_rows(%address: i32, %format: i32, %first: i32, %step: i3
   return
 }
 
-// Returns the address of an open message's BF16 values. A message of FP8 is widened to %wide, and
-// closed at once.
-func.func private @values_of(%pipe: i32, %message: i32, %format: i32, %wide: i32, %rows: i32) -> i32 {
+// The bytes before a row of FP8 codes in its message.
+func.func private @row_offset(%row: i32, %is_odd: i1, %shifts: i32) -> i32 {
+  %three = arith.constant 3 : i32
+  %byte_mask = arith.constant 255 : i32
+  %pitch = arith.constant 64 : i32
+  %odd_pitch = arith.constant 80 : i32
+  %offset = scf.if %is_odd -> i32 {
+    %window = arith.muli %row, %odd_pitch : i32
+    %byte = arith.andi %row, %three : i32
+    %bit = arith.shli %byte, %three : i32
+    %shifted = arith.shrui %shifts, %bit : i32
+    %lead = arith.andi %shifted, %byte_mask : i32
+    %sum = arith.addi %window, %lead : i32
+    scf.yield %sum : i32
+  } else {
+    %whole = arith.muli %row, %pitch : i32
+    scf.yield %whole : i32
+  }
+  return %offset : i32
+}
+
+// Widens rows %way, %way + %ways, ... of a message of FP8, %rows of them, up to row %last.
+func.func private @widen_picked(%message: i32, %wide: i32, %rows: i32, %format: i32, %is_odd: i1, %shifts: i32,
+    %way: i32, %ways: i32, %last: i32) {
   %zero = arith.constant 0 : i32
+  %twice = arith.addi %ways, %ways : i32
+  %four_times = arith.addi %twice, %twice : i32
+  %lead = func.call @row_offset(%zero, %is_odd, %shifts) : (i32, i1, i32) -> i32
+  %first = func.call @row_offset(%way, %is_odd, %shifts) : (i32, i1, i32) -> i32
+  %second = func.call @row_offset(%ways, %is_odd, %shifts) : (i32, i1, i32) -> i32
+  %third = func.call @row_offset(%twice, %is_odd, %shifts) : (i32, i1, i32) -> i32
+  %four = func.call @row_offset(%four_times, %is_odd, %zero) : (i32, i1, i32) -> i32
+  %furthest = func.call @row_offset(%last, %is_odd, %shifts) : (i32, i1, i32) -> i32
+  %one = arith.subi %second, %lead : i32
+  %two = arith.subi %third, %lead : i32
+  %from = arith.addi %message, %first : i32
+  %limit = arith.addi %message, %furthest : i32
+  func.call @widen_scattered_fp8(%from, %wide, %rows, %format, %one, %two, %four, %limit)
+      : (i32, i32, i32, i32, i32, i32, i32, i32) -> ()
+  return
+}
+
+// Returns the address of an open message's BF16 values. A message of FP8 is widened to %wide.
+func.func private @values_of(%message: i32, %format: i32, %is_odd: i1, %shifts: i32, %wide: i32, %rows: i32) -> i32 {
+  %zero = arith.constant 0 : i32
+  %one = arith.constant 1 : i32
   %is_bf16 = arith.cmpi eq, %format, %zero : i32
   %values = scf.if %is_bf16 -> i32 {
     scf.yield %message : i32
   } else {
-    func.call @widen_fp8(%message, %wide, %rows, %format) : (i32, i32, i32, i32) -> ()
-    func.call @close_message(%pipe) : (i32) -> ()
+    scf.if %is_odd {
+      %last = arith.subi %rows, %one : i32
+      func.call @widen_picked(%message, %wide, %rows, %format, %is_odd, %shifts, %zero, %one, %last)
+          : (i32, i32, i32, i32, i1, i32, i32, i32, i32) -> ()
+    } else {
+      func.call @widen_fp8(%message, %wide, %rows, %format) : (i32, i32, i32, i32) -> ()
+    }
     scf.yield %wide : i32
   }
   return %values : i32
 }
 
-func.func private @close_operand(%pipe: i32, %format: i32) {
+// The same for this core's %rows of a message that cores share, after %row of its rows in the tile.
+func.func private @own_values_of(%message: i32, %format: i32, %is_odd: i1, %shifts: i32, %wide: i32, %rows: i32,
+    %row: i32, %args: memref<?xi32>) -> i32 {
+  %all_rows_at = arith.constant 0 : i32
+  %ways_at = arith.constant 1 : i32
+  %way_at = arith.constant 2 : i32
   %zero = arith.constant 0 : i32
+  %one = arith.constant 1 : i32
+  %all_rows = func.call @word_of(%args, %all_rows_at) : (memref<?xi32>, i32) -> i32
+  %ways = func.call @word_of(%args, %ways_at) : (memref<?xi32>, i32) -> i32
+  %way = func.call @word_of(%args, %way_at) : (memref<?xi32>, i32) -> i32
+  %above = arith.muli %row, %ways : i32
+  %rest = arith.subi %all_rows, %above : i32
+  %last = arith.subi %rest, %one : i32
   %is_bf16 = arith.cmpi eq, %format, %zero : i32
-  scf.if %is_bf16 {
+  %values = scf.if %is_bf16 -> i32 {
+    func.call @pick_rows(%message, %way, %ways, %last, %rows) : (i32, i32, i32, i32, i32) -> ()
+    scf.yield %message : i32
+  } else {
+    func.call @widen_picked(%message, %wide, %rows, %format, %is_odd, %shifts, %way, %ways, %last)
+        : (i32, i32, i32, i32, i1, i32, i32, i32, i32) -> ()
+    scf.yield %wide : i32
+  }
+  return %values : i32
+}
+
+func.func private @close_if(%is_done: i1, %pipe: i32) {
+  scf.if %is_done {
     func.call @close_message(%pipe) : (i32) -> ()
   }
   return
@@ -188,96 +247,160 @@ func.func private @clear_terms(%address: i32, %begin: i32, %end: i32) {
   return
 }
 
-// One step, in which only the terms %begin..%end count. Those before %start are left out.
+func.func private @word_of(%args: memref<?xi32>, %at: i32) -> i32 {
+  %place = arith.index_cast %at : i32 to index
+  %word = memref.load %args[%place] : memref<?xi32>
+  return %word : i32
+}
+
+// If the out pipe's slots are the sums: opens the next, and zeroes %rows of it. Returns its first row.
+func.func private @open_sums(%rows: i32) -> i32 attributes {no_inline} {
+  %seven = arith.constant 7 : i32
+  %sums = arith.constant #SUMS
+  %distance = arith.constant #BANK
+  %out_pipe = arith.constant #OUT_PIPE
+  %slot = func.call @open_message(%out_pipe) : (i32) -> i32
+  func.call @clear_blocks(%slot, %rows, %distance) : (i32, i32, i32) -> ()
+  %offset = arith.subi %slot, %sums : i32
+  %row = arith.shrui %offset, %seven : i32
+  return %row : i32
+}
+
+// One tile of %rows, which is a multiple of 4. The compiler gives the parameters from %in_place on as
+// constants. What few steps need stays in %args, and so out of the registers:
 //
-// A message of A holds %message_rows for this core. If the rows are shared, it holds %ways times as
-// many, of which this core has every %ways-th from %way on.
-func.func private @streamed_step(%rows: i32, %message_rows: i32, %all_rows: i32, %ways: i32, %way: i32,
-    %start: i32, %begin: i32, %end: i32, %a_shifts: i32, %b_shifts: i32,
-    %a_format: i32, %a_is_odd: i1, %wide_a: i32, %b_format: i32, %b_is_odd: i1, %wide_b: i32, %in_blocks: i1) {
+// | Words | Hold |
+// |---|---|
+// | 0 to 2 | If rows are shared: all the tile's rows, and that this core has every `ways`th from `way` on |
+// | 3 to 5 | The last step counts only the terms `begin` to `end`, and leaves out those before `start` |
+// | 6 to 9 | The shifts of odd rows: of A and of B, and the same in the last step |
+// | 10 | If the sums are sent %in_place, the rows of the second slot |
+//
+// A message of A holds %message_rows for this core.
+func.func private @streamed_product(%steps: i32, %rows: i32, %message_rows: i32, %args: memref<?xi32>, %in_place: i1, %may_share: i1,
+    %a_slot: i32, %a_format: i32, %a_is_odd: i1, %wide_a: i32,
+    %b_slot: i32, %b_format: i32, %b_is_odd: i1, %wide_b: i32, %in_blocks: i1) {
+  %ways_at = arith.constant 1 : i32
+  %start_at = arith.constant 3 : i32
+  %begin_at = arith.constant 4 : i32
+  %end_at = arith.constant 5 : i32
+  %shifts_at = arith.constant 6 : i32
+  %last_shifts_at = arith.constant 8 : i32
+  %second_rows_at = arith.constant 10 : i32
   %zero = arith.constant 0 : i32
   %one = arith.constant 1 : i32
   %seven = arith.constant 7 : i32
   %fewest_rows = arith.constant 8 : i32
-  %depth = arith.constant 64 : i32
-  %column_pipe = arith.constant #COLUMN_PIPE
-  %row_pipe = arith.constant #ROW_PIPE
-  %b_message = func.call @open_rows(%column_pipe, %b_format, %b_is_odd, %depth, %b_shifts) : (i32, i32, i1, i32, i32) -> i32
-  %b = func.call @values_of(%column_pipe, %b_message, %b_format, %wide_b, %depth) : (i32, i32, i32, i32, i32) -> i32
-  %terms = arith.subi %depth, %start : i32
-  %counted = arith.subi %end, %begin : i32
-  %is_ragged = arith.cmpi ne, %counted, %terms : i32
-  scf.if %is_ragged {
-    func.call @clear_terms(%b, %start, %begin) : (i32, i32, i32) -> ()
-  }
-  %a_skipped = arith.shli %start, %one : i32
-  %b_skipped = arith.shli %start, %seven : i32
-  %b_start = arith.addi %b, %b_skipped : i32
-  %done = scf.while (%row = %zero) : (i32) -> i32 {
-    %left = arith.subi %rows, %row : i32
-    %own = arith.minsi %left, %message_rows : i32
-    %count = arith.maxsi %own, %fewest_rows : i32
-    %arriving = arith.muli %count, %ways : i32
-    %message = func.call @open_rows(%row_pipe, %a_format, %a_is_odd, %arriving, %a_shifts) : (i32, i32, i1, i32, i32) -> i32
-    %is_shared = arith.cmpi ne, %ways, %one : i32
-    scf.if %is_shared {
-      %above = arith.muli %row, %ways : i32
-      %rest = arith.subi %all_rows, %above : i32
-      %last = arith.subi %rest, %one : i32
-      func.call @pick_rows(%message, %a_format, %way, %ways, %last, %count) : (i32, i32, i32, i32, i32, i32) -> ()
-    }
-    %a = func.call @values_of(%row_pipe, %message, %a_format, %wide_a, %count) : (i32, i32, i32, i32, i32) -> i32
-    scf.if %in_blocks {
-      func.call @multiply_block(%a, %b, %row, %count) : (i32, i32, i32, i32) -> ()
-    } else {
-      scf.if %is_ragged {
-        func.call @keep_lanes(%a, %count, %start, %begin, %end) : (i32, i32, i32, i32, i32) -> ()
-      }
-      %a_start = arith.addi %a, %a_skipped : i32
-      func.call @multiply_bf16(%a_start, %b_start, %row, %count, %terms) : (i32, i32, i32, i32, i32) -> ()
-    }
-    func.call @close_operand(%row_pipe, %a_format) : (i32, i32) -> ()
-    %next = arith.addi %row, %own : i32
-    %more = arith.cmpi ne, %next, %rows : i32
-    scf.condition(%more) %next : i32
-  } do {
-  ^bb0(%row: i32):
-    scf.yield %row : i32
-  }
-  func.call @close_operand(%column_pipe, %b_format) : (i32, i32) -> ()
-  return
-}
-
-// One tile of %rows, which is a multiple of 4. The terms and the second of each pair of shifts are
-// the last step's. The compiler gives the parameters from %a_format on as constants.
-func.func private @streamed_product(%steps: i32, %rows: i32, %message_rows: i32, %all_rows: i32, %ways: i32, %way: i32,
-    %last_start: i32, %last_begin: i32, %last_end: i32, %a_shifts: i32, %last_a_shifts: i32, %b_shifts: i32, %last_b_shifts: i32,
-    %a_format: i32, %a_is_odd: i1, %wide_a: i32, %b_format: i32, %b_is_odd: i1, %wide_b: i32, %in_blocks: i1) {
-  %zero = arith.constant 0 : i32
-  %one = arith.constant 1 : i32
-  %two = arith.constant 2 : i32
-  %seven = arith.constant 7 : i32
   %whole_pairs = arith.constant -8 : i32
   %depth = arith.constant 64 : i32
+  %slot_rows = arith.constant 64 : i32
   %distance = arith.constant #BANK
+  %column_pipe = arith.constant #COLUMN_PIPE
+  %row_pipe = arith.constant #ROW_PIPE
+  %out_pipe = arith.constant #OUT_PIPE
+  %a_is_bf16 = arith.cmpi eq, %a_format, %zero : i32
+  %b_is_bf16 = arith.cmpi eq, %b_format, %zero : i32
+  %a_is_fp8 = arith.cmpi ne, %a_format, %zero : i32
+  %b_is_fp8 = arith.cmpi ne, %b_format, %zero : i32
   %beyond = arith.addi %rows, %seven : i32
   %cleared = arith.andi %beyond, %whole_pairs : i32
-  func.call @clear_sums(%cleared, %distance) : (i32, i32) -> ()
-  %whole_steps = arith.subi %steps, %one : i32
-  // All steps but the last, and then that: choosing between them in every step would cost more.
-  scf.for %part = %zero to %two step %one : i32 {
-    %is_last = arith.cmpi eq, %part, %one : i32
-    %count = arith.select %is_last, %one, %whole_steps : i32
-    %start = arith.select %is_last, %last_start, %zero : i32
-    %begin = arith.select %is_last, %last_begin, %zero : i32
-    %end = arith.select %is_last, %last_end, %depth : i32
-    %a_now = arith.select %is_last, %last_a_shifts, %a_shifts : i32
-    %b_now = arith.select %is_last, %last_b_shifts, %b_shifts : i32
-    scf.for %step = %zero to %count step %one : i32 {
-      func.call @streamed_step(%rows, %message_rows, %all_rows, %ways, %way, %start, %begin, %end, %a_now, %b_now,
-          %a_format, %a_is_odd, %wide_a, %b_format, %b_is_odd, %wide_b, %in_blocks)
-          : (i32, i32, i32, i32, i32, i32, i32, i32, i32, i32, i32, i1, i32, i32, i1, i32, i1) -> ()
-    }
+  %top = scf.if %in_place -> i32 {
+    %first_rows = arith.minsi %cleared, %slot_rows : i32
+    %first = func.call @open_sums(%first_rows) : (i32) -> i32
+    scf.yield %first : i32
+  } else {
+    func.call @clear_sums(%cleared, %distance) : (i32, i32) -> ()
+    scf.yield %zero : i32
   }
+  %none = scf.while (%remaining = %steps) : (i32) -> i32 {
+    %is_last = arith.cmpi eq, %remaining, %one : i32
+    %last_start = func.call @word_of(%args, %start_at) : (memref<?xi32>, i32) -> i32
+    %last_begin = func.call @word_of(%args, %begin_at) : (memref<?xi32>, i32) -> i32
+    %last_end = func.call @word_of(%args, %end_at) : (memref<?xi32>, i32) -> i32
+    %ways = func.call @word_of(%args, %ways_at) : (memref<?xi32>, i32) -> i32
+    %sharers = arith.select %may_share, %ways, %one : i32
+    %start = arith.select %is_last, %last_start, %zero : i32
+    // Not 0 if some terms from the start on do not count.
+    %repeated = arith.subi %last_begin, %last_start : i32
+    %missing = arith.subi %depth, %last_end : i32
+    %uncounted = arith.ori %repeated, %missing : i32
+    %ragged = arith.select %is_last, %uncounted, %zero : i32
+    %is_ragged = arith.cmpi ne, %ragged, %zero : i32
+    %a_shifts_at = arith.select %is_last, %last_shifts_at, %shifts_at : i32
+    %b_shifts_at = arith.addi %a_shifts_at, %one : i32
+    %a_shifts = func.call @word_of(%args, %a_shifts_at) : (memref<?xi32>, i32) -> i32
+    %b_shifts = func.call @word_of(%args, %b_shifts_at) : (memref<?xi32>, i32) -> i32
+    %b_message = func.call @open_rows(%column_pipe, %b_slot, %b_format, %b_is_odd, %depth, %b_shifts)
+        : (i32, i32, i32, i1, i32, i32) -> i32
+    %b = func.call @values_of(%b_message, %b_format, %b_is_odd, %b_shifts, %wide_b, %depth) : (i32, i32, i1, i32, i32, i32) -> i32
+    %done = scf.while (%row = %zero) : (i32) -> i32 {
+      %left = arith.subi %rows, %row : i32
+      %own = arith.minsi %left, %message_rows : i32
+      %count = arith.maxsi %own, %fewest_rows : i32
+      %arriving = arith.muli %count, %sharers : i32
+      %message = func.call @open_rows(%row_pipe, %a_slot, %a_format, %a_is_odd, %arriving, %a_shifts)
+          : (i32, i32, i32, i1, i32, i32) -> i32
+      %is_shared = arith.cmpi ne, %sharers, %one : i32
+      %a = scf.if %is_shared -> i32 {
+        %values = func.call @own_values_of(%message, %a_format, %a_is_odd, %a_shifts, %wide_a, %count, %row, %args)
+            : (i32, i32, i1, i32, i32, i32, i32, memref<?xi32>) -> i32
+        scf.yield %values : i32
+      } else {
+        %values = func.call @values_of(%message, %a_format, %a_is_odd, %a_shifts, %wide_a, %count)
+            : (i32, i32, i1, i32, i32, i32) -> i32
+        scf.yield %values : i32
+      }
+      scf.if %is_ragged {
+        %begin = func.call @word_of(%args, %begin_at) : (memref<?xi32>, i32) -> i32
+        %end = func.call @word_of(%args, %end_at) : (memref<?xi32>, i32) -> i32
+        func.call @clear_terms(%b, %start, %begin) : (i32, i32, i32) -> ()
+        func.call @keep_lanes(%a, %count, %start, %begin, %end) : (i32, i32, i32, i32, i32) -> ()
+      }
+      // DMA would slow the widening of A, so B's codes are given up only now.
+      scf.if %b_is_fp8 {
+        %is_first_message = arith.cmpi eq, %row, %zero : i32
+        func.call @close_if(%is_first_message, %column_pipe) : (i1, i32) -> ()
+      }
+      func.call @close_if(%a_is_fp8, %row_pipe) : (i1, i32) -> ()
+      %first_row = arith.addi %top, %row : i32
+      scf.if %in_blocks {
+        func.call @multiply_block(%a, %b, %first_row, %count) : (i32, i32, i32, i32) -> ()
+      } else {
+        %terms = arith.subi %depth, %start : i32
+        %a_skipped = arith.shli %start, %one : i32
+        %b_skipped = arith.shli %start, %seven : i32
+        %a_start = arith.addi %a, %a_skipped : i32
+        %b_start = arith.addi %b, %b_skipped : i32
+        func.call @multiply_bf16(%a_start, %b_start, %first_row, %count, %terms) : (i32, i32, i32, i32, i32) -> ()
+      }
+      func.call @close_if(%a_is_bf16, %row_pipe) : (i1, i32) -> ()
+      %next = arith.addi %row, %own : i32
+      %more = arith.cmpi ne, %next, %rows : i32
+      scf.condition(%more) %next : i32
+    } do {
+    ^bb0(%row: i32):
+      // The first slot leaves while the last step goes on, and the second while the next tile starts.
+      %changes_slot = arith.cmpi eq, %row, %slot_rows : i32
+      %turns = arith.andi %in_place, %changes_slot : i1
+      scf.if %turns {
+        %ends = arith.cmpi eq, %remaining, %one : i32
+        func.call @close_if(%ends, %out_pipe) : (i1, i32) -> ()
+        %is_first = arith.cmpi eq, %remaining, %steps : i32
+        scf.if %is_first {
+          %second_rows = func.call @word_of(%args, %second_rows_at) : (memref<?xi32>, i32) -> i32
+          %second = func.call @open_sums(%second_rows) : (i32) -> i32
+        }
+      }
+      scf.yield %row : i32
+    }
+    func.call @close_if(%b_is_bf16, %column_pipe) : (i1, i32) -> ()
+    %fewer = arith.subi %remaining, %one : i32
+    %goes_on = arith.cmpi ne, %fewer, %zero : i32
+    scf.condition(%goes_on) %fewer : i32
+  } do {
+  ^bb0(%remaining: i32):
+    scf.yield %remaining : i32
+  }
+  func.call @close_if(%in_place, %out_pipe) : (i1, i32) -> ()
   return
 }

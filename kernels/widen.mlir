@@ -17,11 +17,10 @@ func.func private @splat_byte(%value: i32) -> vector<64xi8> {
   return %bytes : vector<64xi8>
 }
 
-// Widens an even number of rows of 64 codes, at least 8. %format is 1 for E4M3, and 2 for E5M2.
-func.func private @widen_fp8(%from: i32, %to: i32, %rows: i32, %format: i32) attributes {no_inline} {
-  %c0 = arith.constant 0 : index
-  %c32 = arith.constant 32 : index
-  %c64 = arith.constant 64 : index
+// Widens 64 codes, which are given twice, and raises %largest to their magnitudes. %format is 1 for
+// E4M3, and 2 for E5M2.
+func.func private @widen_codes(%code: vector<64xi8>, %top_code: vector<64xi8>, %largest: vector<64xi8>, %format: i32)
+    -> (vector<64xi16>, vector<64xi8>) {
   %one = arith.constant 1 : i32
   %integer_lanes = arith.constant 0 : i32
   %byte_lanes = arith.constant 40 : i32
@@ -29,7 +28,6 @@ func.func private @widen_fp8(%from: i32, %to: i32, %rows: i32, %format: i32) att
   %top_byte_shift = arith.constant 24 : i32
   %before_field_shift = arith.constant 19 : i32
   %magnitude_mask = arith.constant dense<127> : vector<64xi8>
-  %no_codes = arith.constant dense<0> : vector<64xi8>
   %is_e4m3 = arith.cmpi eq, %format, %one : i32
   %field_shift = arith.addi %format, %before_field_shift : i32
   %e4m3_normal = arith.constant 8 : i32
@@ -45,6 +43,28 @@ func.func private @widen_fp8(%from: i32, %to: i32, %rows: i32, %format: i32) att
   %e5m2_bias = arith.constant 0xb880 : i32
   %bias = arith.select %is_e4m3, %e4m3_bias, %e5m2_bias : i32
   %biases = vector.broadcast %bias : i32 to vector<64xi32>
+  %magnitude = arith.andi %code, %magnitude_mask : vector<64xi8>
+  %larger = arith.maxui %largest, %magnitude : vector<64xi8>
+  %low = arith.minui %magnitude, %smallest_normals : vector<64xi8>
+  %correction = "aie.msc"(%biases, %magnitude, %field_excesses, %byte_lanes)
+      : (vector<64xi32>, vector<64xi8>, vector<64xi8>, i32) -> vector<64xi32>
+  %top = "aie.ups"(%top_code, %top_byte_shift) : (vector<64xi8>, i32) -> vector<64xi32>
+  %t_bits = "aie.acc_add"(%correction, %top, %first_times_65536) : (vector<64xi32>, vector<64xi32>, i32) -> vector<64xi32>
+  %low_fields = "aie.ups"(%low, %field_shift) {unsigned} : (vector<64xi8>, i32) -> vector<64xi32>
+  %u_bits = "aie.acc_sub"(%t_bits, %low_fields, %integer_lanes) : (vector<64xi32>, vector<64xi32>, i32) -> vector<64xi32>
+  %t = vector.bitcast %t_bits : vector<64xi32> to vector<64xf32>
+  %u = vector.bitcast %u_bits : vector<64xi32> to vector<64xf32>
+  %wide = arith.subf %u, %t : vector<64xf32>
+  %narrow = arith.truncf %wide : vector<64xf32> to vector<64xbf16>
+  %value = vector.bitcast %narrow : vector<64xbf16> to vector<64xi16>
+  return %value, %larger : vector<64xi16>, vector<64xi8>
+}
+
+// Widens an even number of rows of 64 codes, at least 8.
+func.func private @widen_fp8(%from: i32, %to: i32, %rows: i32, %format: i32) attributes {no_inline} {
+  %c0 = arith.constant 0 : index
+  %c64 = arith.constant 64 : index
+  %no_codes = arith.constant dense<0> : vector<64xi8>
   // A load that has one user widens on its way in, which spares the move slot.
   %codes = "aie.buffer"(%from) {bank = 2} : (i32) -> memref<?xi8>
   %top_codes = "aie.buffer"(%from) {bank = 2} : (i32) -> memref<?xi8>
@@ -53,25 +73,63 @@ func.func private @widen_fp8(%from: i32, %to: i32, %rows: i32, %format: i32) att
   %end = arith.muli %count, %c64 : index
   %largest = scf.for %i = %c0 to %end step %c64 iter_args(%so_far = %no_codes) -> vector<64xi8> {
     %code = vector.load %codes[%i] : memref<?xi8>, vector<64xi8>
-    %magnitude = arith.andi %code, %magnitude_mask : vector<64xi8>
-    %larger = arith.maxui %so_far, %magnitude : vector<64xi8>
-    %low = arith.minui %magnitude, %smallest_normals : vector<64xi8>
-    %correction = "aie.msc"(%biases, %magnitude, %field_excesses, %byte_lanes)
-        : (vector<64xi32>, vector<64xi8>, vector<64xi8>, i32) -> vector<64xi32>
     %top_code = vector.load %top_codes[%i] : memref<?xi8>, vector<64xi8>
-    %top = "aie.ups"(%top_code, %top_byte_shift) : (vector<64xi8>, i32) -> vector<64xi32>
-    %t_bits = "aie.acc_add"(%correction, %top, %first_times_65536) : (vector<64xi32>, vector<64xi32>, i32) -> vector<64xi32>
-    %low_fields = "aie.ups"(%low, %field_shift) {unsigned} : (vector<64xi8>, i32) -> vector<64xi32>
-    %u_bits = "aie.acc_sub"(%t_bits, %low_fields, %integer_lanes) : (vector<64xi32>, vector<64xi32>, i32) -> vector<64xi32>
-    %t = vector.bitcast %t_bits : vector<64xi32> to vector<64xf32>
-    %u = vector.bitcast %u_bits : vector<64xi32> to vector<64xf32>
-    %wide = arith.subf %u, %t : vector<64xf32>
-    %narrow = arith.truncf %wide : vector<64xf32> to vector<64xbf16>
-    %value = vector.bitcast %narrow : vector<64xbf16> to vector<64xi16>
+    %value, %larger = func.call @widen_codes(%code, %top_code, %so_far, %format)
+        : (vector<64xi8>, vector<64xi8>, vector<64xi8>, i32) -> (vector<64xi16>, vector<64xi8>)
     vector.store %value, %values[%i] : memref<?xi16>, vector<64xi16>
     scf.yield %larger : vector<64xi8>
   } {unroll = 2, min_trips = 8}
+  func.call @mend_specials(%largest, %values, %end, %format) : (vector<64xi8>, memref<?xi16>, index, i32) -> ()
+  return
+}
 
+// Widens the row of codes at any byte %address, or at %limit if that is less, to element %at.
+func.func private @widen_row(%address: i32, %limit: i32, %values: memref<?xi16>, %at: index, %largest: vector<64xi8>, %format: i32)
+    -> vector<64xi8> {
+  %within = arith.minsi %address, %limit : i32
+  %codes = "aie.buffer"(%within) {bank = 2} : (i32) -> memref<?xi8>
+  "aie.start_pops"(%codes) {fifo = 0} : (memref<?xi8>) -> ()
+  "aie.fill"(%codes) {fifo = 0} : (memref<?xi8>) -> ()
+  %code = "aie.pop"(%codes) {fifo = 0} : (memref<?xi8>) -> vector<64xi8>
+  %value, %larger = func.call @widen_codes(%code, %code, %largest, %format)
+      : (vector<64xi8>, vector<64xi8>, vector<64xi8>, i32) -> (vector<64xi16>, vector<64xi8>)
+  vector.store %value, %values[%at] : memref<?xi16>, vector<64xi16>
+  return %larger : vector<64xi8>
+}
+
+// Widens a multiple of 4 rows, at least 8, that lie apart. A row starts %one bytes after the row before
+// it if it is odd, and otherwise %two or %four after the last multiple of four. Rows past %limit repeat
+// what lies there, since stray NaNs would be slow.
+func.func private @widen_scattered_fp8(%from: i32, %to: i32, %rows: i32, %format: i32, %one: i32, %two: i32, %four: i32, %limit: i32)
+    attributes {no_inline} {
+  %c0 = arith.constant 0 : index
+  %c64 = arith.constant 64 : index
+  %c128 = arith.constant 128 : index
+  %no_codes = arith.constant dense<0> : vector<64xi8>
+  %values = "aie.buffer"(%to) {bank = 2} : (i32) -> memref<?xi16>
+  %count = arith.index_cast %rows : i32 to index
+  %end = arith.muli %count, %c64 : index
+  %last:3 = scf.for %at = %c0 to %end step %c128 iter_args(%so_far = %no_codes, %even = %from, %step = %two) -> (vector<64xi8>, i32, i32) {
+    %odd = arith.addi %even, %one : i32
+    %below = arith.addi %at, %c64 : index
+    %first = func.call @widen_row(%even, %limit, %values, %at, %so_far, %format)
+        : (i32, i32, memref<?xi16>, index, vector<64xi8>, i32) -> vector<64xi8>
+    %second = func.call @widen_row(%odd, %limit, %values, %below, %first, %format)
+        : (i32, i32, memref<?xi16>, index, vector<64xi8>, i32) -> vector<64xi8>
+    %next = arith.addi %even, %step : i32
+    %other_step = arith.subi %four, %step : i32
+    scf.yield %second, %next, %other_step : vector<64xi8>, i32, i32
+  } {min_trips = 4, interval = 10}
+  func.call @mend_specials(%last#0, %values, %end, %format) : (vector<64xi8>, memref<?xi16>, index, i32) -> ()
+  return
+}
+
+// Mends the infinities and NaNs among %end values, if the %largest codes show any.
+func.func private @mend_specials(%largest: vector<64xi8>, %values: memref<?xi16>, %end: index, %format: i32) {
+  %c0 = arith.constant 0 : index
+  %c32 = arith.constant 32 : index
+  %one = arith.constant 1 : i32
+  %is_e4m3 = arith.cmpi eq, %format, %one : i32
   %e4m3_last_finite = arith.constant 0x7e : i32
   %e5m2_last_finite = arith.constant 0x7b : i32
   %last_finite = arith.select %is_e4m3, %e4m3_last_finite, %e5m2_last_finite : i32

@@ -15,13 +15,12 @@ from pathlib import Path
 
 import numpy as np
 import tosa_tools
-from tosa_tools.generator.datagenerator import GenerateLibrary
-
 from graphs import BF, F32, NUMPY, Array, Graph, Tensor, leaf, scalar
+from tosa_tools.generator.datagenerator import GenerateLibrary
 
 ARM = Path(tosa_tools.__path__[0])
 # The fewest terms that are split, where TOSA's limits are tightest; and a long sum with a short step.
-SHAPES = [(1024, 264, 1000), (272, 4104, 256)]
+SHAPES = [(2048, 264, 2000), (528, 4104, 512)]
 
 Shape = tuple[int, int, int]
 Dice = np.random.Generator
@@ -223,7 +222,9 @@ def attack(binary: str, name: str, shape: Shape) -> str | None:
             graph = linear(x, w, bias, constant=False)
             result = run(binary, graph, Path(scratch, "inputs"), "--verify")
             judge(graph, result, number)
-            other = run(binary, linear(x, w, bias, True), Path(scratch, "constants"), "--columns", 3)
+            other = run(
+                binary, linear(x, w, bias, True), Path(scratch, "constants"), "--columns", 3
+            )
         except RuntimeError as error:
             return str(error)
         is_same = np.array_equal(floats(result), floats(other), equal_nan=True)

@@ -289,7 +289,7 @@ irdl.dialect @aie {
     irdl.operands(buffer: %buffer)
     irdl.attributes {"fifo" = %fifo}
   }
-  // Takes its next BFP16 operand.
+  // Takes its next vector or BFP16 operand.
   irdl.operation @pop {
     %buffer = irdl.base "!builtin.memref"
     %result = irdl.base "!builtin.vector"

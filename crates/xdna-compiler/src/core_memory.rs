@@ -47,6 +47,9 @@ pub(crate) const BOOT_BYTES: usize = 64;
 const OUT_RING: u32 = SCRIPT + SCRIPT_BYTES as u32;
 /// Bytes in a message of the out pipe.
 pub(crate) const OUT_MESSAGE: usize = 1 << 10;
+/// The most rows of sums in a slot of the out pipe, and the bytes of a row.
+pub(crate) const SLOT_ROWS: usize = 64;
+pub(crate) const SUMS_ROW_BYTES: usize = 256;
 const _: () = assert!(OUT_RING + 2 * OUT_MESSAGE as u32 == STACK + FIXED_BYTES);
 
 /// What kernels name, as in `arith.constant #SCRIPT`.
@@ -60,6 +63,7 @@ pub(crate) const ADDRESSES: &[(&str, u32)] = &[
     ("COLUMN_PIPE", Pipe::Column.address()),
     ("ROW_PIPE", Pipe::Row.address()),
     ("OUT_PIPE", Pipe::Out.address()),
+    ("OUT_MESSAGE", OUT_MESSAGE as u32),
     ("BANK", BANK),
     // A product's sums, and how many of them have been read.
     ("SUMS", FREE),
@@ -101,13 +105,14 @@ impl Pipe {
 /// The bytes in a message of each input pipe. Stages with equal rings follow each other cheaply.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Rings {
-    /// About 8 KiB at most.
     pub column: usize,
-    /// About 4 KiB at most.
     pub row: usize,
     /// Whether the column's route feeds the cores' row pipe, and the row's route their column pipe.
     pub crossed: bool,
     pub layout: Layout,
+    /// If it is not 0, the out pipe has no ring: DMA sends so many rows of a product's sums from
+    /// where they lie. It is a multiple of 8.
+    pub sums: usize,
 }
 
 /// Where the input rings lie. DMA that fills a slot slows loads from its bank.
@@ -120,7 +125,9 @@ pub(crate) enum Layout {
     Split,
     /// Each ring has a bank, for a product that loads from both.
     Banked,
-    /// The same, with the row pipe widened.
+    /// The same, but the row ring is the large one, and has bank 2.
+    Tall,
+    /// As `Banked`, with the row pipe widened.
     WideRow,
     /// The widened column pipe has bank 3 to itself.
     WideColumn,
@@ -133,14 +140,22 @@ pub(crate) enum Layout {
 
 impl Layout {
     #[cfg(test)]
-    pub const ALL: [Self; 6] =
-        [Self::Split, Self::Banked, Self::WideRow, Self::WideColumn, Self::WideBoth, Self::Parts];
+    pub const ALL: [Self; 7] = [
+        Self::Split,
+        Self::Banked,
+        Self::Tall,
+        Self::WideRow,
+        Self::WideColumn,
+        Self::WideBoth,
+        Self::Parts,
+    ];
 
     /// What follows the rings' sizes in a schedule's text.
     pub const fn keyword(self) -> Option<&'static str> {
         match self {
             Self::Split => Some("split"),
             Self::Banked => None,
+            Self::Tall => Some("tall"),
             Self::WideRow => Some("wide_row"),
             Self::WideColumn => Some("wide_column"),
             Self::WideBoth => Some("wide_both"),
@@ -160,9 +175,19 @@ impl Layout {
         }
     }
 
+    /// The rows of a product's A in a message, unless that is all of a tile's: as many as leave room
+    /// for them widened.
+    pub const fn message_rows(self) -> Option<usize> {
+        match self {
+            Self::Tall => None,
+            Self::WideBoth => Some(64),
+            _ => Some(32),
+        }
+    }
+
     /// How many times longer than usual the cores can take: with parts, if every row is extreme.
     pub const fn slowdown(self) -> usize {
-        if matches!(self, Self::Parts) { 24 } else { 1 }
+        if matches!(self, Self::Parts) { 32 } else { 1 }
     }
 
     pub const fn slots(self, pipe: Pipe) -> u8 {
@@ -172,7 +197,12 @@ impl Layout {
 
 impl Rings {
     pub const STANDARD: Self =
-        Self { column: 8 << 10, row: 4 << 10, crossed: true, layout: Layout::Split };
+        Self { column: 8 << 10, row: 4 << 10, crossed: true, layout: Layout::Split, sums: 0 };
+
+    /// Whether firmware sets their stage up with no earlier one to hide behind.
+    pub fn start_cold(self) -> bool {
+        self != Self::STANDARD
+    }
 
     /// The core's pipe at the end of a route, or the route at the start of a core's pipe.
     pub const fn across(self, pipe: Pipe) -> Pipe {
@@ -202,14 +232,30 @@ impl Rings {
             (Pipe::Column, Layout::Split) => return [COLUMN_RING, ROW_RING],
             (Pipe::Column, Layout::WideBoth) => COLUMN_RING + WIDE_BYTES,
             (Pipe::Column, Layout::Parts) => A_VALUES - self.column as u32,
-            (Pipe::Column, _) => COLUMN_RING,
+            (Pipe::Column, Layout::Tall) => ROW_RING,
+            (Pipe::Column, _) | (Pipe::Row, Layout::Tall) => COLUMN_RING,
             (Pipe::Row, Layout::Parts) => STACK - self.row as u32,
             (Pipe::Row, Layout::Split) => COLUMN_RING + self.column as u32,
             (Pipe::Row, Layout::Banked | Layout::WideRow) => ROW_RING.max(self.end(Pipe::Column)),
             (Pipe::Row, Layout::WideColumn | Layout::WideBoth) => self.end(Pipe::Column),
+            (Pipe::Out, _) if self.sums > 0 => return [FREE, FREE + BANK / 2],
             (Pipe::Out, _) => OUT_RING,
         };
         [first, first + u32::from(self.layout.slots(pipe) - 1) * self.message(pipe) as u32]
+    }
+
+    /// The rows in each slot of sums that are sent in place. A tile that fits one takes them in turns.
+    pub fn slot_rows(self) -> [usize; 2] {
+        let first = self.sums.min(SLOT_ROWS);
+        [first, if self.sums > first { self.sums - first } else { first }]
+    }
+
+    /// The messages that a core sends for the least block, and the bytes that those bring.
+    pub fn least_block(self) -> (usize, usize) {
+        match self.sums {
+            0 => (1, OUT_MESSAGE),
+            rows => (rows.div_ceil(SLOT_ROWS), rows * SUMS_ROW_BYTES),
+        }
     }
 
     fn end(self, pipe: Pipe) -> u32 {
@@ -218,10 +264,12 @@ impl Rings {
 
     /// What the rings leave of banks 2 and 3.
     pub fn spare(self) -> Vec<Range<u32>> {
-        let (column, row) = (self.end(Pipe::Column), self.end(Pipe::Row));
-        let before = COLUMN_RING..self.slots(Pipe::Column)[0];
-        let gaps = [before, column..self.slots(Pipe::Row)[0], column.max(row)..STACK];
-        gaps.into_iter().filter(|gap| !gap.is_empty()).collect()
+        let slots = |pipe| self.slots(pipe).map(|slot| slot..slot + self.message(pipe) as u32);
+        let mut taken = [slots(Pipe::Column), slots(Pipe::Row)].concat();
+        taken.extend([COLUMN_RING..COLUMN_RING, STACK..STACK]);
+        taken.sort_by_key(|range| (range.start, range.end));
+        let gaps = taken.windows(2).map(|pair| pair[0].end..pair[1].start);
+        gaps.filter(|gap| !gap.is_empty()).collect()
     }
 
     /// The words at [`PIPES`] before a script starts: for each pipe the slot to open next, what

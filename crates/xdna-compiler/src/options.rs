@@ -34,6 +34,10 @@ pub struct ProductOptions {
     pub replay: Option<bool>,
     /// Whether a product takes the elementwise operators after it.
     pub epilogues: bool,
+    /// Whether cores that the last columns would leave idle share those columns' rows, where they can.
+    pub shared_rows: Option<bool>,
+    /// Whether DMA may send a product's sums from where they are summed, with no copy.
+    pub sums_in_place: bool,
 }
 
 impl ProductOptions {
@@ -45,7 +49,14 @@ impl ProductOptions {
 
 impl Default for ProductOptions {
     fn default() -> Self {
-        Self { tile_rows: MAX_TILE_ROWS as u8, crossed: None, replay: None, epilogues: true }
+        Self {
+            tile_rows: MAX_TILE_ROWS as u8,
+            crossed: None,
+            replay: None,
+            epilogues: true,
+            shared_rows: None,
+            sums_in_place: true,
+        }
     }
 }
 

@@ -180,11 +180,6 @@ impl Stage {
         }
     }
 
-    /// Whether firmware sets it up with no earlier stage to hide behind, as rings of its own entail.
-    pub fn starts_cold(&self) -> bool {
-        self.rings != Rings::STANDARD
-    }
-
     /// Each feed, with its route and the column or row that it serves.
     pub fn feeds(&self) -> impl Iterator<Item = (Pipe, u8, &Feed)> {
         let rows = self.rows.iter().map(|(&row, feed)| (Pipe::Row, row, feed));

@@ -171,7 +171,7 @@ fn search(
 /// The base first, then those that change the fewest settings.
 fn variations(base: &Options) -> Vec<Options> {
     type Change = fn(&mut Options);
-    const SETTINGS: [&[Change]; 5] = [
+    const SETTINGS: [&[Change]; 7] = [
         &[|o| o.products.crossed = Some(true), |o| o.products.crossed = Some(false)],
         &[|o| o.products.replay = Some(true), |o| o.products.replay = Some(false)],
         &[
@@ -179,6 +179,8 @@ fn variations(base: &Options) -> Vec<Options> {
             |o| o.products.tile_rows = 96,
             |o| o.products.tile_rows = 32,
         ],
+        &[|o| o.products.shared_rows = Some(true), |o| o.products.shared_rows = Some(false)],
+        &[|o| o.products.sums_in_place = false],
         &[|o| o.columns = o.columns.div_ceil(2), |o| o.columns = o.columns.div_ceil(4)],
         &[|o| o.products.epilogues = false],
     ];

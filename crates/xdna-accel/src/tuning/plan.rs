@@ -67,7 +67,7 @@ impl Plan {
 
     pub(crate) fn to_json(&self) -> Value {
         let Settings { options, fold } = &self.settings;
-        json!({
+        let mut json = json!({
             "format": FORMAT,
             "version": VERSION,
             "graph_sha256": self.graph,
@@ -81,7 +81,15 @@ impl Plan {
             "tile_rows": options.products.tile_rows,
             "crossed": options.products.crossed,
             "replay": options.products.replay,
-        })
+        });
+        // These keys are optional, and left out at their defaults.
+        if let Some(shared_rows) = options.products.shared_rows {
+            json["shared_rows"] = shared_rows.into();
+        }
+        if !options.products.sums_in_place {
+            json["sums_in_place"] = false.into();
+        }
+        json
     }
 
     fn parse(file: &[u8]) -> Result<Self> {
@@ -108,6 +116,8 @@ impl Plan {
         options.products.tile_rows = field(&json, "tile_rows")?;
         options.products.crossed = field(&json, "crossed")?;
         options.products.replay = field(&json, "replay")?;
+        options.products.shared_rows = optional(&json, "shared_rows")?;
+        options.products.sums_in_place = optional(&json, "sums_in_place")?.unwrap_or(true);
         let settings = Settings { options, fold: field(&json, "fold")? };
         Ok(Self {
             settings,
@@ -120,6 +130,10 @@ impl Plan {
 fn field<T: serde::de::DeserializeOwned>(json: &Value, key: &str) -> Result<T> {
     let value = json.get(key).with_context(|| format!("the plan has no \"{key}\""))?;
     T::deserialize(value).with_context(|| format!("the plan's \"{key}\" is wrong"))
+}
+
+fn optional(json: &Value, key: &str) -> Result<Option<bool>> {
+    json.get(key).map_or(Ok(None), |_| field(json, key))
 }
 
 #[cfg(test)]
@@ -138,5 +152,18 @@ mod tests {
         );
         let from_windows = format!("\u{feff}{}", sample.replace('\n', "\r\n"));
         assert_eq!(Plan::parse(from_windows.as_bytes()).unwrap(), plan);
+    }
+
+    #[test]
+    fn optional_keys_are_kept() {
+        let mut plan = Plan::parse(include_bytes!("../../tests/data/plan-v1.json")).unwrap();
+        let products = &mut plan.settings.options.products;
+        assert_eq!((products.shared_rows, products.sums_in_place), (None, true));
+        (products.shared_rows, products.sums_in_place) = (Some(false), false);
+        let mut json = plan.to_json();
+        assert_eq!(Plan::parse(json.to_string().as_bytes()).unwrap(), plan);
+        json["sums_in_place"] = 3.into();
+        let error = Plan::parse(json.to_string().as_bytes()).unwrap_err();
+        assert_eq!(error.to_string(), "the plan's \"sums_in_place\" is wrong");
     }
 }

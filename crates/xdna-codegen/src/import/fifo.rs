@@ -1,9 +1,9 @@
-//! The FIFOs, which move BFP16 operands of 72 bytes through a memory of 64-byte lines.
+//! The FIFOs, which move what does not lie on whole lines of memory, as BFP16 operands do not.
 //!
 //! Each has a pointer and a position that only it can use, so those are fixed registers, which the
 //! allocator leaves alone in a function that names them.
 
-use xdna_isa::RegFile::{self, Dm, Ex, P, R};
+use xdna_isa::RegFile::{self, Dm, Ex, P, R, X};
 use xdna_isa::{Op, Reg};
 
 use super::convert::rounding;
@@ -46,10 +46,13 @@ impl Importer<'_> {
                 self.effect(access(Op::FifoFlushConvert, LINE_BYTES, &[]), &address, &[])
             }
             "aie.pop" => {
-                let is_block = shape_of(op.results[0].ty) == Some(Shape::Block);
-                op.require(is_block, "its result must be `vector<72xi8>`")?;
-                results.push(self.build.fresh(Shape::Block));
-                let pop = access(Op::FifoPop, OPERAND_BYTES, &[Field::Result(Ex)]);
+                let (shape, file, bytes) = match shape_of(op.results[0].ty) {
+                    Some(shape @ Shape::Block) => (shape, Ex, OPERAND_BYTES),
+                    Some(shape @ Shape::Vector(512)) => (shape, X, LINE_BYTES),
+                    _ => return Err(op.refuse("its result must have 64 or 72 bytes")),
+                };
+                results.push(self.build.fresh(shape));
+                let pop = access(Op::FifoPop, bytes, &[Field::Result(file)]);
                 self.effect(pop, &address, &results);
             }
             "aie.push" => {

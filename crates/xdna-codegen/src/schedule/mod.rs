@@ -348,6 +348,25 @@ impl Emitter<'_> {
     }
 }
 
+/// Takes out of a prologue the loads that could as well come before it in sequential order. They may
+/// then go earlier, and leave their slots to the code around.
+fn first_loads(prologue: &mut Vec<Timed>) -> Vec<Task> {
+    let (mut all, mut free) = (std::mem::take(prologue), Vec::new());
+    all.sort_by_key(|(time, _)| *time);
+    for (at, (time, task)) in all.iter().enumerate() {
+        let is_apart = |(_, earlier): &Timed| earlier.distance_to(task).is_none();
+        let follows = |(then, later): &Timed| task.distance_to(later) <= Some(then - time);
+        let is_first =
+            *time < 0 && prologue.iter().all(is_apart) && all[at + 1..].iter().all(follows);
+        if task.op() == Op::Load && is_first {
+            free.push(task.clone());
+        } else {
+            prologue.push((*time, task.clone()));
+        }
+    }
+    free
+}
+
 /// The start of a nest's next trip, up to the branch back to the kernel.
 struct Restart {
     tasks: Vec<Task>,
@@ -368,6 +387,7 @@ impl Restart {
             tasks: tasks(&[before, &[inner.count(-passes)]].concat())?,
             exit: pipeline.entrance(peeled),
         };
+        restart.tasks.extend(first_loads(&mut restart.exit.fixed));
         restart.exit.fixed.push((-BRANCH_CYCLES, outer.repeat()?));
         let fixed = &mut restart.exit.fixed;
         restart

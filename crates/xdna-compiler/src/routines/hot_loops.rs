@@ -146,7 +146,7 @@ impl Product {
 #[test]
 fn bf16_blocks_are_exact_and_keep_the_multiplier_busy() {
     Product { routine: "multiply_bf16", terms: 64, float: true, squares: false }
-        .is_exact_within(270);
+        .is_exact_within(268);
 }
 
 #[test]
@@ -243,22 +243,39 @@ fn every_fp8_code_widens_exactly_and_quickly() {
 fn odd_rows_are_shifted_out_of_their_windows() {
     let mut random = fastrand::Rng::with_seed(2);
     let windows: Vec<u8> = (0..32 * 144).map(|_| random.u8(..)).collect();
-    for (routine, row_bytes) in [("align_narrow_rows", 64), ("align_wide_rows", 128)] {
-        let cycles = |rows: usize, shifts: [u8; 4], options: &Options| {
-            let arguments = [address(B), rows as u32, u32::from_le_bytes(shifts)];
-            let (memory, cycles) = call(routine, &arguments, &[(B, &windows)], options);
-            for (row, found) in memory[B..].chunks(row_bytes).take(rows).enumerate() {
-                let start = row * (row_bytes + 16) + usize::from(shifts[row % 4]);
-                assert_eq!(found, &windows[start..][..row_bytes], "{routine} {shifts:?} {row}");
-            }
-            cycles
-        };
-        for options in every_mode() {
-            for shifts in [[0, 1, 2, 3], [7, 10, 13, 16]] {
-                cycles(12, shifts, &options);
-            }
+    let cycles = |rows: usize, shifts: [u8; 4], options: &Options| {
+        let arguments = [address(B), rows as u32, u32::from_le_bytes(shifts)];
+        let (memory, cycles) = call("align_rows", &arguments, &[(B, &windows)], options);
+        for (row, found) in memory[B..].chunks(128).take(rows).enumerate() {
+            let start = row * 144 + usize::from(shifts[row % 4]);
+            assert_eq!(found, &windows[start..][..128], "{shifts:?} {row}");
         }
-        let each = slope(routine, 4, |rows| cycles(rows, [0, 2, 4, 6], &optimised()));
-        assert!(each <= row_bytes as u64 / 8 + 1);
+        cycles
+    };
+    for options in every_mode() {
+        for shifts in [[0, 1, 2, 3], [7, 10, 13, 16]] {
+            cycles(12, shifts, &options);
+        }
     }
+    assert!(slope("align_rows", 4, |rows| cycles(rows, [0, 2, 4, 6], &optimised())) <= 17);
+}
+
+#[test]
+fn fp8_rows_widen_from_any_byte() {
+    let mut random = fastrand::Rng::with_seed(3);
+    let codes: Vec<u8> = (0..4096).map(|_| random.u8(..0x7f) | random.u8(..2) << 7).collect();
+    // Rows are 83 bytes apart, and each four 320.
+    let cycles = |rows: usize, last: usize, options: &Options| {
+        let start = |row: usize| 5 + row / 4 * 320 + row % 4 * 83;
+        let [from, limit] = [0, last].map(|row| address(B + start(row)));
+        let arguments = [from, address(WIDE), rows as u32, 1, 83, 166, 320, limit];
+        let (memory, cycles) = call("widen_scattered_fp8", &arguments, &[(B, &codes)], options);
+        for (at, wide) in memory[WIDE..].chunks(2).take(64 * rows).enumerate() {
+            let code = codes[start(last.min(at / 64)) + at % 64];
+            assert_eq!(f32::from_le_bytes([0, 0, wide[0], wide[1]]), fp8(code, 1), "{at}");
+        }
+        cycles
+    };
+    every_mode().iter().for_each(|options| _ = cycles(12, 9, options));
+    assert!(slope("widen_scattered_fp8", 2, |rows| cycles(rows, rows - 1, &optimised())) <= 10);
 }

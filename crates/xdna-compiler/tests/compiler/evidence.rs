@@ -84,9 +84,10 @@ fn sections(exports: &[PathBuf]) -> [(&'static str, Features); 2] {
         }
     }
     let every_operator = Path::new(ROOT).join("crates/xdna-graph/tests/data/every_operator.mlir");
+    let large = Path::new(ROOT).join("crates/xdna-compiler/tests/data/large_products.mlir");
     exports
         .iter()
-        .chain([&every_operator])
+        .chain([&every_operator, &large])
         .for_each(|path| add_graph(&mut emitted, path, &Options::default()));
     let forms = published_forms();
     let is_published = |feature: &String| match feature.split_once(' ') {

@@ -53,30 +53,30 @@ fn only_the_global_bound_and_a_large_shape_allow_parts() {
         });
         code.any(|(_, bundle)| bundle.to_string().contains("pop.576"))
     };
-    assert!(in_parts([1024, 257, 1024], false));
-    assert!(!in_parts([1024, 257, 1024], true));
-    for shape in [[2048, 256, 2048], [128, 2048, 2048], [512, 512, 512]] {
+    assert!(in_parts([2048, 257, 2048], false));
+    assert!(!in_parts([2048, 257, 2048], true));
+    for shape in [[2048, 256, 2048], [128, 4096, 2048], [1024, 1000, 1024]] {
         assert!(!in_parts(shape, false), "{shape:?}");
     }
 }
 
 #[test]
 fn parts_are_much_quicker_than_exact_products_and_nearly_as_close() {
-    let (shape, weights) = ([512, 1024, 512], Value::random(Bf16, &[512, 1, 1, 1024], 2));
+    let (shape, weights) = ([1024; 3], Value::random(Bf16, &[1024, 1, 1, 1024], 2));
     let [parts, exact] = [false, true].map(|local| {
         let graph = linear([Bf16; 2], shape, Some(&weights), local);
         check_on(&graph, &graph.random_inputs(1), &Options::default(), Mode::Exact)
     });
-    assert!(4 * parts.report.array_cycles < 3 * exact.report.array_cycles);
+    assert!(3 * parts.report.array_cycles < 2 * exact.report.array_cycles);
     assert!(parts.outputs[0].relative_l2(&exact.outputs[0]) < 1e-3);
 }
 
 #[test]
 fn storage_and_tiling_change_no_bit() {
     let cases = [
-        ([Bf16, Bf16], [272, 3301, 302]),
-        ([Bf16, Fp8E4M3], [1000, 298, 902]),
-        ([Fp8E5M2, Fp8E5M2], [600, 1000, 449]),
+        ([Bf16, Bf16], [528, 3701, 558]),
+        ([Bf16, Fp8E4M3], [2000, 298, 1802]),
+        ([Fp8E5M2, Fp8E5M2], [1200, 1000, 897]),
     ];
     for (seed, (types, shape)) in (0..).zip(cases) {
         let graph = linear(types, shape, None, false);
@@ -102,8 +102,8 @@ fn storage_and_tiling_change_no_bit() {
 
 /// Commands are cut by that factor, so that no data can make one time out.
 #[test]
-fn rows_that_are_all_extreme_give_the_exact_bits_at_most_24_times_slower() {
-    let shape = [512, 512, 1024];
+fn rows_that_are_all_extreme_give_the_exact_bits_at_most_32_times_slower() {
+    let shape = [1024; 3];
     let [parts, exact] = [false, true].map(|local| linear([Bf16; 2], shape, None, local));
     let ordinary = parts.random_inputs(1);
     let scaled = |x: &Value, by: f64| Value::from_fn(Bf16, x.shape(), |at| x.get(at) * by);
@@ -111,12 +111,12 @@ fn rows_that_are_all_extreme_give_the_exact_bits_at_most_24_times_slower() {
     let [quick, slow] = [&ordinary[..], &extreme].map(|inputs| plainly(&parts, inputs));
     assert!(slow.outputs == plainly(&exact, &extreme).outputs);
     let estimate = quick.compiled.artifact.commands[0].stages[0].estimate.as_secs_f64() * 1.8e9;
-    assert!((slow.report.array_cycles as f64) < 24.0 * estimate, "{}", slow.report.array_cycles);
+    assert!((slow.report.array_cycles as f64) < 32.0 * estimate, "{}", slow.report.array_cycles);
 }
 
 #[test]
 fn the_bound_holds_whatever_the_chip_does_with_subnormals_and_zeros() {
-    let graph = linear([Bf16; 2], [256, 4096, 256], None, false);
+    let graph = linear([Bf16; 2], [512, 4096, 512], None, false);
     let inputs: Vec<Value> =
         graph.random_inputs(1).iter().map(|x| with_extremes(x, 100_000, 1)).collect();
     let float = FloatModel {

@@ -47,6 +47,8 @@ fn random_large_shapes_give_the_bits_of_the_default_options() {
         let mut options = streamed(random.bool(), random.u8(2..=8));
         options.products.replay = Some(random.bool());
         options.products.tile_rows = random.u8(8..=128);
+        options.products.shared_rows = [None, Some(true), Some(false)][random.usize(..3)];
+        options.products.sums_in_place = random.u8(..4) > 0;
         options.conservative = seed % 10 == 9;
         check_against_default(&graph, &graph.random_inputs(seed), &options, seed);
     }
@@ -121,6 +123,52 @@ fn idle_lines_share_the_rows_of_the_last_pass() {
         let [four, five, six] = [256, 320, 384].map(cycles);
         assert!(10 * five < 14 * four && 10 * six < 16 * four, "{four} {five} {six}");
     }
+}
+
+/// The lines of the schedule that start its stages.
+fn stage_lines(graph: &Graph, options: &Options) -> String {
+    let mut lines = String::new();
+    let mut keep = |pass: &str, ir: &dyn std::fmt::Display| {
+        if pass == "tile" {
+            lines = ir.to_string().lines().filter(|line| line.starts_with("  stage")).collect();
+        }
+    };
+    xdna_compiler::compile_showing(graph, options, &mut keep).unwrap();
+    lines
+}
+
+/// Tiles of one slot and of two, whole and shared, over several rounds.
+#[test]
+fn sums_that_are_sent_in_place_are_those_that_are_copied() {
+    for (seed, tile_rows) in [(0, 40), (1, 64), (2, 72), (3, 128)] {
+        let graph = product([Fp8E4M3, Bf16], [1, 500, 130, 318], [false; 2]);
+        let (inputs, mut options) = (graph.random_inputs(seed), streamed(true, 2));
+        (options.products.tile_rows, options.products.shared_rows) = (tile_rows, Some(true));
+        assert!(stage_lines(&graph, &options).contains(" sums "));
+        let in_place = check_on(&graph, &inputs, &options, Mode::Hostile(seed));
+        options.products.sums_in_place = false;
+        assert!(!stage_lines(&graph, &options).contains(" sums "));
+        assert!(in_place.outputs == run(&graph, &inputs, &options, simulator(Mode::Exact)).outputs);
+    }
+}
+
+#[test]
+fn int8_tiles_of_any_height_arrive_in_one_message() {
+    for (seed, shape) in
+        [[1, 500, 320, 260], [1, 300, 448, 128], [2, 180, 192, 200]].into_iter().enumerate()
+    {
+        let graph = product([Int8; 2], shape, [false, seed == 1]);
+        let options = streamed(seed == 2, 2);
+        assert!(stage_lines(&graph, &options).contains(" tall "), "{shape:?}");
+        check_on(&graph, &graph.random_inputs(5), &options, Mode::Hostile(seed as u64));
+    }
+}
+
+/// Each run of such rows wastes part of a cache line at both ends.
+#[test]
+fn int8_rows_that_start_inside_lines_are_read_in_long_runs() {
+    let graph = product([Int8; 2], [1, 1000, 1100, 900], [false; 2]);
+    assert!(!stage_lines(&graph, &Options::default()).contains(" tall "));
 }
 
 #[test]

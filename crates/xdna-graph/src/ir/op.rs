@@ -420,9 +420,9 @@ impl Op {
     pub fn multiplies_parts(&self, dtype: DType, result: &[usize], second: &[usize]) -> bool {
         /// The bound is proved for these.
         const TERMS: std::ops::RangeInclusive<usize> = 257..=1 << 18;
-        /// Less work than this does not repay a restart of the cores.
+        /// Among other layers, less work than this does not repay restarting the cores twice.
         const LEAST_SIDE: usize = 256;
-        const LEAST_MACS: usize = 1 << 28;
+        const LEAST_MACS: usize = 1 << 30;
         let (Self::Conv2d(conv), &[columns, 1, 1, terms]) = (self, second) else { return false };
         let rows = result.iter().product::<usize>() / columns;
         (dtype, conv.local_bound, conv.stride, conv.pad) == (DType::Bf16, false, [1; 2], [0; 4])

@@ -23,6 +23,8 @@ pub(super) struct EarlyRead {
     pub units: Units,
     pub other_units: Units,
     pub reader: (u32, Instr),
+    /// When the reader takes the value.
+    pub timing: Timing,
     pub writer: Instr,
     pub distance: i32,
     pub needed: i32,
@@ -167,6 +169,7 @@ impl Pair<'_> {
                         units: units & written,
                         other_units: units - written,
                         reader,
+                        timing: access.timing,
                         writer,
                         distance: self.distance,
                         needed,

@@ -23,7 +23,9 @@ pub(super) fn check(graph: &[Node], early_reads: &[EarlyRead], findings: &mut Fi
         let is_result = read.write.operand == Some(0);
         let reason = if findings.rules >= Rules::Sequential {
             "it gets the old value"
-        } else if readers.iter().all(|&node| !written[node].holds_older_value(read)) {
+        } else if readers.iter().all(|&node| !written[node].holds_older_value(read))
+            && !is_overtaken(&graph[readers[0]], read)
+        {
             "there is no older value to get"
         } else if is_result && !is_read(graph, writers, read, findings) {
             "nothing reads the new value"
@@ -37,6 +39,14 @@ pub(super) fn check(graph: &[Node], early_reads: &[EarlyRead], findings: &mut Fi
         );
         findings.add(address, HazardKind::EarlyRead, message);
     }
+}
+
+/// Whether the reader's own bundle writes the register in time for it.
+fn is_overtaken(node: &Node, read: &EarlyRead) -> bool {
+    let mut writes = node.site.accesses(true).filter(|(_, _, units)| units.intersects(read.units));
+    writes.any(|(instr, write, _)| {
+        *instr != read.reader.1 && Timing::distance(write.timing, read.timing) <= 0
+    })
 }
 
 /// The units that some path has written at least once, and at least twice.

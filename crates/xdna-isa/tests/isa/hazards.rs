@@ -36,6 +36,18 @@ fn a_read_with_no_older_value_is_early() {
     );
 }
 
+/// A multiplier reads its accumulator late, and so sees a write of its own bundle.
+#[test]
+fn a_write_in_the_readers_bundle_is_an_older_value() {
+    planted(
+        EarlyRead,
+        Rules::Chip,
+        "vlda bmll0, [p0, #0] | vmac.f dm1, dm0, y0, y1, r0; vmov ?, x0 | 7*nop | vst bmll0, [p0, #0] | done",
+        "bmll2",
+        "bmll0",
+    );
+}
+
 #[test]
 fn a_read_is_early_if_nothing_reads_the_new_value() {
     let start = "vclr dm0 | 6*nop | vmac.f dm0, dm0, y0, y1, r0 | ?*nop";

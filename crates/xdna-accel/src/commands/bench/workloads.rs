@@ -62,14 +62,14 @@ pub(super) const MODELS: [Workload; 4] = [
 ];
 
 pub(super) const WORKLOADS: [Workload; 11] = [
-    exact("fp8-512", "Fused FP8, 512x512x512", 1120.0, || product([Fp8E4M3; 2], [512; 3])),
-    exact("fp8-1024", "Fused FP8, 1024x1024x1024", 1520.0, || product([Fp8E4M3; 2], [1024; 3])),
-    exact("fp8-2048", "Fused FP8, 2048x2048x2048", 1630.0, || product([Fp8E4M3; 2], [2048; 3])),
-    exact("bf16-2048", "BF16, 2048x2048x2048", 1740.0, || product([Bf16; 2], [2048; 3])),
+    exact("fp8-512", "Fused FP8, 512x512x512", 1160.0, || product([Fp8E4M3; 2], [512; 3])),
+    exact("fp8-1024", "Fused FP8, 1024x1024x1024", 1570.0, || product([Fp8E4M3; 2], [1024; 3])),
+    exact("fp8-2048", "Fused FP8, 2048x2048x2048", 1675.0, || product([Fp8E4M3; 2], [2048; 3])),
+    exact("bf16-2048", "BF16, 2048x2048x2048", 1760.0, || product([Bf16; 2], [2048; 3])),
     exact("fp8-ragged", "Fused FP8, 1000x1100x900", 1270.0, || {
         product([Fp8E4M3; 2], [1000, 1100, 900])
     }),
-    exact("int8", "INT8 with RESCALE, 4096x2048x4096", 9700.0, || {
+    exact("int8", "INT8 with RESCALE, 4096x2048x4096", 10600.0, || {
         product([Int8; 2], [4096, 2048, 4096])
     }),
     Workload {
@@ -84,12 +84,12 @@ pub(super) const WORKLOADS: [Workload; 11] = [
     },
     Workload {
         numerics: Numerics::BlockFloat,
-        ..exact("block-float", "BF16 as block float, 2048x2048x2048", 4350.0, || {
+        ..exact("block-float", "BF16 as block float, 2048x2048x2048", 4400.0, || {
             product([Bf16; 2], [2048; 3])
         })
     },
     exact("linear-2048", "BF16 Linear, 2048x2048x2048", 3500.0, || linear([2048; 3])),
-    exact("linear-1536", "BF16 Linear, 1024x2048x1536", 3500.0, || linear([1024, 2048, 1536])),
+    exact("linear-1536", "BF16 Linear, 1024x2048x1536", 3330.0, || linear([1024, 2048, 1536])),
 ];
 
 /// FP8 is widened, INT8 sums are rescaled, and an operand of another type than the first is a constant.

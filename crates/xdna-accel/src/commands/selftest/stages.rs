@@ -5,7 +5,7 @@ use xdna_array::artifact::Artifact;
 use xdna_array::{Op, Tile};
 use xdna_backend::Backend;
 use xdna_compiler::Options;
-use xdna_graph::{Builder, DType, Graph, Value};
+use xdna_graph::{Builder, Conv2d, DType, Graph, Value};
 
 use super::{layers, one_core, run_warm};
 
@@ -19,7 +19,7 @@ pub(super) struct Stage {
     pub run: fn(&Subject) -> Result<Vec<u8>>,
 }
 
-pub(super) const STAGES: [Stage; 12] = [
+pub(super) const STAGES: [Stage; 13] = [
     Stage { name: "no-op", compiled: false, run: no_op },
     Stage { name: "DMA loopback", compiled: false, run: loopback },
     Stage { name: "one core", compiled: false, run: add_one },
@@ -32,6 +32,7 @@ pub(super) const STAGES: [Stage; 12] = [
     Stage { name: "tensors on the chip", compiled: true, run: layers::on_the_chip },
     Stage { name: "changing programs", compiled: true, run: layers::changing_programs },
     Stage { name: "odd rows", compiled: true, run: odd_rows },
+    Stage { name: "block-float parts", compiled: true, run: parts },
 ];
 
 /// What a stage runs on.
@@ -197,6 +198,22 @@ fn fused_equals_unfused(subject: &Subject) -> Result<Vec<u8>> {
 fn odd_rows(subject: &Subject) -> Result<Vec<u8>> {
     let mut options = subject.options(2);
     options.products.crossed = Some(true);
-    let operands = random_operands(DType::Fp8E4M3, [252, 515, 319]);
-    Ok(subject.matmul_with(&options, &operands)?.0.bytes().to_vec())
+    let mut outputs = Vec::new();
+    for dtype in [DType::Fp8E4M3, DType::Bf16] {
+        let operands = random_operands(dtype, [252, 515, 319]);
+        outputs.extend(subject.matmul_with(&options, &operands)?.0.bytes().iter());
+    }
+    Ok(outputs)
+}
+
+/// The smallest Linear layer that is split into parts.
+fn parts(subject: &Subject) -> Result<Vec<u8>> {
+    let ([m, k, n], mut builder) = ([1024; 3], Builder::new());
+    let x = builder.input("x", DType::Bf16, &[1, m, 1, k])?;
+    let weights = builder.constant("weights", Value::random(DType::Bf16, &[n, 1, 1, k], 1));
+    let bias = builder.constant("bias", Value::random(DType::Bf16, &[n], 2));
+    let conv = Conv2d { local_bound: false, ..Conv2d::plain(DType::Fp32) };
+    let result = builder.op(xdna_graph::Op::Conv2d(conv), &[x, weights, bias])?;
+    let graph = builder.finish(&[result])?;
+    Ok(subject.run_on(&subject.options(8), &graph, &graph.random_inputs(3))?.0.bytes().to_vec())
 }

@@ -46,7 +46,8 @@ cases! {
     layers_through_ddr: &STAGES[7..8], &[];
     scripts_in_pages: &STAGES[8..9], &[];
     tensors_on_the_chip: &STAGES[9..11], &[];
-    odd_rows: &STAGES[11..], &[];
+    odd_rows: &STAGES[11..12], &[];
+    block_float_parts: &STAGES[12..], &[];
     probes: &[], &PROBES;
 }
 

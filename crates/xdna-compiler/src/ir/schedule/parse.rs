@@ -160,7 +160,8 @@ fn stage(text: &mut Cursor) -> Parsed<Stage> {
     let (column, row, crossed) = (after(text, "rings")?, text.value()?, text.eat("crossed"));
     let is_named = |layout: &Layout| layout.keyword().is_some_and(|word| text.eat(word));
     let layout = Layout::ALL.into_iter().find(is_named).unwrap_or(Layout::Banked);
-    let rings = Rings { column, row, crossed, layout };
+    let sums = if text.eat("sums") { text.value()? } else { 0 };
+    let rings = Rings { column, row, crossed, layout, sums };
     let mut stage = Stage::new(name, rings);
     (stage.core_cycles, stage.macs) = (after(text, "cycles")?, after(text, "macs")?);
     while text.eat("page") {

@@ -79,13 +79,14 @@ impl Display for Phase {
 
 impl Display for Stage {
     fn fmt(&self, f: &mut Formatter) -> Result {
-        let Self { name, rings: Rings { column, row, crossed, layout }, core_cycles, macs, .. } =
-            self;
+        let Self { name, core_cycles, macs, .. } = self;
+        let Rings { column, row, crossed, layout, sums } = &self.rings;
+        let sums = if *sums > 0 { format!(" sums {sums}") } else { String::new() };
         let layout = layout.keyword().map_or(String::new(), |word| format!(" {word}"));
         let crossed = if *crossed { " crossed" } else { "" };
         writeln!(
             f,
-            "  stage {name:?} rings {column} {row}{crossed}{layout} cycles {core_cycles} macs {macs}"
+            "  stage {name:?} rings {column} {row}{crossed}{layout}{sums} cycles {core_cycles} macs {macs}"
         )?;
         for (row, page) in &self.pages {
             writeln!(f, "    page {row} {page}")?;

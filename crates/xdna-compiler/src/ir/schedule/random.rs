@@ -120,6 +120,7 @@ impl Generator {
             row: 4 * MESSAGE,
             crossed: self.crossed,
             layout: Layout::Banked,
+            sums: 0,
         };
         let mut stage = Stage::new(format!("stage {}", self.results.len()), rings);
         stage.core_cycles = self.dice.u64(..100_000);

@@ -3,6 +3,7 @@
 use xdna_array::{LOCK_MAX, Task as Push, TileKind, artifact};
 
 use super::clock::Clock;
+use super::replay::{LEAD, Panel};
 use super::{Tasks, chains};
 use crate::core_memory::Pipe;
 use crate::error::{Error, Result};
@@ -102,7 +103,7 @@ impl<'a> Inlet<'a> {
     fn send_buffers(&mut self, tasks: &mut Tasks, feed: &Feed, end: End) -> Result<()> {
         self.count_out(tasks, 1)?;
         let dma = self.sides[1].dma;
-        for chain in chains::of(dma, feed.regions(), tasks.starts_cold) {
+        for chain in chains::of(dma, feed.regions(), tasks.rings.start_cold()) {
             let mut task = tasks.chained(dma, &chain, end)?;
             for (link, transfer) in chain.links.iter().zip(&mut task.transfers) {
                 if let Some(writer) = tasks.unread.remove(&link.tensor) {
@@ -122,8 +123,9 @@ impl<'a> Inlet<'a> {
         let clock = Clock::new(feed.fills.iter().map(|fill| (fill.step, words(&fill.regions))));
         let (slot, slots) = (self.ring.write.words(), self.slots());
         // Nothing in a slot reaches a core until it is full, so it is due with its first word.
-        let tick =
-            |moved: usize| clock.due((moved - 1) / slot * slot, slots.saturating_sub(1) * slot);
+        let is_in_place = self.ring.replay > 1 && slots == REPLAYED_SLOTS;
+        let ahead = if is_in_place { LEAD } else { slots.saturating_sub(1) };
+        let tick = |moved: usize| clock.due((moved - 1) / slot * slot, ahead * slot);
         self.read(tasks, feed.regions(), tick)
     }
 
@@ -141,7 +143,7 @@ impl<'a> Inlet<'a> {
         tick: impl Fn(usize) -> u64,
     ) -> Result<()> {
         let (dma, mut moved) = (Dma::Read(self.route), 0);
-        for chain in chains::of(dma, regions, tasks.starts_cold) {
+        for chain in chains::of(dma, regions, tasks.rings.start_cold()) {
             moved += chain.words();
             let end = End::At(Time { stage: tasks.stage, tick: tick(moved) });
             let task = tasks.chained(dma, &chain, end)?;
@@ -193,7 +195,12 @@ impl<'a> Inlet<'a> {
             return Err(Error::Internal(format!("{:?} does not fit a memory tile", self.ring)));
         }
         let (empty, full) = (Lock::Empty(self.route), Lock::Full(self.route));
-        tasks.set(empty, if *replay == 1 { slots } else { REPLAYED_SLOTS } as u8);
+        let credits = match (replay, slots) {
+            (1, _) => slots,
+            (_, REPLAYED_SLOTS) => LEAD,
+            _ => REPLAYED_SLOTS,
+        };
+        tasks.set(empty, credits as u8);
         tasks.set(full, 0);
         let in_slot = |pattern: &Pattern, index: usize| {
             Transfer::new(pattern.simplified().at(start + index * slot + pattern.offset))
@@ -202,27 +209,16 @@ impl<'a> Inlet<'a> {
             let transfer = in_slot(pattern, 0).acquiring(take, 1).releasing(give, 1);
             vec![transfer.iterating(slots, slot).after(side.passed)]
         };
-        let first = (0..REPLAYED_SLOTS).map(|index| in_slot(read, index).acquiring(full, 1));
-        let whole = in_slot(&read.clone().times(REPLAYED_SLOTS, slot), 0);
         Ok(match side.dma {
             Dma::Receive(_) => circling(write, empty, full),
             _ if *replay == 1 => circling(read, full, empty),
-            // The first reading of a slot waits for it, and the last frees it for the next panel.
-            _ if slots == REPLAYED_SLOTS => {
-                let between = vec![whole.clone(); replay - 2];
-                let last = (0..slots).map(|index| in_slot(read, index).releasing(empty, 1));
-                first.chain(between).chain(last).collect()
-            }
-            // The next panel has slots of its own. They are freed one by one, early in this one's
-            // readings, since reading it all at once would starve the row pipes.
             _ => {
-                let mut chain: Vec<_> = first.chain(vec![whole; replay - 1]).collect();
-                let early = replay.saturating_sub(2);
-                for index in 0..REPLAYED_SLOTS {
-                    let reading = index * early / (REPLAYED_SLOTS - 1);
-                    chain[REPLAYED_SLOTS - 1 + reading].release.get_or_insert((empty, 0)).1 += 1;
+                let panel = Panel { ring: &self.ring, start, empty, full };
+                if slots == REPLAYED_SLOTS {
+                    panel.in_place(tasks.column)
+                } else {
+                    panel.in_turns()
                 }
-                chain.into_iter().map(|one| one.iterating(2, REPLAYED_SLOTS * slot)).collect()
             }
         })
     }

@@ -5,6 +5,7 @@ mod clock;
 mod inlet;
 mod merge;
 mod outlet;
+mod replay;
 
 use std::collections::{BTreeMap, HashMap};
 
@@ -14,7 +15,7 @@ use self::chains::{Chain, Link};
 use self::inlet::Inlet;
 use self::outlet::Outlet;
 pub(crate) use self::outlet::{FREE_HALVES, stores};
-use crate::core_memory::Pipe;
+use crate::core_memory::{Pipe, Rings};
 use crate::error::{Error, Result};
 use crate::ir::schedule::{Buffers, Dma, End, Home, Lock, Phase, Schedule, Task, Transfer};
 use crate::work::Id;
@@ -37,7 +38,7 @@ fn add_column(tasks: &mut Tasks, phase: &Phase, column: u8) -> Result<()> {
     let mut outlet = Outlet::new(&phase.tiles[&column]);
     let mut inlets = [Pipe::Column, Pipe::Row].map(|route| Inlet::new(phase, route, column));
     for (number, stage) in phase.stages.iter().enumerate() {
-        (tasks.stage, tasks.starts_cold) = (number, stage.starts_cold());
+        (tasks.stage, tasks.rings) = (number, stage.rings);
         outlet.drain(tasks, stage.drains.get(&column).map_or(&[], Vec::as_slice))?;
         // `segment` has seen to it that the last drain shows the column pipe to be empty.
         let end = tasks.last.get(&Dma::Write).map_or(End::Phase, |&write| End::With(write));
@@ -55,7 +56,7 @@ struct Tasks<'a> {
     locks: Vec<(u8, Lock, u8)>,
     column: u8,
     stage: usize,
-    starts_cold: bool,
+    rings: Rings,
     /// The newest task of each of the column's channels.
     last: BTreeMap<Dma, usize>,
     /// For each buffer in the memory tile that nothing has read yet, the task that completes it.
@@ -65,7 +66,7 @@ struct Tasks<'a> {
 impl<'a> Tasks<'a> {
     fn new(buffers: &'a Buffers) -> Self {
         let (all, locks, last, unread) = Default::default();
-        Self { buffers, all, locks, column: 0, stage: 0, starts_cold: false, last, unread }
+        Self { buffers, all, locks, column: 0, stage: 0, rings: Rings::STANDARD, last, unread }
     }
 
     /// A task of the current stage.

@@ -6,6 +6,7 @@ use xdna_array::CORE_ROWS;
 
 use super::clock::Clock;
 use super::{Tasks, chains};
+use crate::core_memory::{OUT_MESSAGE, Rings, SLOT_ROWS, SUMS_ROW_BYTES};
 use crate::error::{Error, Result};
 use crate::ir::schedule::{Areas, Dma, End, Lock, Time, Transfer};
 use crate::pattern::Pattern;
@@ -68,17 +69,17 @@ impl Outlet {
                 // The shim starts on a large first block when half of it has come.
                 let whole = Pattern::run(0, drain.block_words);
                 let is_split = at == 0 && halves > 1 && pattern.simplified() == whole;
-                let mut pieces = vec![in_block(*row, &whole)];
-                if is_split {
-                    let half = drain.block_words / 2;
-                    pieces =
-                        [0, half].map(|start| in_block(*row, &Pattern::run(start, half))).into();
-                    takes.push(pieces[0].clone().acquiring(full, 1));
-                    take = pieces[1].clone();
+                let pieces = arrivals(tasks.rings, drain.block_words, is_split);
+                let mut joins = Vec::from_iter(pieces.iter().map(|piece| in_block(*row, piece)));
+                joins[0].acquire = Some((free, halves));
+                if let ([first, second], true) = (&pieces[..], is_split) {
+                    let run = |piece: &Pattern| Pattern::run(piece.offset, piece.words());
+                    takes.push(in_block(*row, &run(first)).acquiring(full, 1));
+                    take = in_block(*row, &run(second));
+                    joins[0].release = Some((full, 1));
                 }
+                joins[pieces.len() - 1].release = Some((full, 1));
                 take = take.acquiring(full, 1);
-                pieces[0].acquire = Some((free, halves));
-                let joins = pieces.into_iter().map(|piece| piece.releasing(full, 1)).collect();
                 tasks.extend(tasks.task(Dma::Join(*row), joins, runs, end));
             }
             if drain.takes[at + 1..].iter().all(|(later, _)| later != row) {
@@ -94,12 +95,27 @@ impl Outlet {
     }
 }
 
+/// Where the words of a block go as they arrive, in one piece or two. Sums that are sent in place
+/// come a slot at a time, with its even blocks before its odd ones.
+fn arrivals(rings: Rings, words: usize, is_split: bool) -> Vec<Pattern> {
+    const BLOCK_WORDS: usize = OUT_MESSAGE / 4;
+    if rings.sums == 0 {
+        let count = 1 + usize::from(is_split);
+        return (0..count).map(|at| Pattern::run(at * words / count, words / count)).collect();
+    }
+    let slot = |(at, rows): (usize, usize)| {
+        let first = Pattern::run(at * SLOT_ROWS * SUMS_ROW_BYTES / 4, BLOCK_WORDS);
+        first.times(rows / 8, 2 * BLOCK_WORDS).times(2, BLOCK_WORDS)
+    };
+    rings.slot_rows().into_iter().enumerate().take(rings.least_block().0).map(slot).collect()
+}
+
 /// Adds the shim's tasks for some drains, and returns what shows that they have finished.
 fn write(tasks: &mut Tasks, drains: &[Drain], time: &mut Time) -> Result<End> {
     let clock = Clock::new(drains.iter().map(|drain| (drain.step, words(&drain.regions))));
     let (mut moved, mut end) = (0, End::Phase);
     let regions = drains.iter().flat_map(|drain| &drain.regions);
-    for chain in chains::of(Dma::Write, regions, tasks.starts_cold) {
+    for chain in chains::of(Dma::Write, regions, tasks.rings.start_cold()) {
         moved += chain.words();
         // After every fill of its step, and after the column's earlier drains.
         let fills_end = clock.fills_end(moved);

@@ -1,8 +1,10 @@
 //! Sets a core's rings going, and starts the core.
 
-use xdna_array::{CORE_ENABLE, CORE_RESET, Channel, Descriptor, OWN_CORE_MEMORY, Op, Task, Tile};
+use xdna_array::{
+    CORE_ENABLE, CORE_RESET, Channel, Descriptor, Dim, OWN_CORE_MEMORY, Op, Task, Tile,
+};
 
-use crate::core_memory::{PIPES, Pipe, Rings, SCRIPT};
+use crate::core_memory::{BANK, PIPES, Pipe, Rings, SCRIPT, SUMS_ROW_BYTES};
 use crate::error::Result;
 
 /// The descriptors of the three rings: two each, which name each other.
@@ -11,8 +13,7 @@ pub(super) fn rings(tile: Tile, rings: Rings) -> Result<Vec<Op>> {
     for pipe in Pipe::ALL {
         let (core_lock, dma_lock) = pipe.locks();
         for (slot, address) in (0..).zip(rings.slots(pipe)) {
-            let words = rings.message(pipe) as u32 / 4;
-            let descriptor = Descriptor::linear((address - OWN_CORE_MEMORY).into(), words)
+            let descriptor = whole_slot(rings, pipe, slot, (address - OWN_CORE_MEMORY).into())
                 .acquiring(dma_lock, 1)
                 .releasing(core_lock, 1)
                 .then(first_descriptor(pipe) + 1 - slot);
@@ -20,6 +21,24 @@ pub(super) fn rings(tile: Tile, rings: Rings) -> Result<Vec<Op>> {
         }
     }
     Ok(ops)
+}
+
+fn whole_slot(rings: Rings, pipe: Pipe, slot: u8, address: u64) -> Descriptor {
+    if pipe != Pipe::Out || rings.sums == 0 {
+        return Descriptor::linear(address, rings.message(pipe) as u32 / 4);
+    }
+    // One bank's blocks and then the other's, since a core's descriptor cannot count to a whole block.
+    const RUN_WORDS: u32 = 128;
+    let words = (rings.slot_rows()[usize::from(slot)] * SUMS_ROW_BYTES / 4) as u32;
+    let mut descriptor = Descriptor::linear(address, words);
+    let dims = [(RUN_WORDS, 1), (words / 2 / RUN_WORDS, RUN_WORDS), (0, BANK / 4)];
+    descriptor.dims[..3].copy_from_slice(&dims.map(|(wrap, step)| Dim {
+        wrap,
+        step,
+        pad_before: 0,
+        pad_after: 0,
+    }));
+    descriptor
 }
 
 pub(super) fn script(tile: Tile, bytes: &[u8]) -> Result<Op> {

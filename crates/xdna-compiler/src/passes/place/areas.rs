@@ -29,14 +29,17 @@ pub(super) fn room<'a>(
     drains: impl Iterator<Item = &'a Drain>,
 ) -> usize {
     let row_ring = phase.ring(Pipe::Row, column).map_or(0, |ring| ROW_RING_WORDS.max(least(&ring)));
-    let taken = FIRST_WORD + block_words(drains) + page_words(phase, column);
+    let taken = FIRST_WORD + block_words(drains, 2) + page_words(phase, column);
     TILE_WORDS.saturating_sub(taken + row_ring + COLUMN_RING_WORDS)
 }
 
 fn of_column(phase: &Phase, column: u8, buffers: &Buffers) -> Option<Areas> {
     let drains = phase.stages.iter().filter_map(|stage| stage.drains.get(&column)).flatten();
-    let blocks = block_words(drains.filter(|drain| !buffers.in_tile(&drain.regions[0])));
     let [column_ring, row_ring] = [Pipe::Column, Pipe::Row].map(|route| phase.ring(route, column));
+    // Such slots take so long to fill that a third hides more than a second block would.
+    let is_long = row_ring.as_ref().is_some_and(|ring| ring.slot_words() >= ROW_BUFFER_WORDS);
+    let sent = drains.filter(|drain| !buffers.in_tile(&drain.regions[0]));
+    let blocks = block_words(sent, if is_long { 1 } else { 2 });
     if blocks == 0 && column_ring.is_none() && row_ring.is_none() {
         return None;
     }
@@ -57,7 +60,8 @@ fn of_column(phase: &Phase, column: u8, buffers: &Buffers) -> Option<Areas> {
     let (blocks, page) = (take(blocks, page + rings), take(page, 0));
     let row_words = match row_ring {
         Some(ring) if is_stream(phase, &ring) => 2 * ROW_RING_WORDS,
-        Some(ring) => ROW_RING_WORDS.max(least(&ring)),
+        Some(ring) if is_long => 3 * ring.slot_words(),
+        Some(_) => ROW_RING_WORDS,
         None => 0,
     };
     let spared = column_ring.as_ref().map_or(0, |ring| least(ring).max(COLUMN_RING_WORDS));
@@ -66,10 +70,10 @@ fn of_column(phase: &Phase, column: u8, buffers: &Buffers) -> Option<Areas> {
     Some(Areas { rings: [column_ring, row_ring], blocks, page })
 }
 
-/// Two of the largest block for each row, or as near as there is room.
-fn block_words<'a>(drains: impl Iterator<Item = &'a Drain>) -> usize {
+/// `count` of the largest block for each row, or as near as there is room.
+fn block_words<'a>(drains: impl Iterator<Item = &'a Drain>, count: usize) -> usize {
     let largest = drains.map(|drain| drain.block_words).max().unwrap_or(0);
-    usize::from(CORE_ROWS) * BLOCK_BUFFER_WORDS.min(2 * largest)
+    usize::from(CORE_ROWS) * BLOCK_BUFFER_WORDS.min(count * largest)
 }
 
 fn page_words(phase: &Phase, column: u8) -> usize {

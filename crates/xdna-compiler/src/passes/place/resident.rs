@@ -272,7 +272,7 @@ fn from_tile(
     pad(&mut feed, stage.rings.route_words(Pipe::Column), filler, buffers);
 
     let dma = Dma::Send(Pipe::Column);
-    let chains = chains::of(dma, feed.regions(), stage.starts_cold());
+    let chains = chains::of(dma, feed.regions(), stage.rings.start_cold());
     let descriptors: usize = chains.iter().map(|chain| chain.links.len()).sum();
     let just_written: BTreeSet<Id> = phase.stages[at - 1].writes().map(|r| r.tensor).collect();
     let late = prefetch.regions.iter().filter(|region| just_written.contains(&region.tensor));

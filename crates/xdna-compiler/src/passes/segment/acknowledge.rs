@@ -5,7 +5,7 @@
 
 use std::collections::BTreeSet;
 
-use crate::core_memory::{OUT_MESSAGE, Pipe};
+use crate::core_memory::{OUT_MESSAGE, Pipe, Rings};
 use crate::ir::schedule::Buffers;
 use crate::pattern::Pattern;
 use crate::script::Step;
@@ -15,8 +15,8 @@ use crate::stage::{Drain, Stage};
 pub(super) type Core = (u8, u8);
 
 /// What a core does to acknowledge.
-pub(super) fn step() -> Step {
-    Step::skip(Pipe::Out, OUT_MESSAGE)
+pub(super) fn step(rings: Rings) -> Step {
+    Step::skip(Pipe::Out, rings.least_block().0 * OUT_MESSAGE)
 }
 
 /// Ends a stage with a word from each of `cores`.
@@ -28,12 +28,13 @@ pub(super) fn add(stage: &mut Stage, cores: &BTreeSet<Core>, buffers: &mut Buffe
         let column = in_column[0].0;
         stage.drains.entry(column).or_default().push(Drain {
             step: last_step.map_or(0, |step| step + 1),
-            block_words: OUT_MESSAGE / 4,
+            block_words: stage.rings.least_block().1 / 4,
             takes: in_column.iter().map(|&&(_, row)| (row, Pattern::run(0, 1))).collect(),
             regions: vec![buffers.sink(column, in_column.len())],
         });
     }
-    cores.iter().for_each(|&core| stage.scripts.entry(core).or_default().push(step()));
+    let step = step(stage.rings);
+    cores.iter().for_each(|&core| stage.scripts.entry(core).or_default().push(step.clone()));
 }
 
 /// Updates the cores that may still wait for input after the drains so far, for one more stage.

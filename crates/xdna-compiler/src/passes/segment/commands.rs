@@ -30,11 +30,11 @@ impl Cost {
         const DESCRIPTOR_BYTES: usize = 96;
         let (mut all, mut takes) = (Vec::new(), 0);
         for (route, _, feed) in stage.feeds() {
-            all.extend(chains::of(Dma::Read(route), feed.regions(), stage.starts_cold()));
+            all.extend(chains::of(Dma::Read(route), feed.regions(), stage.rings.start_cold()));
         }
         for group in stage.drains.values().flat_map(|drains| groups(drains)) {
             let regions = group.iter().flat_map(|drain| &drain.regions);
-            all.extend(chains::of(Dma::Write, regions, stage.starts_cold()));
+            all.extend(chains::of(Dma::Write, regions, stage.rings.start_cold()));
             takes += group[0].takes.len();
         }
         let descriptors: usize = all.iter().map(|chain| chain.links.len()).sum();

@@ -13,6 +13,7 @@ use self::commands::Cost;
 use self::cutter::Cutter;
 use self::pages::Page;
 use self::programs::Opcodes;
+use crate::core_memory::Rings;
 use crate::error::{Error, Result};
 use crate::ir::schedule::{Area, Schedule};
 use crate::program::{Programs, Routines};
@@ -76,7 +77,7 @@ fn resident_program(
     }
     let mut common = Routines::new();
     if stages.iter().any(acknowledge::may_be_needed) {
-        script::routines(&[acknowledge::step()], &mut common);
+        script::routines(&[acknowledge::step(Rings::STANDARD)], &mut common);
     }
     let needs = stages.iter().fold(common.clone(), |needs, stage| programs::needs(stage, &needs));
     let routines = Vec::from_iter(needs.iter().cloned());

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::acknowledge::{self, Core};
-use crate::core_memory::Pipe;
+use crate::core_memory::{Pipe, Rings};
 use crate::ir::schedule::{Area, Buffers, Home, Phase};
 use crate::pattern::Pattern;
 use crate::routines::Routine;
@@ -27,7 +27,7 @@ impl Page {
     /// Counts the room that acknowledgements take.
     pub fn acknowledge(&mut self, cores: &BTreeSet<Core>, routines: &[Routine]) {
         for &core in cores {
-            self.0.entry(core).or_default().stage(&[acknowledge::step()], routines);
+            self.0.entry(core).or_default().stage(&[acknowledge::step(Rings::STANDARD)], routines);
         }
     }
 }

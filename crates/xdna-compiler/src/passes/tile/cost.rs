@@ -37,6 +37,11 @@ pub(super) fn strided_rate(run: usize, stride: usize) -> usize {
     (channels * CHANNEL_RATE).min(DDR_RATE)
 }
 
+/// What DDR wastes on average at the two ends of a run, if runs are `stride` bytes apart.
+pub(super) fn part_line_bytes(stride: usize) -> usize {
+    if stride.is_multiple_of(64) { 0 } else { 48 }
+}
+
 /// What a tiling asks of each part of the chip.
 #[derive(Clone, Copy, Debug, Default)]
 pub(super) struct Load {

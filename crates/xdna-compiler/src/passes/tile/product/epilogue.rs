@@ -148,6 +148,11 @@ impl Epilogue {
             }
     }
 
+    /// Whether the sums are the result.
+    pub fn is_empty(&self) -> bool {
+        self.maps.is_none()
+    }
+
     /// Whether an operand has one number for each row.
     pub fn varies_by_row(&self) -> bool {
         self.operands.iter().any(|port| port.kind == Kind::Row)

@@ -54,6 +54,8 @@ struct Problem {
     method: Method,
     /// Whether A's rows, and B's, start inside words. Only a streamed product can read those.
     odd: [bool; 2],
+    /// The terms of a sum in one step.
+    step_depth: usize,
 }
 
 /// A product that is ready to be tiled.
@@ -148,6 +150,7 @@ impl<'a> Product<'a> {
             b: if term.part.is_some() { DType::Bf16 } else { b.dtype },
             method: contraction.method,
             odd: [a.has_odd_rows(), !packs && b.has_odd_rows()].map(|is_odd| is_odd && is_plain),
+            step_depth: if a.dtype == DType::Int8 { 128 } else { 64 },
         };
         let ([depth, _], batches) = (b.inner().0, problem.batches);
         let operands = match contraction.window {
@@ -194,11 +197,6 @@ impl Problem {
     /// Whether it runs on the matrix unit, whose operands and sums are squares of 8 x 8.
     fn in_squares(&self) -> bool {
         self.is_integer() || self.method != Method::Exact
-    }
-
-    /// The terms of a sum in one step.
-    fn step_depth(&self) -> usize {
-        if self.is_integer() { 128 } else { 64 }
     }
 
     /// The fewest rows of a tile.

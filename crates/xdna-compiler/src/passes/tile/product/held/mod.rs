@@ -257,7 +257,7 @@ impl Tiling {
         for (patch, count) in &self.slabs {
             let (slabs, pieces) =
                 (down * across * count, patch.taps[0] * Product::run_pieces(patch));
-            let steps = (pieces * PIECE).div_ceil(problem.step_depth());
+            let steps = (pieces * PIECE).div_ceil(problem.step_depth);
             let (each_piece, each_step, each_block) = match (problem.is_integer(), patch.in_blocks)
             {
                 (true, _) => (4, 10, 220),

@@ -2,12 +2,12 @@
 
 use xdna_array::{CORE_ROWS, MEMORY_TILE_BYTES, TileKind};
 
-use super::operands::panel_bytes;
 use super::tiling::Tiling;
 use crate::core_memory::{Layout, Rings};
 use crate::passes::tile::Context;
 use crate::passes::tile::cost::{
-    BARRIER_CYCLES, DDR_RATE, Load, PIPE_RATE, RESTART_CYCLES, TRANSFER_CYCLES, strided_rate,
+    BARRIER_CYCLES, DDR_RATE, Load, PIPE_RATE, RESTART_CYCLES, TRANSFER_CYCLES, part_line_bytes,
+    strided_rate,
 };
 use crate::passes::tile::product::{Product, TILE_COLUMNS};
 use crate::stage::{MAX_REPLAY, MAX_SLOT_WORDS};
@@ -27,32 +27,43 @@ pub(super) struct Choice {
 pub(super) fn choices(context: &Context, product: &Product) -> Vec<Choice> {
     let (options, problem) = (context.options, product.problem);
     let epilogue = product.epilogue.estimator();
+    // Rings that depend on a tile's height would restart the cores between any two products.
+    let sends_in_place = context.is_alone
+        && options.products.sums_in_place
+        && !options.conservative
+        && !problem.in_squares()
+        && product.epilogue.is_empty();
     let mut found = Vec::new();
-    for crossed in [false, true] {
-        if options.products.crossed.is_some_and(|wanted| wanted != crossed) {
+    for (crossed, is_standard) in [(false, false), (true, false), (true, true), (false, true)] {
+        // Uncrossed, the standard rings only serve to read INT8 in longer runs than its own do.
+        if options.products.crossed.is_some_and(|wanted| wanted != crossed)
+            || is_standard && !(problem.suits_standard_rings() && (crossed || problem.is_integer()))
+        {
             continue;
         }
-        let mut lines = [CORE_ROWS, options.columns].map(usize::from);
-        lines.rotate_left(crossed.into());
-        let own = problem.rings(crossed);
-        let could_be_standard = Rings { layout: Layout::Banked, ..Rings::STANDARD } == own;
-        for rings in [own].into_iter().chain(could_be_standard.then_some(Rings::STANDARD)) {
-            let stopping = match (context.is_alone, rings == Rings::STANDARD) {
-                (true, _) => 0,
-                (false, true) => BARRIER_CYCLES,
-                (false, false) => RESTART_CYCLES,
+        let problem = if is_standard { problem } else { problem.in_own_rings() };
+        let stopping = if is_standard && crossed { BARRIER_CYCLES } else { RESTART_CYCLES };
+        let stopping = if context.is_alone { 0 } else { stopping };
+        let most = usize::from(options.products.tile_rows);
+        let tiled = |rows: usize| Tiling::new(problem, rows.min(most), options.columns, crossed);
+        let mut heights = [128, 112, 96, 80, 64, 48, 32].map(tiled).to_vec();
+        heights.dedup_by_key(|tiling| tiling.rows);
+        for mut whole in heights {
+            if is_standard {
+                whole.rings = Rings { crossed, ..Rings::STANDARD };
+            } else if sends_in_place {
+                whole.rings.sums = whole.sums(1).rows;
+            }
+            let tilings = match (whole.shared(options.columns), options.products.shared_rows) {
+                (None, _) | (_, Some(false)) => vec![whole],
+                (Some(shared), Some(true)) => vec![shared],
+                (Some(shared), None) => vec![whole, shared],
             };
-            let most = usize::from(options.products.tile_rows);
-            let mut heights = [128, 112, 96, 80, 64, 48, 32].map(|rows| rows.min(most)).to_vec();
-            heights.dedup_by_key(|rows| Tiling::new(problem, *rows, lines, rings).rows);
-            for rows in heights {
-                let whole = Tiling::new(problem, rows, lines, rings);
-                for tiling in [whole].into_iter().chain(whole.shared(lines[1])) {
-                    let tiling = tiling.sparing_ddr(product, options.products.replay);
-                    let load = tiling.load(product, &epilogue);
-                    let rank = load.steady_cycles() + tiling.ends(product) + stopping;
-                    found.push(Choice { tiling, cycles: load.cycles() + stopping, rank });
-                }
+            for tiling in tilings {
+                let tiling = tiling.sparing_ddr(product, options.products.replay);
+                let load = tiling.load(product, &epilogue);
+                let rank = load.steady_cycles() + tiling.ends(product) + stopping;
+                found.push(Choice { tiling, cycles: load.cycles() + stopping, rank });
             }
         }
     }
@@ -64,7 +75,7 @@ impl Tiling {
     /// Keeps B in the memory tiles, and reads A in longer runs, where DDR would bind. The cores
     /// idle while the first of either arrives.
     fn sparing_ddr(mut self, product: &Product, forced_replay: Option<bool>) -> Self {
-        let (panel, cycles) = (panel_bytes(product), self.step_cycles(1));
+        let (panel, cycles) = (self.panel_bytes(product), self.step_cycles(1));
         let (b, [down, _]) = (product.b(), product.b().inner().1);
         let is_far = down * b.size() / 4 > TileKind::Shim.limits().step as usize;
         let blocks = usize::from(CORE_ROWS) * product.epilogue.block_bytes(self.sums(1).rows);
@@ -83,7 +94,7 @@ impl Tiling {
         while self.a_step_bytes() > self.a_rate(product) * cycles * 3 / 4
             && self.a_rate(product) < DDR_RATE
             && !self.problem.odd[0]
-            && self.problem.k.is_multiple_of(2 * self.slot_steps * self.problem.step_depth())
+            && self.problem.k.is_multiple_of(2 * self.slot_steps * self.problem.step_depth)
             && 2 * self.slot_steps * self.step_bytes() <= (4 * MAX_SLOT_WORDS).min(room / 2)
         {
             self.slot_steps *= 2;
@@ -113,12 +124,16 @@ impl Tiling {
             let rows = self.sums(ways).rows;
             // The sums that have been read leave room too: on average, for a fifth of all.
             let room = self.free_memory(ways).largest().max(4 * rows * TILE_COLUMNS / 5);
-            steps * self.step_cycles(ways) + 4 * rows + epilogue(rows, room)
+            let finishing = if self.rings.sums > 0 { 0 } else { epilogue(rows, room) };
+            steps * self.step_cycles(ways) + 4 * rows + finishing
         };
         let result = &product.epilogue.output;
         let a_bytes = rounds * steps * self.a_step_bytes();
-        let all_bytes =
-            rounds * steps * self.step_ddr_bytes() + result.elements() * result.size() / 2;
+        let (a, [down, _]) = (&product.inputs[0], product.inputs[0].inner().1);
+        let a_runs = a_bytes / (self.slot_steps * self.problem.row_bytes()[0]);
+        let all_bytes = rounds * steps * self.step_ddr_bytes()
+            + a_runs * part_line_bytes(down * a.size())
+            + result.elements() * result.size() / 2;
         Load {
             core: each_pass * ((self.passes() - 1) * tile(1) + tile(self.ways)),
             pipe_bytes: rounds * steps * self.step_bytes().max(self.rings.column),
@@ -141,14 +156,19 @@ impl Tiling {
     pub fn step_cycles(&self, ways: usize) -> usize {
         const CALL: usize = 80;
         let (problem, rows, messages) = (self.problem, self.own_rows(ways), self.messages());
-        // For one operand: aligning the rows that arrive, and widening the core's own.
+        // For one operand: aligning the rows that arrive, and picking or widening the core's own.
         let preparing = |side: usize, arriving: usize, own: usize, calls: usize| {
             let dtype = [problem.a, problem.b][side];
-            usize::from(problem.odd[side]) * (2 * dtype.size() * arriving + calls * CALL)
-                + usize::from(dtype.is_fp8()) * (4 * own + calls * CALL)
+            let (is_odd, is_shared) = (problem.odd[side], own < arriving);
+            if dtype.is_fp8() {
+                return (4 + usize::from(is_odd || is_shared)) * own + calls * CALL;
+            }
+            usize::from(is_odd) * (4 * arriving + calls * CALL)
+                + usize::from(is_shared) * (6 * own + calls * CALL)
         };
         let each_row = match (problem.in_squares(), self.rings.layout) {
             (_, Layout::Parts) => 30,
+            (_, Layout::Tall) => 9,
             (true, _) => 20,
             // A and B are in one bank for every other step.
             (false, Layout::Split) => 72,
@@ -157,14 +177,13 @@ impl Tiling {
         // DMA fills B's other slot through the bank that the core is reading.
         let refilling = match (problem.b.is_fp8(), problem.in_squares()) {
             _ if self.rings.layout == Layout::Parts => 330,
+            _ if self.rings.layout == Layout::Tall => 0,
             (true, _) => 0,
             (false, true) => 80,
             (false, false) => 180,
         };
-        let picking = usize::from(ways > 1) * (6 * rows + messages * CALL);
         let computing = each_row * rows
             + messages * CALL
-            + picking
             + refilling
             + preparing(0, self.rows, rows, messages)
             + preparing(1, 64, 64, 1);

@@ -124,7 +124,7 @@ impl Tiled<'_> {
     }
 
     fn block_bytes(&self, ways: usize) -> usize {
-        self.product.epilogue.block_bytes(self.tiling.sums(ways).rows)
+        self.product.epilogue.block_bytes(self.tiling.sums(ways).rows.max(self.tiling.rings.sums))
     }
 
     fn stage(&self, work: &mut Work, share: &Share) -> Result<Stage> {

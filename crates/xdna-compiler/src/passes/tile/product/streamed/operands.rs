@@ -31,7 +31,7 @@ impl Tiled<'_> {
     pub(super) fn a_inlet(&self) -> Inlet {
         let Tiling { problem, rows, slot_steps, .. } = &self.tiling;
         let (row_words, step_words) = (problem.row_bytes()[0] / 4, self.tiling.step_bytes() / 4);
-        let missing = problem.step_depth().saturating_sub(problem.k) * problem.a.size() / 4;
+        let missing = problem.step_depth.saturating_sub(problem.k) * problem.a.size() / 4;
         let row = Pattern::run(0, row_words - missing).times(*slot_steps, step_words);
         Inlet::Slots {
             write: row.times(problem.m.min(*rows), row_words).simplified(),
@@ -50,7 +50,7 @@ impl Tiled<'_> {
         let (a, problem) = (&self.product.inputs[0], &self.tiling.problem);
         let (first_row, is_last) = (self.tiling.first_row(rows), rows.end == problem.m);
         let at = |column| Windows::new(a, locate(a, batch, first_row, column), is_last);
-        problem.odd[0].then(|| [0, problem.k - problem.step_depth()].map(at))
+        problem.odd[0].then(|| [0, problem.k - problem.step_depth].map(at))
     }
 
     /// Every step of the tile that computes `rows`.
@@ -61,7 +61,7 @@ impl Tiled<'_> {
             return vec![first.region(height, steps - 1), last.region(height, 1)];
         }
         let top = locate(a, batch, tiling.first_row(rows), 0);
-        runs_of_rows(a, top, height, tiling.slot_steps * tiling.problem.step_depth())
+        runs_of_rows(a, top, height, tiling.slot_steps * tiling.problem.step_depth)
     }
 }
 
@@ -77,10 +77,12 @@ fn runs_of_rows(view: &View, top: usize, height: usize, run: usize) -> Vec<Regio
     regions
 }
 
-/// The bytes that a core receives down B's pipe for one tile.
-pub(super) fn panel_bytes(product: &Product) -> usize {
-    let message = product.problem.rings(false).column;
-    product.problem.steps() * message + product.epilogue.operand_bytes().next_multiple_of(message)
+impl Tiling {
+    /// The bytes that a core receives down B's pipe for one tile.
+    pub(super) fn panel_bytes(&self, product: &Product) -> usize {
+        let message = self.rings.column;
+        self.problem.steps() * message + product.epilogue.operand_bytes().next_multiple_of(message)
+    }
 }
 
 /// Whether the epilogue's operands can follow B down its pipe, where they need whole rows of a tile.
@@ -116,9 +118,10 @@ pub(super) struct Panels<'a> {
 
 impl<'a> Panels<'a> {
     pub fn new(work: &mut Work, product: &'a Product, tiling: Tiling) -> Result<Self> {
-        let (Product { problem, packs, epilogue, .. }, message) = (product, tiling.rings.column);
-        let (b_bytes, constant_bytes) = (problem.steps() * message, epilogue.constant_bytes());
-        let (bytes, operand_bytes) = (panel_bytes(product), epilogue.operand_bytes());
+        let (Product { packs, epilogue, .. }, problem) = (product, &tiling.problem);
+        let (b_bytes, constant_bytes) =
+            (problem.steps() * tiling.rings.column, epilogue.constant_bytes());
+        let (bytes, operand_bytes) = (tiling.panel_bytes(product), epilogue.operand_bytes());
         // Whatever comes last fills up the message.
         let value_bytes =
             if operand_bytes == constant_bytes { bytes - b_bytes } else { constant_bytes };
@@ -162,7 +165,7 @@ impl<'a> Panels<'a> {
     /// descriptor of their own unless the cores make them.
     fn runs(&self) -> [Run; 2] {
         let (problem, [rows, _]) = (self.tiling.problem, self.product.b().inner().0);
-        let (last, depth) = (problem.last_terms(), problem.step_depth());
+        let (last, depth) = (problem.last_terms(), problem.step_depth);
         let whole_steps = if last.start == 0 { problem.steps() } else { problem.steps() - 1 };
         let before = (whole_steps * depth).min(rows);
         if !(problem.in_squares() || self.product.packs) && last.start > 0 {
@@ -185,7 +188,7 @@ impl<'a> Panels<'a> {
     pub fn windows(&self, batch: usize, column: usize) -> Option<[Windows<'_>; 2]> {
         let (b, problem) = (self.product.b(), &self.tiling.problem);
         let at = |row| Windows::new(b, locate(b, batch, row, column), row > 0);
-        problem.odd[1].then(|| [0, problem.k - problem.step_depth()].map(at))
+        problem.odd[1].then(|| [0, problem.k - problem.step_depth].map(at))
     }
 
     /// Everything for the tile that computes the columns from `start` on.
@@ -195,12 +198,12 @@ impl<'a> Panels<'a> {
         if product.packs {
             panel += batch * product.problem.n.div_ceil(TILE_COLUMNS);
         } else if let Some([first, last]) = self.windows(batch, first_column) {
-            let (steps, depth) = (product.problem.steps(), product.problem.step_depth());
+            let (steps, depth) = (self.tiling.problem.steps(), self.tiling.problem.step_depth);
             regions = vec![first.region((steps - 1) * depth, 1), last.region(depth, 1)];
         } else if product.problem.method == Method::BlockParts {
             let columns = product.b().permuted(&[0, 2, 1]);
             let top = locate(&columns, batch, first_column, 0);
-            regions = runs_of_rows(&columns, top, TILE_COLUMNS, product.problem.step_depth());
+            regions = runs_of_rows(&columns, top, TILE_COLUMNS, self.tiling.problem.step_depth);
         } else {
             regions = Panel { b: product.b(), batch, first_column }.regions(work, &self.runs())?;
         }

@@ -4,10 +4,9 @@ use std::ops::Range;
 
 use xdna_graph::DType;
 
-use super::odd::Windows;
 use super::tiling::{Tiling, Turn};
 use super::{Share, Tiled};
-use crate::core_memory::Pipe;
+use crate::core_memory::{Layout, OUT_MESSAGE, Pipe, SLOT_ROWS};
 use crate::ir::tensor::Method;
 use crate::passes::tile::product::format;
 use crate::routines::Routine;
@@ -15,22 +14,6 @@ use crate::script::{Step, append_run};
 
 /// The fewest terms that `@multiply_bf16` takes.
 const FEWEST_TERMS: usize = 32;
-/// What `@streamed_product` takes from the script.
-const WORDS: [&str; 13] = [
-    "steps",
-    "rows",
-    "message_rows",
-    "all_rows",
-    "ways",
-    "way",
-    "start",
-    "begin",
-    "end",
-    "a_shifts",
-    "last_a_shifts",
-    "b_shifts",
-    "last_b_shifts",
-];
 
 /// The routine that sums a tile.
 pub(super) fn routine(tiling: &Tiling) -> Routine {
@@ -38,20 +21,23 @@ pub(super) fn routine(tiling: &Tiling) -> Routine {
     let number = |value: u32| (format!("{value} : i32"), "i32");
     let flag = |value: bool| (value.to_string(), "i1");
     if problem.is_integer() {
-        return "product_int8".into();
+        return if layout == Layout::Tall { "tall_product_int8" } else { "product_int8" }.into();
     }
     if problem.method == Method::BlockParts {
         let formats = [problem.a, problem.b].map(format).map(number);
         return with_constants("parts_product", &["steps", "rows", "repeated"], formats);
     }
     let operand = |dtype: DType, is_odd, pipe| {
-        [number(format(dtype)), flag(is_odd), number(layout.wide(pipe).unwrap_or(0))]
+        let [first, second] = tiling.rings.slots(pipe);
+        let (only_slot, wide) = (if first == second { first } else { 0 }, layout.wide(pipe));
+        [number(only_slot), number(format(dtype)), flag(is_odd), number(wide.unwrap_or(0))]
     };
-    let constants = operand(problem.a, problem.odd[0], Pipe::Row)
+    let constants = [flag(tiling.rings.sums > 0), flag(tiling.ways > 1)]
         .into_iter()
+        .chain(operand(problem.a, problem.odd[0], Pipe::Row))
         .chain(operand(problem.b, problem.odd[1], Pipe::Column))
         .chain([flag(problem.method == Method::BlockFloat)]);
-    with_constants("streamed_product", &WORDS, constants)
+    with_constants("streamed_product", &["steps", "rows", "message_rows", "args"], constants)
 }
 
 /// A library function that takes `words` from the script, and then what is the same for every tile
@@ -62,8 +48,10 @@ fn with_constants(
     constants: impl IntoIterator<Item = (String, &'static str)>,
 ) -> Routine {
     let mut values: Vec<String> = words.iter().map(|name| format!("%{name}")).collect();
-    let parameters: Vec<String> = values.iter().map(|value| format!("{value}: i32")).collect();
-    let (mut types, mut body) = (vec!["i32"; words.len()], String::new());
+    let type_of = |&name: &&str| if name == "args" { "memref<?xi32>" } else { "i32" };
+    let (mut types, mut body) = (Vec::from_iter(words.iter().map(type_of)), String::new());
+    let parameters = values.iter().zip(&types).map(|(value, kind)| format!("{value}: {kind}"));
+    let parameters = Vec::from_iter(parameters);
     for (index, (value, kind)) in constants.into_iter().enumerate() {
         body += &format!("  %fixed{index} = arith.constant {value}\n");
         values.push(format!("%fixed{index}"));
@@ -98,6 +86,14 @@ impl Tiled<'_> {
     }
 
     fn tile(&self, rows: &Range<usize>, turn: &Turn) -> Vec<Step> {
+        if self.tiling.rings.sums > 0 {
+            // A shared tile may leave out the second slot, which goes all the same.
+            let ((slots, _), own) =
+                (self.tiling.rings.least_block(), self.tiling.own_rows(turn.ways));
+            let unused =
+                (slots > own.div_ceil(SLOT_ROWS)).then(|| Step::skip(Pipe::Out, OUT_MESSAGE));
+            return [self.multiply(rows, turn)].into_iter().chain(unused).collect();
+        }
         let (epilogue, bytes) = (self.epilogue(turn.ways), self.product.epilogue.operand_bytes());
         let unused = bytes.next_multiple_of(self.tiling.rings.column) - bytes;
         let taking =
@@ -113,21 +109,23 @@ impl Tiled<'_> {
         let (tiling, problem, last) =
             (&self.tiling, self.tiling.problem, self.tiling.problem.last_terms());
         let counts =
-            [problem.steps(), tiling.own_rows(turn.ways), problem.message_rows() / turn.ways];
+            [problem.steps(), tiling.own_rows(turn.ways), tiling.message_rows() / turn.ways];
         let mut words = counts.map(|count| count as u32).to_vec();
-        if problem.method == Method::BlockParts {
+        if tiling.rings.layout == Layout::Tall {
+            words.pop();
+        } else if problem.method == Method::BlockParts {
             words[2] = last.start as u32;
         } else if !problem.is_integer() {
-            let start = (last.start / 8 * 8).min(problem.step_depth() - FEWEST_TERMS);
+            let start = (last.start / 8 * 8).min(problem.step_depth - FEWEST_TERMS);
             let more = [tiling.rows, turn.ways, turn.way, start, last.start, last.end];
             words.extend(more.map(|count| count as u32));
             let windows = [
                 self.a_windows(0, rows),
                 self.panels.windows(0, self.product.first_column(turn.columns.start)),
             ];
-            words.extend(windows.iter().flat_map(|pair| {
-                pair.as_ref().map_or([0; 2], |pair| pair.each_ref().map(Windows::shifts))
-            }));
+            let [a, b] =
+                windows.map(|pair| pair.map_or([0; 2], |pair| pair.map(|one| one.shifts())));
+            words.extend([a[0], b[0], a[1], b[1], tiling.rings.slot_rows()[1] as u32]);
         }
         Step::call(self.routine.clone(), words)
     }

@@ -7,6 +7,8 @@
 
 use std::ops::Range;
 
+use xdna_array::CORE_ROWS;
+
 use super::odd::SPARE_BYTES;
 use crate::core_memory::{BANK, Layout, Rings};
 use crate::ir::tensor::Method;
@@ -45,38 +47,51 @@ pub(super) struct Turn {
 
 impl Problem {
     pub(super) fn steps(&self) -> usize {
-        self.k.div_ceil(self.step_depth())
+        self.k.div_ceil(self.step_depth)
     }
 
     /// The terms of the last step that count. That step ends with A's rows, so that it reads
     /// nothing past them, and may begin with terms that the step before has summed.
     pub(super) fn last_terms(&self) -> Range<usize> {
-        let depth = self.step_depth();
+        let depth = self.step_depth;
         if self.k < depth { 0..self.k } else { self.steps() * depth - self.k..depth }
     }
 
     /// The bytes of a row of A in one step, and of a row of B, as they arrive.
     pub(super) fn row_bytes(&self) -> [usize; 2] {
         let spare = self.odd.map(|is_odd| usize::from(is_odd) * SPARE_BYTES);
-        [self.step_depth() * self.a.size() + spare[0], TILE_COLUMNS * self.b.size() + spare[1]]
+        [self.step_depth * self.a.size() + spare[0], TILE_COLUMNS * self.b.size() + spare[1]]
     }
 
-    /// The rows of A in a message: as many as leave its bank room for them widened.
-    pub(super) fn message_rows(&self) -> usize {
-        let is_narrow = self.a.is_fp8() && self.b.is_fp8();
-        if is_narrow && self.method != Method::BlockParts { 64 } else { 32 }
+    /// The same in rings of its own. Each message holds up a row pipe for a while, so INT8, which
+    /// waits for that pipe, takes shorter steps with a whole tile's rows in one message.
+    pub(super) fn in_own_rings(self) -> Self {
+        Self { step_depth: 64, ..self }
     }
 
-    pub(super) fn rings(&self, crossed: bool) -> Rings {
-        let layout = match [self.a, self.b].map(|dtype| dtype.is_fp8()) {
+    fn own_layout(&self) -> Layout {
+        match [self.a, self.b].map(|dtype| dtype.is_fp8()) {
             _ if self.method == Method::BlockParts => Layout::Parts,
+            _ if self.is_integer() => Layout::Tall,
             [false, false] => Layout::Banked,
             [true, false] => Layout::WideRow,
             [false, true] => Layout::WideColumn,
             [true, true] => Layout::WideBoth,
-        };
+        }
+    }
+
+    /// The rings that suit tiles of `rows`.
+    fn own_rings(&self, rows: usize, crossed: bool) -> Rings {
+        let ([a, b], layout) = (self.row_bytes(), self.own_layout());
+        let row = a * layout.message_rows().unwrap_or(rows);
+        Rings { column: self.step_depth * b, row, crossed, layout, sums: 0 }
+    }
+
+    /// Whether its steps and rows fill the messages of the standard rings.
+    pub(super) fn suits_standard_rings(&self) -> bool {
         let [a, b] = self.row_bytes();
-        Rings { column: self.step_depth() * b, row: self.message_rows() * a, crossed, layout }
+        self.method != Method::BlockParts
+            && (32 * a, self.step_depth * b) == (Rings::STANDARD.row, Rings::STANDARD.column)
     }
 
     /// The least height of a tile that holds `rows`.
@@ -86,24 +101,33 @@ impl Problem {
         }
         // Rows go in blocks of 4, and a message has at least two.
         let rows = rows.next_multiple_of(4);
-        if rows % self.message_rows() == 4 { rows + 4 } else { rows }
+        let message_rows = self.own_layout().message_rows();
+        if message_rows.is_some_and(|each| rows % each == 4) { rows + 4 } else { rows }
     }
 }
 
+/// The most lines of cores for A, and for B.
+fn lines(columns: u8, crossed: bool) -> [usize; 2] {
+    if crossed { [columns, CORE_ROWS] } else { [CORE_ROWS, columns] }.map(usize::from)
+}
+
 impl Tiling {
-    /// The fewest bands and passes on `lines` for A and for B, each about as large as the others.
-    pub fn new(problem: Problem, max_rows: usize, lines: [usize; 2], rings: Rings) -> Self {
-        let unit = problem.row_unit();
+    /// The fewest bands and passes on `columns` of cores, each about as large as the others, in rings
+    /// of the problem's own.
+    pub fn new(problem: Problem, max_rows: usize, columns: u8, crossed: bool) -> Self {
+        let (unit, lines) = (problem.row_unit(), lines(columns, crossed));
         let bands = problem.m.div_ceil(lines[0] * (max_rows / unit).max(1) * unit);
         let rows = problem.height(problem.m.div_ceil(lines[0] * bands));
         let tiles = problem.n.div_ceil(TILE_COLUMNS);
         let b_lines = tiles.div_ceil(tiles.div_ceil(lines[1]));
         let a_lines = problem.m.div_ceil(rows).min(lines[0]);
+        let rings = problem.own_rings(rows, crossed);
         Self { problem, rows, a_lines, b_lines, ways: 1, rings, slot_steps: 1, replay: 1 }
     }
 
-    /// The same on all of `b_lines`, with the rows of the last pass shared, if they can be.
-    pub fn shared(self, b_lines: usize) -> Option<Self> {
+    /// The same on all lines for B, with the rows of the last pass shared, if they can be.
+    pub fn shared(self, columns: u8) -> Option<Self> {
+        let [_, b_lines] = lines(columns, self.rings.crossed);
         let tiles = self.problem.n.div_ceil(TILE_COLUMNS);
         let left = tiles % b_lines;
         let ways = [MAX_WAYS, 2].into_iter().find(|ways| (1..=b_lines).contains(&(ways * left)))?;
@@ -153,9 +177,14 @@ impl Tiling {
         self.rows.div_ceil(ways).next_multiple_of(4)
     }
 
+    /// The rows of A in a message.
+    pub fn message_rows(&self) -> usize {
+        self.rings.row / self.problem.row_bytes()[0]
+    }
+
     /// The messages of A in one step.
     pub fn messages(&self) -> usize {
-        self.rows.div_ceil(self.problem.message_rows())
+        self.rows.div_ceil(self.message_rows())
     }
 
     /// The bytes that a row pipe brings for one step.
@@ -191,9 +220,22 @@ mod tests {
             let [a, b] = [1, 2].map(|bit| if kind & bit > 0 { Fp8E4M3 } else { Bf16 });
             let odd = [4, 8].map(|bit| kind & bit > 0);
             let (batches, lines, method) = (1, 1, Method::Exact);
-            let problem = Problem { batches, lines, m: 512, k: 512, n: 512, a, b, method, odd };
-            let (rings, mut taken) = (problem.rings(false), Vec::new());
-            for (pipe, rows) in [(Pipe::Row, problem.message_rows()), (Pipe::Column, 64)] {
+            let problem = Problem {
+                batches,
+                lines,
+                m: 512,
+                k: 512,
+                n: 512,
+                a,
+                b,
+                method,
+                odd,
+                step_depth: 64,
+            };
+            let (rings, mut taken) = (problem.own_rings(128, false), Vec::new());
+            for (pipe, rows) in
+                [(Pipe::Row, rings.row / problem.row_bytes()[0]), (Pipe::Column, 64)]
+            {
                 let [first, last] = rings.slots(pipe);
                 taken.push(first..last + rings.message(pipe) as u32);
                 taken.extend(rings.layout.wide(pipe).map(|wide| wide..wide + 128 * rows as u32));
