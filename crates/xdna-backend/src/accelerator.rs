@@ -12,6 +12,7 @@ use virtio_accel_core::{
     SubmitFailure, Timeout,
 };
 use virtio_accel_tosa::{CapabilityDescriptor, TosaCapabilityProvider};
+use xdna_array::artifact::Executable;
 
 use crate::error::demand;
 use crate::event::{Ending, Progress};
@@ -58,6 +59,29 @@ impl Backend {
                 | Capabilities::EVENT_CANCELLATION,
             limits: LIMITS,
         }
+    }
+
+    /// Gives a verified program its device memory.
+    pub(crate) fn adopt(
+        &self,
+        context: &Context,
+        executable: Executable,
+        compile_time: Option<Duration>,
+    ) -> Result<Program, Error> {
+        let loaded = self.worker.device().load(executable)?;
+        let counted = self.count(|live| &mut live.programs);
+        Ok(Program { context: context.id, loaded, compile_time, counted })
+    }
+
+    /// The driver locks a buffer's memory, so several threads may hold one.
+    pub(crate) fn write_shared(
+        &self,
+        buffer: &Buffer,
+        offset: u64,
+        data: &dyn ByteSource,
+    ) -> Result<(), BackendError> {
+        let copy = |range| buffer.memory.write(range, |bytes| data.read_at(0, bytes));
+        self.transfer(buffer, BufferUsage::TRANSFER_DESTINATION, (offset, data.len()), copy)
     }
 
     /// Checks an explicit transfer, has `copy` make it, and counts it.
@@ -134,6 +158,7 @@ impl Accelerator for Backend {
                 desc.alignment().max(PAGE_BYTES),
                 properties,
             );
+            lock(&self.counters).allocations += 1;
             let buffer = Buffer {
                 context: context.id,
                 desc,
@@ -153,8 +178,7 @@ impl Accelerator for Backend {
         offset: u64,
         data: &dyn ByteSource,
     ) -> Result<(), BackendError> {
-        let copy = |range| buffer.memory.write(range, |bytes| data.read_at(0, bytes));
-        self.transfer(buffer, BufferUsage::TRANSFER_DESTINATION, (offset, data.len()), copy)
+        self.write_shared(buffer, offset, data)
     }
 
     fn read_buffer(
@@ -181,13 +205,7 @@ impl Accelerator for Backend {
         answer(|| {
             self.owns(&context.counted, "context")?;
             let (executable, compile_time) = prepare(artifact)?;
-            let loaded = self.worker.device().load(executable)?;
-            Ok(Program {
-                context: context.id,
-                loaded,
-                compile_time,
-                counted: self.count(|live| &mut live.programs),
-            })
+            self.adopt(context, executable, compile_time)
         })
     }
 

@@ -1,7 +1,7 @@
 //! The state of one submission, which changes exactly once.
 
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use virtio_accel_core::{BackendError, EventState};
 
@@ -60,6 +60,12 @@ impl Progress {
             Some(Ending::Failed(error)) => EventState::Failed(error.code()),
             Some(Ending::Cancelled) => EventState::Cancelled,
         }
+    }
+
+    /// Whether it ends within this time.
+    pub fn ends_within(&self, time: Duration) -> bool {
+        let waited = self.ended.wait_timeout_while(self.ending(), time, |ending| ending.is_none());
+        waited.unwrap_or_else(PoisonError::into_inner).0.is_some()
     }
 
     pub fn wait(&self) -> Result<Report, Error> {

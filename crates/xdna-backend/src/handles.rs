@@ -24,6 +24,8 @@ pub struct Counters {
     pub bindings: u64,
     /// Bytes that `write_buffer` and `read_buffer` have copied.
     pub transferred_bytes: u64,
+    /// Buffers that have been allocated, live or not.
+    pub allocations: u64,
 }
 
 /// Counts a handle for as long as it lives, whether it is released or just dropped.

@@ -16,6 +16,8 @@
 //! assert_eq!(outcome.outputs, [[1, 2, 3, 4]]);
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
+//!
+//! A program that runs a model many times, or from several threads, uses a [`Session`].
 
 mod accelerator;
 mod backend;
@@ -26,6 +28,8 @@ mod handles;
 mod model;
 mod program;
 mod report;
+mod runtime;
+mod session;
 mod worker;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
@@ -41,6 +45,10 @@ pub use program::{
     ARTIFACT_FORMAT, BF16_NUMERICS_TARGET, BLOCK_FLOAT_TARGET, Program, XDNP_FORMAT,
 };
 pub use report::Report;
+#[cfg(feature = "compile")]
+pub use runtime::CompileOptions;
+pub use runtime::{Runtime, Tensor};
+pub use session::{Finished, Key, Run, Session};
 pub use xdna_array::artifact::{Element, Numerics, Role, Slot};
 pub use xdna_driver::{FloatModel, Progress, Simulated, SimulatorMode, SimulatorOptions};
 

@@ -12,7 +12,7 @@ use xdna_array::artifact::Artifact;
 use crate::error::demand;
 use crate::{
     ARTIFACT_FORMAT, BF16_NUMERICS_TARGET, BLOCK_FLOAT_TARGET, Backend, Buffer, Context, Error,
-    Numerics, Program, Queue, Report, Role, Slot, XDNP_FORMAT,
+    Event, Numerics, Program, Queue, Report, Role, Slot, XDNP_FORMAT,
 };
 
 /// A program that is ready to run on plain bytes.
@@ -35,7 +35,7 @@ pub struct Outcome {
 }
 
 /// Makes a slice usable as a trait object.
-struct Bytes<T>(T);
+pub(crate) struct Bytes<T>(pub T);
 
 impl<T> fmt::Debug for Bytes<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -80,6 +80,13 @@ impl Backend {
     ///
     /// An artifact keeps the numerical contract that it was compiled for, which its reports name.
     pub fn load(&self, file: &[u8]) -> Result<Model<'_>, Error> {
+        let context = self.create_context(ContextDesc::default()).map_err(Error::recall)?;
+        let queue = self.create_queue(&context, QueueDesc::default()).map_err(Error::recall)?;
+        let program = self.load_file(&context, file)?;
+        Ok(Model { backend: self, context, queue, program })
+    }
+
+    pub(crate) fn load_file(&self, context: &Context, file: &[u8]) -> Result<Program, Error> {
         let (format, target) = match file {
             _ if Artifact::recognise(file) => match Artifact::numerics_of(file) {
                 Some(Numerics::Bf16) => (ARTIFACT_FORMAT, BF16_NUMERICS_TARGET),
@@ -90,10 +97,30 @@ impl Backend {
         };
         let artifact =
             ArtifactRef { format, target, payload: &Bytes(file), resident_bytes: u64::MAX };
-        let context = self.create_context(ContextDesc::default()).map_err(Error::recall)?;
-        let queue = self.create_queue(&context, QueueDesc::default()).map_err(Error::recall)?;
-        let program = self.load_program(&context, artifact).map_err(Error::recall)?;
-        Ok(Model { backend: self, context, queue, program })
+        self.load_program(context, artifact).map_err(Error::recall)
+    }
+
+    /// Submits whole buffers, one for each slot.
+    pub(crate) fn submit_whole<'a>(
+        &self,
+        queue: &Queue,
+        program: &Program,
+        buffers: impl Iterator<Item = &'a Buffer>,
+    ) -> Result<Event, Error> {
+        let bindings =
+            (0..).zip(program.slots()).zip(buffers).map(|((slot, Slot { role, .. }), buffer)| {
+                BindingRef {
+                    slot,
+                    buffer,
+                    range: BufferRange::new(0, buffer.desc.bytes()).expect("no buffer is empty"),
+                    access: if *role == Role::Input { AccessMode::Read } else { AccessMode::Write },
+                }
+            });
+        self.submit(queue, program, &bindings.collect::<Vec<_>>(), Timeout::Infinite).map_err(
+            |(SubmitFailure::Rejected(error) | SubmitFailure::Indeterminate { error, .. })| {
+                Error::recall(error)
+            },
+        )
     }
 }
 
@@ -135,27 +162,7 @@ impl Model<'_> {
             self.backend.write_buffer(buffer, 0, &Bytes(input.as_ref())).map_err(Error::recall)?;
         }
 
-        let bindings = (0..).zip(&buffers).map(|(slot, buffer)| {
-            let access =
-                if (slot as usize) < wanted { AccessMode::Read } else { AccessMode::Write };
-            BindingRef {
-                slot,
-                buffer,
-                range: BufferRange::new(0, buffer.desc.bytes()).expect("no buffer is empty"),
-                access,
-            }
-        });
-        let submitted = self.backend.submit(
-            &self.queue,
-            &self.program,
-            &bindings.collect::<Vec<_>>(),
-            Timeout::Infinite,
-        );
-        let event = submitted.map_err(
-            |(SubmitFailure::Rejected(error) | SubmitFailure::Indeterminate { error, .. })| {
-                Error::recall(error)
-            },
-        )?;
+        let event = self.backend.submit_whole(&self.queue, &self.program, buffers.iter())?;
         let report = self.backend.wait(&event)?;
 
         let outputs = buffers.drain(wanted..).map(|buffer| {

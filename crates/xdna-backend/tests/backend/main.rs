@@ -6,6 +6,7 @@ mod events;
 mod programs;
 #[path = "../../../xdna-isa/tests/isa/published.rs"]
 mod published;
+mod sessions;
 mod xdnp;
 
 use virtio_accel_core::{
