@@ -41,17 +41,17 @@ $(TOOLS)/python/installed: ci/python-packages.txt
 	@touch $@
 
 release-build: setup
-	cargo build --release --package xdna-accel --package xdna-guest-run
+	cargo build --release --package xdna-accel --package xdna-guest-run --package xdna-python --package xdna-ort
 
 # Checks share this one build: a different choice of packages or features would compile the tree again.
 test-build: setup
-	cargo test --workspace --no-run
+	cargo build --workspace --all-targets
 
 lint: setup python-tools ## Run the formatters and linters
 	cargo fmt --all --check
 	ruff format --check --quiet
 	ruff check --quiet
-	mypy --cache-dir $(TOOLS)/mypy $$(git ls-files '*.py')
+	mypy --cache-dir $(TOOLS)/mypy $$(git ls-files '*.py' '*.pyi' ':!python/tests')
 	cargo clippy --workspace --all-targets -- -D warnings
 
 rustdoc: setup

@@ -1,9 +1,8 @@
-"""Follows the manual's recipes for TFLite and ONNX, and compares each result with that format's runtime.
+"""Follows the manual's recipe for TFLite, and compares the result with LiteRT's.
 
 The exporter's tools and xdna-accel must be on PATH.
 """
 
-import shutil
 import subprocess
 import sys
 import tempfile
@@ -14,19 +13,11 @@ import flatbuffers
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 from ai_edge_litert.interpreter import Interpreter
-from huggingface_hub import hf_hub_download
 from numpy.typing import NDArray
-from onnx.reference import ReferenceEvaluator
 
 Array = NDArray[Any]
 
 TFLITE = "tosa-converter-for-tflite model.tflite -o model.mlirbc"
-ONNX = """
-    python examples/fix_onnx_shapes.py model.onnx fixed.onnx batch_size=1 sequence_length=32
-    torch-mlir-import-onnx fixed.onnx -o torch.mlir
-    torch-mlir-opt torch.mlir --torch-onnx-to-torch-backend-pipeline \
-        --torch-backend-to-tosa-backend-pipeline --emit-bytecode -o model.mlirbc
-"""
 RANDOM = np.random.default_rng(0)
 
 
@@ -69,31 +60,18 @@ def tflite(folder: Path) -> tuple[list[Array], Array]:
     return [x], runtime.get_tensor(4)
 
 
-def onnx(folder: Path) -> tuple[list[Array], Array]:
-    """Fetches MiniLM, of opset 11 and with dynamic shapes. Gives inputs, and ONNX's own result."""
-    path = hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx")
-    shutil.copy(path, folder / "model.onnx")
-    ids = RANDOM.integers(1000, 20000, (1, 32))
-    inputs = [ids, (np.arange(32)[None] < 25).astype("i8"), 0 * ids]
-    runtime = ReferenceEvaluator(str(folder / "model.onnx"))
-    return inputs, runtime.run(None, dict(zip(runtime.input_names, inputs, strict=True)))[0]
-
-
 def main() -> int:
-    errors = []
-    for prepare, recipe in ((tflite, TFLITE), (onnx, ONNX)):
-        with tempfile.TemporaryDirectory() as scratch:
-            folder = Path(scratch)
-            (folder / "examples").symlink_to(Path("examples").resolve())
-            inputs, wanted = prepare(folder)
-            for index, value in enumerate(inputs):
-                np.save(folder / f"input-{index}.npy", value)
-            run = "xdna-accel run model.mlirbc input-*.npy --device sim --out ."
-            subprocess.run(["sh", "-ec", f"{recipe}\n{run}"], cwd=folder, check=True)
-            got = np.load(folder / "output-0.npy")
-        errors.append(float(np.linalg.norm(got - wanted) / np.linalg.norm(wanted)))
-        print(f"{prepare.__name__}: relative L2 error {errors[-1]:.1e}")
-    return 0 if all(error < 1e-3 for error in errors) else 1
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = Path(scratch)
+        inputs, wanted = tflite(folder)
+        for index, value in enumerate(inputs):
+            np.save(folder / f"input-{index}.npy", value)
+        run = "xdna-accel run model.mlirbc input-*.npy --device sim --out ."
+        subprocess.run(["sh", "-ec", f"{TFLITE}\n{run}"], cwd=folder, check=True)
+        got = np.load(folder / "output-0.npy")
+    error = float(np.linalg.norm(got - wanted) / np.linalg.norm(wanted))
+    print(f"relative L2 error {error:.1e}")
+    return 0 if error < 1e-3 else 1
 
 
 if __name__ == "__main__":

@@ -1,6 +1,7 @@
 #!/bin/bash
 # Usage: fuzz.sh XDNA_ACCEL WORK_FOLDER SECONDS [PARSER...]
 # Runs libFuzzer on each parser for SECONDS. Corpora and failing inputs stay in WORK_FOLDER.
+# ONNX_PYTHON is an interpreter that has `onnx`.
 set -euo pipefail
 binary=$1 work=$2 seconds=$3
 shift 3
@@ -16,6 +17,7 @@ RUSTFLAGS=$coverage cargo build --release --manifest-path fuzz/Cargo.toml --targ
 samples=$work/samples
 "$binary" compile examples/int8_matmul.tosa --columns 1 -o "$samples/compiled.xdna" --emit "$samples"
 "$binary" run examples/int8_matmul.tosa --device sim --save-inputs "$samples"
+"$ONNX_PYTHON" ci/onnx_tests.py --save "$samples"
 peer=$(cargo metadata --format-version=1 --filter-platform=host-tuple |
     grep -o '"manifest_path":"[^"]*/virtio-accel-xdna-[^"/]*' | cut -d '"' -f 4)
 
@@ -29,6 +31,7 @@ declare -A seeds=(
     [assembly]="crates/xdna-accel/src/commands/selftest/programs/*.s $samples/*.s"
     [tosa]="examples/*.tosa"
     [mlir]="examples/*.mlir"
+    [onnx]="$samples/*.onnx"
     [npy]="$samples/*.npy"
 )
 failed=()

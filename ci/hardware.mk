@@ -24,6 +24,6 @@ fuzz-check: setup ## Compile and lint fuzz/, which is outside the workspace
 	cargo build $(FUZZ_CRATE)
 	cargo clippy $(FUZZ_CRATE) -- -D warnings
 
-fuzz: test-build ## Fuzz each parser for FUZZ_SECONDS, or those in PARSERS; then try 100,000 mutants on the verifier
-	ci/fuzz.sh $(TEST_BIN)/xdna-accel $(TARGET_DIR)/fuzz $(FUZZ_SECONDS) $(PARSERS)
+fuzz: test-build onnx-tools ## Fuzz each parser for FUZZ_SECONDS, or those in PARSERS; then try 100,000 mutants on the verifier
+	ONNX_PYTHON=$(ONNX_PYTHON) ci/fuzz.sh $(TEST_BIN)/xdna-accel $(TARGET_DIR)/fuzz $(FUZZ_SECONDS) $(PARSERS)
 	XDNA_MUTANTS=100000 cargo test --workspace accepted_mutants -- --nocapture

@@ -1,11 +1,15 @@
 # Packages, and the other ways to install.
 
 CHECKS += package-check without-mlir-check
-.PHONY: package install-check fresh-check
+.PHONY: package install-check fresh-check wheel
 
-package: release-build ## Make the Debian package and the tarball, in target/packages
+package: release-build wheel ## Make the Debian package, the tarball and the wheel, in target/packages
 	@ci/install-packages.sh package
 	ci/package.sh $(RELEASE_BIN) $(TARGET_DIR)/packages
+
+wheel: setup python-tools ## Build the wheel, and run the demo from it in a new environment
+	pip wheel --quiet --disable-pip-version-check --no-deps --wheel-dir $(TARGET_DIR)/packages .
+	ci/wheel-check.sh $$(ls -t $(TARGET_DIR)/packages/*.whl | head -n 1)
 
 package-check: test-build
 	@ci/install-packages.sh package

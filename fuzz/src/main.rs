@@ -25,6 +25,7 @@ static PARSER: LazyLock<Parser> =
         "assembly" => assembly,
         "tosa" => |bytes| graph(Graph::from_tosa(bytes.to_vec()).ok()?),
         "mlir" => |bytes| graph(Graph::from_mlir(str::from_utf8(bytes).ok()?).ok()?),
+        "onnx" => onnx,
         "npy" => array,
         other => panic!("there is no parser {other}"),
     });
@@ -83,6 +84,13 @@ fn assembly(bytes: &[u8]) -> Option<()> {
 fn graph(graph: Graph) -> Option<()> {
     assert!(graph.nodes().iter().all(|node| !graph.describe(node).to_string().is_empty()));
     Some(())
+}
+
+fn onnx(bytes: &[u8]) -> Option<()> {
+    let model = xdna_onnx::Model::read(bytes.to_vec(), None).ok()?;
+    model.shape_inputs();
+    let shapes = model.inputs.iter().map(|input| Some(input.sized(|_| Some(2))?.into()));
+    graph(model.import(&shapes.collect::<Option<Vec<_>>>()?).ok()?.graph)
 }
 
 fn array(bytes: &[u8]) -> Option<()> {

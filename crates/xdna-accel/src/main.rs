@@ -7,6 +7,7 @@ mod commands;
 mod design;
 mod device;
 mod memory;
+mod onnx;
 mod program;
 mod simulator;
 mod speed;
@@ -19,7 +20,7 @@ use std::process::ExitCode;
 use clap::Parser;
 use xdna_io as files;
 
-/// Compile and run TOSA graphs on the AMD XDNA2 NPU or its simulator
+/// Compile and run ONNX and TOSA models on the AMD XDNA2 NPU or its simulator
 #[derive(Parser)]
 #[command(name = "xdna-accel", version, after_help = AFTER_HELP)]
 struct Cli {

@@ -7,12 +7,12 @@ use std::time::Instant;
 use anyhow::{Context, Result, ensure};
 use xdna_array::artifact::{self, Artifact, Numerics};
 use xdna_compiler::{Compiled, Options};
-use xdna_graph::Graph;
 use xdna_graph::limits::MAX_FILE_BYTES;
+use xdna_graph::{Graph, TensorId};
 
-use crate::files;
 use crate::speed::Floor;
 use crate::tuning::Plan;
+use crate::{files, onnx};
 
 #[derive(Clone, Copy, Default, PartialEq, Eq, clap::ValueEnum)]
 enum Contract {
@@ -30,7 +30,10 @@ enum Contract {
 pub(crate) struct CompileArgs {
     /// Take this function of an MLIR file, and not the only one or `main`
     #[arg(long, value_name = "NAME")]
-    function: Option<String>,
+    pub(crate) function: Option<String>,
+    /// Give a dynamic dimension of an ONNX model this size
+    #[arg(long = "dim", value_name = "NAME=N", value_parser = onnx::parse_dimension)]
+    pub(crate) dims: Vec<(String, usize)>,
     /// The numerical contract
     #[arg(long, value_enum, default_value_t)]
     numerics: Contract,
@@ -113,7 +116,11 @@ pub(crate) fn read_program(path: &Path) -> Result<Vec<u8>> {
 pub(crate) struct GraphFile<'a> {
     pub(crate) path: &'a Path,
     pub(crate) graph: Graph,
-    parse_seconds: f64,
+    /// The other files that it was read from.
+    pub(crate) external_files: Vec<PathBuf>,
+    /// The inputs and outputs that are INT8 in the graph, and hold the bits of UINT8.
+    pub(crate) unsigned: Vec<TensorId>,
+    pub(crate) parse_seconds: f64,
 }
 
 impl<'a> GraphFile<'a> {
@@ -124,10 +131,21 @@ impl<'a> GraphFile<'a> {
     pub(crate) fn parse(path: &'a Path, file: Vec<u8>, args: &CompileArgs) -> Result<Self> {
         let name = path.display();
         ensure!(!is_compiled(&file), "{name}: this is compiled already; `run` or `inspect` it");
+        if xdna_onnx::Model::is_file(&file, Some(path)) {
+            return onnx::ModelFile::read(path, file, args)?.import(args, &[]);
+        }
+        ensure!(args.dims.is_empty(), "{name}: only an ONNX model has dimensions for --dim");
         let start = Instant::now();
         let graph = Graph::parse_function(file, args.function.as_deref());
         let graph = graph.with_context(|| name.to_string())?;
-        Ok(Self { path, graph, parse_seconds: start.elapsed().as_secs_f64() })
+        let (external_files, unsigned) = Default::default();
+        Ok(Self {
+            path,
+            graph,
+            external_files,
+            unsigned,
+            parse_seconds: start.elapsed().as_secs_f64(),
+        })
     }
 
     pub(crate) fn settings(&self, args: &CompileArgs) -> Result<Settings> {

@@ -60,6 +60,38 @@ pub fn read_converting(file: impl Into<Bytes>, dtype: DType) -> Result<Value> {
     array.arranged(value)
 }
 
+/// Reads an array of `uint8`, as the INT8 with the same bits. With `convert`, any numbers will do
+/// that it holds.
+pub fn read_unsigned(file: impl Into<Bytes>, convert: bool) -> Result<Value> {
+    let array = Array::parse(file.into())?;
+    require!(
+        (array.kind, array.size) == ('u', 1) || convert && array.is_numeric(),
+        Invalid,
+        "the array is {}, not uint8; save it as '|u1', or pass --convert",
+        array.type_name()
+    );
+    let elements = checked_byte_len(DType::Int8, &array.shape)?;
+    if let Some(number) =
+        (0..elements).map(|at| array.number(at)).find(|&n| f64::from(n as u8) != n)
+    {
+        return Err(refusal!(Invalid, "the array holds {number}, which is not a uint8"));
+    }
+    array.arranged(Value::from_bits(DType::Int8, &array.stored_shape(), |at| {
+        array.number(at) as u32
+    }))
+}
+
+/// The shape of the array in a file.
+pub fn shape(file: impl Into<Bytes>) -> Result<Vec<usize>> {
+    Ok(Array::parse(file.into())?.shape)
+}
+
+/// The file of `uint8` that has the bits of an INT8 value.
+pub fn write_unsigned(value: &Value) -> Vec<u8> {
+    // E5M2 is stored under that descriptor.
+    [&header(DType::Fp8E5M2, value.shape()), &value.bytes()[..]].concat()
+}
+
 /// The file for a value. BF16 and FP8 are stored as Arm's TOSA tools store them.
 pub fn write(value: &Value) -> Vec<u8> {
     [&header(value.dtype(), value.shape()), &value.bytes()[..]].concat()

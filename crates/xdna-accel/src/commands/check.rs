@@ -1,17 +1,18 @@
 //! `check`: would a graph run, as what, and if not, why.
 
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use xdna_array::artifact::{Executable, Numerics};
-use xdna_graph::Target;
+use xdna_graph::{DType, Graph, Target};
 
 use crate::program::{CompileArgs, GraphFile};
 use crate::terminal::{counted, say, size};
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
-    /// A TOSA flatbuffer, or TOSA-dialect MLIR
+    /// An ONNX model, a TOSA flatbuffer, or TOSA-dialect MLIR
     graph: PathBuf,
     #[command(flatten)]
     compile: CompileArgs,
@@ -25,12 +26,14 @@ pub(crate) fn run(args: &Args) -> Result<()> {
     let mut slots = Vec::new();
     for (role, ids) in [("input", graph.inputs()), ("output", graph.outputs())] {
         for (index, &id) in ids.iter().enumerate() {
-            slots.push(format!("{role} {index}: {}, {} bytes", graph[id], graph[id].byte_len()));
+            let (tensor, note) =
+                (&graph[id], if file.unsigned.contains(&id) { " of UINT8" } else { "" });
+            slots.push(format!("{role} {index}: {tensor}, {} bytes{note}", tensor.byte_len()));
         }
     }
     let targets = Target::ALL.into_iter().filter(|target| target.admit(graph).is_ok());
     let targets: Vec<_> = targets.map(|target| target.to_string()).collect();
-    let (narrowed, is_fp32) = (graph.narrowed_types().to_vec(), graph.computes_in_fp32());
+    let (narrowed, is_fp32) = (narrowed_types(graph), graph.computes_in_fp32());
     let compiled = file.compile(&args.compile)?.compiled;
     let numerics = compiled.artifact.numerics;
     let executable = Executable::new(compiled.artifact).with_context(|| name.to_string())?;
@@ -64,6 +67,15 @@ pub(crate) fn run(args: &Args) -> Result<()> {
     say!("resident_bytes: {}", executable.resident_bytes());
     say!("DDR working set: {}", size(executable.working_set_bytes()));
     Ok(())
+}
+
+/// Those of the file, and those that an importer left only on inputs and outputs.
+fn narrowed_types(graph: &Graph) -> BTreeSet<DType> {
+    let bound = graph.inputs().iter().chain(graph.outputs()).map(|&id| graph[id].dtype);
+    bound
+        .filter(|dtype| dtype.computed() != *dtype)
+        .chain(graph.narrowed_types().iter().copied())
+        .collect()
 }
 
 /// The error itself gives only the first.

@@ -20,7 +20,7 @@ pub(super) const CONSTANTS_FILE: &str = "constants.bin";
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
-    /// A TOSA flatbuffer, or TOSA-dialect MLIR
+    /// An ONNX model, a TOSA flatbuffer, or TOSA-dialect MLIR
     graph: PathBuf,
     /// The artifact to write
     #[arg(short, long, value_name = "FILE.xdna")]
@@ -45,6 +45,8 @@ pub(crate) struct Args {
 
 pub(crate) fn run(args: &Args) -> Result<()> {
     let (mut outputs, mut passes) = (Outputs::sparing(args.compile.files(&args.graph)), 0);
+    let file = GraphFile::read(&args.graph, &args.compile)?;
+    outputs.spare(&file.external_files);
     let mut show = |pass: &str, ir: &dyn Display| {
         passes += 1;
         if args.print_after.iter().any(|wanted| wanted == pass) {
@@ -57,8 +59,7 @@ pub(crate) fn run(args: &Args) -> Result<()> {
             outputs.add(folder.join(format!("{passes:02}-{pass}.txt")), ir.to_string().as_str());
         }
     };
-    let Built { mut compiled, seconds, .. } =
-        GraphFile::read(&args.graph, &args.compile)?.compile_showing(&args.compile, &mut show)?;
+    let Built { mut compiled, seconds, .. } = file.compile_showing(&args.compile, &mut show)?;
     if let Some(path) = &args.weights {
         let weights;
         (compiled.artifact, weights) = compiled.artifact.lift_constants();

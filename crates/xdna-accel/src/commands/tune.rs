@@ -22,7 +22,7 @@ const FINALISTS: usize = 3;
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
-    /// A TOSA flatbuffer, or TOSA-dialect MLIR
+    /// An ONNX model, a TOSA flatbuffer, or TOSA-dialect MLIR
     graph: PathBuf,
     /// The plan to write, for `--plan`
     #[arg(short, long, value_name = "FILE.json")]
@@ -53,6 +53,7 @@ pub(crate) fn run(args: &Args) -> Result<()> {
     let mut outputs = Outputs::sparing(inputs());
     outputs.check(written())?;
     let file = GraphFile::read(&args.graph, &args.compile)?;
+    outputs.spare(&file.external_files);
     let base = file.settings(&args.compile)?;
     let graph = base.prepare(&file.graph);
     let default = Plan::new(

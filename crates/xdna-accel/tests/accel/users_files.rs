@@ -25,7 +25,7 @@ fn float32_is_refused_with_the_flag_that_converts_it() {
 fn another_frameworks_model_is_told_the_way_to_tosa() {
     let shell = Shell::new();
     shell.write("model.onnx", b"\x08\x0a\x12\x07pytorch");
-    shell.expect(1, "run model.onnx", &["model.onnx", "ONNX", "torch-mlir"]);
+    shell.expect(1, "run model.onnx", &["model.onnx", "ONNX", "cut short"]);
 }
 
 #[test]

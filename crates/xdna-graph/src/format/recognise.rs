@@ -15,8 +15,8 @@ pub(super) fn foreign(bytes: &[u8]) -> Option<&'static str> {
         }
         // A ModelProto opens with ir_version, then one of its length-prefixed or numeric fields.
         ([0x08, 1..=0x20, 0x12 | 0x1a | 0x22 | 0x28 | 0x32 | 0x3a | 0x42, ..], _) => {
-            "this is an ONNX model, not TOSA; fix its shapes, import it with torch-mlir and lower it to \
-             TOSA, as \"From ONNX\" in docs/models.md shows"
+            "this is an ONNX model, not TOSA; give it to `xdna-accel` or to `xdna_runtime::Model`, or \
+             make an artifact of it with `xdna-accel compile`"
         }
         ([b'M', b'L', 0xef, b'R', ..], _) => {
             "this is MLIR bytecode, not a TOSA flatbuffer; serialise it with `tosa-translate \

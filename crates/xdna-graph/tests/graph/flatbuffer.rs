@@ -168,7 +168,7 @@ fn other_formats_are_told_what_they_are() {
     for (file, words) in [
         (&b"\x1c\0\0\0TFL3\x14\0"[..], &["TFLite", "tosa-converter-for-tflite"][..]),
         (b"\x20\0\0\0ET12eh00", &["PTE", "TOSAPartitioner"]),
-        (b"\x08\x0a\x12\x07pytorch", &["ONNX", "torch-mlir"]),
+        (b"\x08\x0a\x12\x07pytorch", &["ONNX", "xdna-accel compile"]),
         (b"ML\xefR\x0d", &["bytecode", "damaged"]),
         (b"\x93NUMPY\x01\0", &["NumPy array"]),
         (b"", &["0 bytes"]),

@@ -32,6 +32,11 @@ impl Outputs {
         Self { files: Vec::new(), spared }
     }
 
+    /// Spares more files.
+    pub fn spare(&mut self, inputs: impl IntoIterator<Item = impl AsRef<Path>>) {
+        self.spared.extend(inputs.into_iter().flat_map(FileId::of));
+    }
+
     /// Adds a file. Missing folders on its path will be made.
     pub fn add(&mut self, path: impl Into<PathBuf>, contents: impl Into<Vec<u8>>) {
         self.add_parts(path, vec![contents.into()]);

@@ -23,7 +23,7 @@ use crate::terminal::{counted, say, size};
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
-    /// A TOSA flatbuffer, or TOSA-dialect MLIR [default: the standard workloads]
+    /// An ONNX model, a TOSA flatbuffer, or TOSA-dialect MLIR [default: the standard workloads]
     graph: Option<PathBuf>,
     /// Run only these of the standard workloads, or these whole models with seeded weights
     #[arg(long, value_name = "NAME", value_delimiter = ',', conflicts_with_all = ["graph", "plan"],
@@ -68,6 +68,7 @@ pub(crate) fn run(args: &Args) -> Result<()> {
     let mut results = Vec::new();
     if let Some(path) = &args.graph {
         let file = GraphFile::read(path, &args.compile)?;
+        outputs.spare(&file.external_files);
         let Built { compiled, seconds: compile_seconds, .. } =
             file.clone().compile(&args.compile)?;
         let settings = file.settings(&args.compile)?;

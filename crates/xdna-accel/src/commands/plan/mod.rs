@@ -16,7 +16,7 @@ use crate::terminal::{say, size};
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
-    /// A TOSA flatbuffer, or TOSA-dialect MLIR
+    /// An ONNX model, a TOSA flatbuffer, or TOSA-dialect MLIR
     graph: PathBuf,
     /// The DDR that its tensors may take, such as 64MiB
     #[arg(long, visible_alias = "budget", value_name = "SIZE", value_parser = |text: &str| parse_size::parse_size(text))]
@@ -40,6 +40,7 @@ pub(crate) fn run(args: &Args) -> Result<()> {
     let mut outputs = Outputs::sparing(args.compile.files(&args.graph));
     outputs.check(&args.report)?;
     let file = GraphFile::read(&args.graph, &args.compile)?;
+    outputs.spare(&file.external_files);
     let settings = file.settings(&args.compile)?;
     if args.compile.plan.is_some() {
         // For the note, if the plan's code has changed.

@@ -7,16 +7,17 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
-use inputs::Port;
+use inputs::{Early, Port};
 use profile::{Planned, Products, Profile};
 use xdna_array::artifact::{Artifact, Indices};
-use xdna_backend::{Backend, Model, Numerics, Report, Role};
-use xdna_graph::{TensorId, Value, npy};
+use xdna_backend::{Numerics, Report, Runtime, Session};
+use xdna_graph::{TensorId, Value};
 use xdna_sim::timing::CLOCK_HZ;
 
 use crate::device::DeviceArgs;
 use crate::files::Outputs;
 use crate::memory::ensure_memory;
+use crate::onnx::ModelFile;
 use crate::program::{Built, CompileArgs, GraphFile, is_compiled, read_program};
 use crate::speed::Floor;
 use crate::terminal::counted;
@@ -24,7 +25,7 @@ use crate::{simulator, verification};
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
-    /// A TOSA flatbuffer, TOSA-dialect MLIR, or an artifact
+    /// An ONNX model, a TOSA flatbuffer, TOSA-dialect MLIR, or an artifact
     #[arg(value_name = "GRAPH|ARTIFACT")]
     program: PathBuf,
     /// The inputs in the graph's order, or as NAME=FILE. With none, they are seeded random numbers
@@ -71,7 +72,7 @@ pub(crate) fn run(args: &Args) -> Result<()> {
         !args.profile || args.device.simulates(),
         "--profile needs the simulator, since an NPU does not say when a layer ends; add --device sim"
     );
-    let backend = args.device.open(args.trace.is_some())?;
+    let runtime = Runtime::new(args.device.open(args.trace.is_some())?)?;
     if is_compiled(&file) {
         ensure!(!args.verify, "{name}: --verify needs the graph, which an artifact does not hold");
         ensure!(
@@ -81,25 +82,30 @@ pub(crate) fn run(args: &Args) -> Result<()> {
         // Only random inputs need these, and loading reports a damaged file.
         let artifact = args.inputs.is_empty().then(|| Artifact::parse(&file).ok()).flatten();
         let indices = artifact.map_or(Vec::new(), |artifact| artifact.indices);
-        let model = load(args, &backend, file)?;
-        let (mut inputs, outputs) = (ports(&model, Role::Input), ports(&model, Role::Output));
+        let session = load(args, &runtime, file)?;
+        let mut ports: Ports = [session.inputs(), session.outputs()]
+            .map(|slots| slots.iter().map(Port::of_slot).collect());
         for Indices { slot, rows, .. } in indices {
-            let fewest = &mut inputs[usize::from(slot)].rows;
+            let fewest = &mut ports[0][usize::from(slot)].rows;
             *fewest = Some(fewest.unwrap_or(usize::MAX).min(rows as usize));
         }
-        return execute(args, &model, &input_values(args, &inputs, &outputs)?, None);
+        return execute(args, &session, &ports, &input_values(args, &ports, Vec::new())?, None);
     }
-    let file = GraphFile::parse(&args.program, file, &args.compile)?;
+    let (file, early) = parse(args, file)?;
     let graph = &file.graph;
     let rows = graph.rows_indexed();
-    let port = |&id: &TensorId| Port { rows: rows[id.index()], ..Port::of_tensor(&graph[id]) };
-    let [inputs, outputs] =
-        [graph.inputs(), graph.outputs()].map(|ids| Vec::from_iter(ids.iter().map(port)));
+    let port = |&id: &TensorId| Port {
+        rows: rows[id.index()],
+        is_unsigned: file.unsigned.contains(&id),
+        ..Port::of_tensor(&graph[id])
+    };
+    let ports = [graph.inputs(), graph.outputs()].map(|ids| Vec::from_iter(ids.iter().map(port)));
     if args.verify {
         ensure_memory(graph.verification_bytes(), "--verify").with_context(|| name.to_string())?;
     }
     // Before compiling, so that a wrong file is refused at once.
-    let inputs = input_values(args, &inputs, &outputs)?;
+    let inputs = input_values(args, &ports, early)?;
+    let external_files = file.external_files.clone();
     let (products, to_verify) = (Products::of(graph), args.verify.then(|| file.clone()));
     let Built { compiled, seconds, floor } = file.compile(&args.compile)?;
     let stages = counted(compiled.stages.len(), "stage");
@@ -107,33 +113,46 @@ pub(crate) fn run(args: &Args) -> Result<()> {
     let artifact = compiled.artifact.to_bytes()?;
     drop(compiled.artifact);
     let planned = Planned { stages: compiled.stages, products };
-    let source = Source { to_verify, seconds, floor, planned };
-    execute(args, &load(args, &backend, artifact)?, &inputs, Some(&source))
+    let source = Source { to_verify, external_files, seconds, floor, planned };
+    execute(args, &load(args, &runtime, artifact)?, &ports, &inputs, Some(&source))
+}
+
+/// The inputs, and the outputs.
+type Ports = [Vec<Port>; 2];
+
+/// An ONNX model takes its dynamic dimensions from the inputs, so those are read first.
+fn parse(args: &Args, file: Vec<u8>) -> Result<(GraphFile<'_>, Vec<Early<'_>>)> {
+    if !xdna_onnx::Model::is_file(&file, Some(&args.program)) {
+        return Ok((GraphFile::parse(&args.program, file, &args.compile)?, Vec::new()));
+    }
+    let file = ModelFile::read(&args.program, file, &args.compile)?;
+    let early = Early::read(&file.model.inputs, &args.inputs)?;
+    let shapes = Vec::from_iter(early.iter().map(|input| Some(&input.shape[..])));
+    Ok((file.import(&args.compile, &shapes)?, early))
 }
 
 /// What is known of a program that was compiled in this run.
 struct Source<'a> {
     to_verify: Option<GraphFile<'a>>,
+    external_files: Vec<PathBuf>,
     seconds: f64,
     floor: Floor,
     planned: Planned,
 }
 
-fn load<'a>(args: &Args, backend: &'a Backend, artifact: Vec<u8>) -> Result<Model<'a>> {
-    backend.load(&artifact).with_context(|| args.program.display().to_string())
+fn load(args: &Args, runtime: &Runtime, artifact: Vec<u8>) -> Result<Session> {
+    runtime.load(&artifact).with_context(|| args.program.display().to_string())
 }
 
-fn ports(model: &Model, role: Role) -> Vec<Port> {
-    model.slots().iter().filter(|slot| slot.role == role).map(Port::of_slot).collect()
-}
-
-fn input_values(args: &Args, inputs: &[Port], outputs: &[Port]) -> Result<Vec<Value>> {
+fn input_values(args: &Args, [inputs, outputs]: &Ports, early: Vec<Early>) -> Result<Vec<Value>> {
     // A tensor is held as a value, in a buffer, in the device's view of that, and as a file.
     const COPIES: usize = 4;
     let bytes = inputs.iter().chain(outputs).map(|port| port.elements() * port.dtype.size());
     ensure_memory(COPIES * bytes.sum::<usize>(), "running it")
         .with_context(|| args.program.display().to_string())?;
-    if !args.inputs.is_empty() || inputs.is_empty() {
+    if !early.is_empty() {
+        return Early::values(early, inputs, args.convert);
+    } else if !args.inputs.is_empty() || inputs.is_empty() {
         return inputs::read(inputs, &args.inputs, args.convert);
     }
     log::info!("no inputs were given, so they are random, with seed {}", args.seed);
@@ -141,19 +160,34 @@ fn input_values(args: &Args, inputs: &[Port], outputs: &[Port]) -> Result<Vec<Va
     Ok(Value::random_each(tensors, args.seed))
 }
 
+fn submit(session: &Session, inputs: &[Value]) -> Result<(Vec<Vec<u8>>, Report)> {
+    let mut each = inputs.iter().enumerate();
+    let finished = each
+        .try_fold(session.start(), |run, (at, input)| run.input(at, &input.to_binding()))?
+        .finish()?;
+    let mut outputs: Vec<_> =
+        session.outputs().iter().map(|slot| vec![0; slot.bytes() as usize]).collect();
+    outputs.iter_mut().enumerate().try_for_each(|(at, output)| finished.read(at, output))?;
+    Ok((outputs, finished.into_report()))
+}
+
 /// Runs the model, checks it if asked, and writes the files.
-fn execute(args: &Args, model: &Model, inputs: &[Value], source: Option<&Source>) -> Result<()> {
-    let bytes: Vec<_> = inputs.iter().map(Value::to_binding).collect();
-    let outcome = model.run(&bytes).with_context(|| args.program.display().to_string())?;
-    let mut report = outcome.report;
+fn execute(
+    args: &Args,
+    session: &Session,
+    ports: &Ports,
+    inputs: &[Value],
+    source: Option<&Source>,
+) -> Result<()> {
+    let (results, mut report) =
+        submit(session, inputs).with_context(|| args.program.display().to_string())?;
     report.compile_seconds = source.map(|source| source.seconds);
     say_cost(&report);
 
-    let ports = ports(model, Role::Output);
     let mut values = Vec::new();
-    for (index, (port, bytes)) in ports.iter().zip(outcome.outputs).enumerate() {
+    for (index, (port, bytes)) in ports[1].iter().zip(results).enumerate() {
         let value = Value::from_binding(port.dtype, &port.shape, bytes)?;
-        log::info!("output {index}: {port} = {}", preview(&value));
+        log::info!("output {index}: {port} = {}", preview(port, &value));
         values.push(value);
     }
     let mut json = report.to_json();
@@ -175,8 +209,9 @@ fn execute(args: &Args, model: &Model, inputs: &[Value], source: Option<&Source>
     let mut outputs = Outputs::sparing(
         args.compile.files(&args.program).chain(args.inputs.iter().flat_map(inputs::files_in)),
     );
-    add_arrays(&mut outputs, args.save_inputs.as_deref(), "input", inputs);
-    add_arrays(&mut outputs, args.out.as_deref(), "output", &values);
+    outputs.spare(source.iter().flat_map(|source| &source.external_files));
+    add_arrays(&mut outputs, args.save_inputs.as_deref(), "input", &ports[0], inputs);
+    add_arrays(&mut outputs, args.out.as_deref(), "output", &ports[1], &values);
     if let Some(path) = &args.report {
         outputs.add_json(path, &json);
     }
@@ -188,10 +223,16 @@ fn execute(args: &Args, model: &Model, inputs: &[Value], source: Option<&Source>
     Ok(())
 }
 
-fn add_arrays(outputs: &mut Outputs, folder: Option<&Path>, stem: &str, values: &[Value]) {
+fn add_arrays(
+    outputs: &mut Outputs,
+    folder: Option<&Path>,
+    stem: &str,
+    ports: &[Port],
+    values: &[Value],
+) {
     let Some(folder) = folder else { return };
-    for (index, value) in values.iter().enumerate() {
-        outputs.add(folder.join(format!("{stem}-{index}.npy")), npy::write(value));
+    for (index, (port, value)) in ports.iter().zip(values).enumerate() {
+        outputs.add(folder.join(format!("{stem}-{index}.npy")), port.write(value));
     }
 }
 
@@ -207,9 +248,10 @@ fn say_cost(report: &Report) {
 }
 
 /// The first few elements.
-fn preview(value: &Value) -> String {
+fn preview(port: &Port, value: &Value) -> String {
     const SHOWN: usize = 4;
     let element = |index| match value.get(index) {
+        _ if port.is_unsigned => value.bits(index).to_string(),
         integer if !value.dtype().is_float() => integer.to_string(),
         float => format!("{:?}", float as f32),
     };
