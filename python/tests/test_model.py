@@ -156,7 +156,9 @@ def test_other_threads_go_on_during_a_run():
 
 def test_ctrl_c_ends_a_run_that_would_take_minutes(tmp_path):
     (tmp_path / "slow.onnx").write_bytes(SLOW.SerializeToString())
-    script = """import numpy, sys, xdna_accel
+    script = """import numpy, signal, sys, xdna_accel
+# A shell starts its background jobs with this signal ignored.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 model, x = xdna_accel.load(sys.argv[1], "sim", dims={"n": 2048}), numpy.ones((2048, 2048), "f4")
 print(flush=True)
 model.run(x)"""
