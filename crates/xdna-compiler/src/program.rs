@@ -22,6 +22,11 @@ const PIPELINED_LOOPS: usize = 48;
 
 pub(crate) type Routines = BTreeSet<Routine>;
 
+/// What every program has if its scripts come in pages.
+pub(crate) fn common_routines() -> Routines {
+    ["pass", crate::script::LOAD_PAGE].map(Into::into).into()
+}
+
 /// A compiled core program.
 pub(crate) struct Program {
     /// In the order of their opcodes.
@@ -74,6 +79,11 @@ impl Programs {
     /// Whether these routines fit one program.
     pub fn fit(&mut self, routines: &Routines) -> Result<bool> {
         Ok(INTERPRETER_BYTES + self.bytes(routines)? <= PROGRAM_BYTES as usize)
+    }
+
+    /// Whether one stage's routines fit beside those that `segment` may add to any program.
+    pub fn fit_a_stage(&mut self, routines: &Routines) -> Result<bool> {
+        self.fit(&(routines | &common_routines()))
     }
 
     /// The program memory that these routines take beside the interpreter.

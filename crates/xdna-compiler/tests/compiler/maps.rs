@@ -416,3 +416,11 @@ fn the_least_int32_is_its_own_negation_and_magnitude() {
         assert!(check_on(&graph, &least, &Default::default(), Mode::Exact).outputs == least);
     }
 }
+
+/// A drawn graph. Its last five operators fit program memory as one map, but not beside the routine
+/// that loads a page of script.
+#[test]
+fn a_map_that_nearly_fills_a_program_is_cut() {
+    let graph = Graph::parse(include_bytes!("../data/full_program.tosa").to_vec()).unwrap();
+    check(&graph, 1);
+}

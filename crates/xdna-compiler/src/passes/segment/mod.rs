@@ -16,8 +16,8 @@ use self::programs::Opcodes;
 use crate::core_memory::Rings;
 use crate::error::{Error, Result};
 use crate::ir::schedule::{Area, Schedule};
-use crate::program::{Programs, Routines};
-use crate::script::{self, LOAD_PAGE, Step};
+use crate::program::{Programs, Routines, common_routines};
+use crate::script::{self, Step};
 use crate::stage::Stage;
 
 pub(crate) fn run(schedule: &mut Schedule, programs: &mut Programs) -> Result<()> {
@@ -31,7 +31,7 @@ pub(crate) fn run(schedule: &mut Schedule, programs: &mut Programs) -> Result<()
     let resident = resident_program(&stages, &costs, programs)?;
     let assigned = match &resident {
         Some(program) => vec![program.clone(); stages.len()],
-        None => programs::assign(&stages, &["pass", LOAD_PAGE].map(Into::into).into(), programs)?,
+        None => programs::assign(&stages, &common_routines(), programs)?,
     };
     let mut cutter = Cutter::new(resident.is_none());
     for ((stage, program), cost) in stages.into_iter().zip(assigned).zip(costs) {

@@ -84,7 +84,7 @@ pub(super) fn stages(context: &mut Context, nodes: &[Node]) -> Result<Option<Vec
         let Some(stages) = tiling.stages(&name) else { continue };
         let mut routines = Routines::new();
         stages[0].scripts.values().for_each(|steps| script::routines(steps, &mut routines));
-        return Ok(context.programs.fit(&routines)?.then_some(stages));
+        return Ok(context.programs.fit_a_stage(&routines)?.then_some(stages));
     }
     Ok(None)
 }

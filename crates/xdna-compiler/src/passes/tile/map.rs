@@ -90,7 +90,10 @@ pub(super) fn stages(context: &mut Context, nodes: &[Node]) -> Result<Option<Vec
     for steps in jobs.iter().flat_map(|job| [&job.intake, &job.work]) {
         script::routines(steps, &mut routines);
     }
-    if nodes.len() > 1 && routines.len() > FEW_ROUTINES && !context.programs.fit(&routines)? {
+    if nodes.len() > 1
+        && routines.len() > FEW_ROUTINES
+        && !context.programs.fit_a_stage(&routines)?
+    {
         return Ok(None);
     }
     grid.stages(&super::name(context.work, nodes, &results), &jobs)

@@ -83,8 +83,9 @@ pub(super) fn stages(context: &mut Context, nodes: &[Node]) -> Result<Option<Vec
     for steps in stages.iter().flatten().take(1).flat_map(|stage| stage.scripts.values()) {
         script::routines(steps, &mut routines);
     }
-    let fits =
-        nodes.len() == 1 || routines.len() < FEW_ROUTINES || context.programs.fit(&routines)?;
+    let fits = nodes.len() == 1
+        || routines.len() < FEW_ROUTINES
+        || context.programs.fit_a_stage(&routines)?;
     Ok(stages.filter(|_| fits))
 }
 
