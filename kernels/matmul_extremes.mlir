@@ -226,7 +226,7 @@ func.func private @store_marked(%new: vector<32xi16>, %halves: memref<?xi16>, %r
 
 // Does that for %rows of the tile from %first_row on. An operand's marks count only if its word here is
 // all ones.
-func.func private @multiply_extremes(%first_row: i32, %rows: i32, %a_extreme: i32, %b_extreme: i32) attributes {no_inline} {
+func.func private @multiply_extremes(%a_values: i32, %b_values: i32, %first_row: i32, %rows: i32, %a_extreme: i32, %b_extreme: i32) attributes {no_inline} {
   %zero = arith.constant 0 : i32
   %one = arith.constant 1 : i32
   %two = arith.constant 2 : i32
@@ -235,8 +235,6 @@ func.func private @multiply_extremes(%first_row: i32, %rows: i32, %a_extreme: i3
   %square_bytes = arith.constant 256 : i32
   %strip_bytes = arith.constant 1024 : i32
   %distance = arith.constant #BANK
-  %a_values = arith.constant #A_VALUES
-  %b_values = arith.constant #B_VALUES
   %a_marks_address = arith.constant #A_MARKS
   %b_marks_address = arith.constant #B_MARKS
   %a_marks = "aie.buffer"(%a_marks_address) : (i32) -> memref<?xi32>

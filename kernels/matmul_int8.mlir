@@ -169,8 +169,12 @@ func.func private @product_int8(%steps: i32, %rows: i32, %message_rows: i32) {
   return
 }
 
-// One tile, all of whose rows come in one message.
-func.func private @tall_product_int8(%steps: i32, %rows: i32) {
+// One tile, all of whose rows come in one message. The compiler gives the flags as constants. If either is
+// set, %args has the terms that the last step repeats, and the shifts of A and of B, and then in the last step.
+func.func private @tall_product_int8(%steps: i32, %rows: i32, %args: memref<?xi32>, %a_is_odd: i1, %b_is_odd: i1) {
+  %shifts_at = arith.constant 1 : i32
+  %last_shifts_at = arith.constant 3 : i32
+  %depth = arith.constant 64 : i32
   %zero = arith.constant 0 : i32
   %one = arith.constant 1 : i32
   %column_pipe = arith.constant #COLUMN_PIPE
@@ -178,8 +182,24 @@ func.func private @tall_product_int8(%steps: i32, %rows: i32) {
   %distance = arith.constant #BANK
   func.call @clear_sums(%rows, %distance) : (i32, i32) -> ()
   scf.for %step = %zero to %steps step %one : i32 {
+    %done = arith.addi %step, %one : i32
+    %is_last = arith.cmpi eq, %done, %steps : i32
+    %a_shifts_at = arith.select %is_last, %last_shifts_at, %shifts_at : i32
     %b = func.call @open_message(%column_pipe) : (i32) -> i32
+    scf.if %b_is_odd {
+      scf.if %is_last {
+        %repeated = func.call @word_of(%args, %zero) : (memref<?xi32>, i32) -> i32
+        func.call @clear_windows(%b, %repeated) : (i32, i32) -> ()
+      }
+      %b_shifts_at = arith.addi %a_shifts_at, %one : i32
+      %shifts = func.call @word_of(%args, %b_shifts_at) : (memref<?xi32>, i32) -> i32
+      func.call @square_int8_rows(%b, %depth, %shifts) : (i32, i32, i32) -> ()
+    }
     %a = func.call @open_message(%row_pipe) : (i32) -> i32
+    scf.if %a_is_odd {
+      %shifts = func.call @word_of(%args, %a_shifts_at) : (memref<?xi32>, i32) -> i32
+      func.call @square_int8_rows(%a, %rows, %shifts) : (i32, i32, i32) -> ()
+    }
     func.call @multiply_tall_int8(%a, %b, %zero, %rows) : (i32, i32, i32, i32) -> ()
     func.call @close_message(%row_pipe) : (i32) -> ()
     func.call @close_message(%column_pipe) : (i32) -> ()

@@ -222,14 +222,9 @@ func.func private @split_rows(%from: i32, %to: i32, %rows: i32) -> i32 attribute
 }
 
 // Waits for the one slot of a pipe, and leaves its BF16 values at %values.
-func.func private @open_values(%pipe: i32, %format: i32, %values: i32, %codes_offset: i32, %rows: i32) {
-  %zero = arith.constant 0 : i32
-  func.call @open_only_slot(%pipe) : (i32) -> ()
-  %is_fp8 = arith.cmpi ne, %format, %zero : i32
-  scf.if %is_fp8 {
-    %codes = arith.addi %values, %codes_offset : i32
-    func.call @widen_fp8(%codes, %values, %rows, %format) : (i32, i32, i32, i32) -> ()
-  }
+func.func private @open_values(%pipe: i32, %format: i32, %slot: i32, %values: i32, %rows: i32, %is_odd: i1, %shifts: i32) {
+  %message = func.call @open_rows(%pipe, %slot, %format, %is_odd, %rows, %shifts) : (i32, i32, i32, i1, i32, i32) -> i32
+  %same = func.call @values_of(%message, %format, %is_odd, %shifts, %values, %rows) : (i32, i32, i1, i32, i32, i32) -> i32
   return
 }
 
@@ -276,22 +271,21 @@ func.func private @extremes_of(%doubts: i32, %values: i32, %parts: i32, %marks: 
 }
 
 // One tile of %rows, which is a multiple of 16. The last step starts with %repeated terms that the step
-// before has summed. The compiler gives the formats as constants.
+// before has summed. If A's rows are odd, %args has their shifts, and those of the last step. The compiler
+// gives the parameters after that as constants: for each operand its format, its slot and its BF16 values.
 //
 // Each pipe has one slot. B's stays open until all of the step's A has been seen, as an extreme row
 // needs B's values. It then refills during one multiplication and one splitting of A.
-func.func private @parts_product(%steps: i32, %rows: i32, %repeated: i32, %a_format: i32, %b_format: i32) {
+func.func private @parts_product(%steps: i32, %rows: i32, %repeated: i32, %args: memref<?xi32>, %a_is_odd: i1,
+    %a_format: i32, %a_slot: i32, %a_values: i32, %b_format: i32, %b_slot: i32, %b_values: i32) {
   %zero = arith.constant 0 : i32
   %one = arith.constant 1 : i32
   %message_rows = arith.constant 32 : i32
   %columns = arith.constant 64 : i32
-  %a_codes = arith.constant 2048 : i32
-  %b_codes = arith.constant 4096 : i32
+  %never = arith.constant false
   %distance = arith.constant #BANK
   %column_pipe = arith.constant #COLUMN_PIPE
   %row_pipe = arith.constant #ROW_PIPE
-  %a_values = arith.constant #A_VALUES
-  %b_values = arith.constant #B_VALUES
   %a_parts = arith.constant #A_PARTS
   %b_parts = arith.constant #B_PARTS
   %a_marks = arith.constant #A_MARKS
@@ -299,14 +293,22 @@ func.func private @parts_product(%steps: i32, %rows: i32, %repeated: i32, %a_for
   func.call @clear_sums(%rows, %distance) : (i32, i32) -> ()
   %none = scf.while (%remaining = %steps) : (i32) -> i32 {
     %is_last = arith.cmpi eq, %remaining, %one : i32
-    %skipped = arith.select %is_last, %repeated, %zero : i32
+    %dropped = arith.select %is_last, %repeated, %zero : i32
+    %skipped = arith.select %a_is_odd, %zero, %dropped : i32
+    %shifts_at = arith.select %is_last, %one, %zero : i32
     %done:3 = scf.while (%row = %zero, %left = %rows, %b_before = %zero) : (i32, i32, i32) -> (i32, i32, i32) {
       %count = arith.minsi %left, %message_rows : i32
-      func.call @open_values(%row_pipe, %a_format, %a_values, %a_codes, %count) : (i32, i32, i32, i32, i32) -> ()
+      scf.if %a_is_odd {
+        %shifts = func.call @word_of(%args, %shifts_at) : (memref<?xi32>, i32) -> i32
+        func.call @open_values(%row_pipe, %a_format, %a_slot, %a_values, %count, %a_is_odd, %shifts) : (i32, i32, i32, i32, i32, i1, i32) -> ()
+        func.call @square_terms_across(%a_values, %count, %dropped) : (i32, i32, i32) -> ()
+      } else {
+        func.call @open_values(%row_pipe, %a_format, %a_slot, %a_values, %count, %never, %zero) : (i32, i32, i32, i32, i32, i1, i32) -> ()
+      }
       %a_doubts = func.call @split_rows(%a_values, %a_parts, %count) : (i32, i32, i32) -> i32
       %is_first = arith.cmpi eq, %row, %zero : i32
       %b_extreme = scf.if %is_first -> i32 {
-        func.call @open_values(%column_pipe, %b_format, %b_values, %b_codes, %columns) : (i32, i32, i32, i32, i32) -> ()
+        func.call @open_values(%column_pipe, %b_format, %b_slot, %b_values, %columns, %never, %zero) : (i32, i32, i32, i32, i32, i1, i32) -> ()
         %b_doubts = func.call @split_rows(%b_values, %b_parts, %columns) : (i32, i32, i32) -> i32
         %found = func.call @extremes_of(%b_doubts, %b_values, %b_parts, %b_marks, %columns, %skipped)
             : (i32, i32, i32, i32, i32, i32) -> i32
@@ -323,7 +325,7 @@ func.func private @parts_product(%steps: i32, %rows: i32, %repeated: i32, %a_for
         %either = arith.ori %a_extreme, %b_extreme : i32
         %any = arith.cmpi ne, %either, %zero : i32
         scf.if %any {
-          func.call @multiply_extremes(%row, %count, %a_extreme, %b_extreme) : (i32, i32, i32, i32) -> ()
+          func.call @multiply_extremes(%a_values, %b_values, %row, %count, %a_extreme, %b_extreme) : (i32, i32, i32, i32, i32, i32) -> ()
         }
       }
       %next = arith.addi %row, %count : i32

@@ -325,7 +325,8 @@ func.func private @streamed_product(%steps: i32, %rows: i32, %message_rows: i32,
     %missing = arith.subi %depth, %last_end : i32
     %uncounted = arith.ori %repeated, %missing : i32
     %ragged = arith.select %is_last, %uncounted, %zero : i32
-    %is_ragged = arith.cmpi ne, %ragged, %zero : i32
+    %masked = arith.select %in_blocks, %zero, %ragged : i32
+    %is_ragged = arith.cmpi ne, %masked, %zero : i32
     %a_shifts_at = arith.select %is_last, %last_shifts_at, %shifts_at : i32
     %b_shifts_at = arith.addi %a_shifts_at, %one : i32
     %a_shifts = func.call @word_of(%args, %a_shifts_at) : (memref<?xi32>, i32) -> i32
@@ -333,6 +334,11 @@ func.func private @streamed_product(%steps: i32, %rows: i32, %message_rows: i32,
     %b_message = func.call @open_rows(%column_pipe, %b_slot, %b_format, %b_is_odd, %depth, %b_shifts)
         : (i32, i32, i32, i1, i32, i32) -> i32
     %b = func.call @values_of(%b_message, %b_format, %b_is_odd, %b_shifts, %wide_b, %depth) : (i32, i32, i1, i32, i32, i32) -> i32
+    %dropped = arith.select %is_last, %last_begin, %zero : i32
+    %squares_b = arith.andi %in_blocks, %b_is_odd : i1
+    scf.if %squares_b {
+      func.call @square_terms_down(%b, %dropped) : (i32, i32) -> ()
+    }
     %done = scf.while (%row = %zero) : (i32) -> i32 {
       %left = arith.subi %rows, %row : i32
       %own = arith.minsi %left, %message_rows : i32
@@ -349,6 +355,10 @@ func.func private @streamed_product(%steps: i32, %rows: i32, %message_rows: i32,
         %values = func.call @values_of(%message, %a_format, %a_is_odd, %a_shifts, %wide_a, %count)
             : (i32, i32, i1, i32, i32, i32) -> i32
         scf.yield %values : i32
+      }
+      %squares_a = arith.andi %in_blocks, %a_is_odd : i1
+      scf.if %squares_a {
+        func.call @square_terms_across(%a, %count, %dropped) : (i32, i32, i32) -> ()
       }
       scf.if %is_ragged {
         %begin = func.call @word_of(%args, %begin_at) : (memref<?xi32>, i32) -> i32

@@ -34,7 +34,9 @@ const A_MARKS: u32 = B_MARKS + 32;
 const B_VALUES: u32 = A_VALUES - WIDE_BYTES;
 const A_VALUES: u32 = STACK - WIDE_BYTES / 2;
 const PARTS_ROW_BYTES: u32 = 144;
-const _: () = assert!(A_MARKS + 16 <= B_VALUES);
+/// Odd rows of BF16 arrive in a longer slot, which moves both operands' values down by as much.
+const ODD_EXCESS: u32 = 512;
+const _: () = assert!(A_MARKS + 16 <= B_VALUES - ODD_EXCESS);
 /// The interpreter's frames, three words each.
 const FRAMES: u32 = STACK + STACK_BYTES;
 /// The state of each [`Pipe`].
@@ -72,8 +74,6 @@ pub(crate) const ADDRESSES: &[(&str, u32)] = &[
     ("B_PARTS", B_PARTS),
     ("A_MARKS", A_MARKS),
     ("B_MARKS", B_MARKS),
-    ("A_VALUES", A_VALUES),
-    ("B_VALUES", B_VALUES),
 ];
 
 /// One of a core's three streams of messages. Each passes through a ring of one or two slots.
@@ -164,7 +164,7 @@ impl Layout {
     }
 
     /// The address of a pipe's widened values, if it has any.
-    pub const fn wide(self, pipe: Pipe) -> Option<u32> {
+    const fn wide(self, pipe: Pipe) -> Option<u32> {
         match (self, pipe) {
             (Self::WideRow, Pipe::Row) => Some(STACK - WIDE_BYTES / 2),
             (Self::WideColumn | Self::WideBoth, Pipe::Column) => Some(STACK - WIDE_BYTES),
@@ -231,7 +231,7 @@ impl Rings {
         let first = match (pipe, self.layout) {
             (Pipe::Column, Layout::Split) => return [COLUMN_RING, ROW_RING],
             (Pipe::Column, Layout::WideBoth) => COLUMN_RING + WIDE_BYTES,
-            (Pipe::Column, Layout::Parts) => A_VALUES - self.column as u32,
+            (Pipe::Column, Layout::Parts) => A_VALUES - self.excess() - self.column as u32,
             (Pipe::Column, Layout::Tall) => ROW_RING,
             (Pipe::Column, _) | (Pipe::Row, Layout::Tall) => COLUMN_RING,
             (Pipe::Row, Layout::Parts) => STACK - self.row as u32,
@@ -242,6 +242,16 @@ impl Rings {
             (Pipe::Out, _) => OUT_RING,
         };
         [first, first + u32::from(self.layout.slots(pipe) - 1) * self.message(pipe) as u32]
+    }
+
+    /// The address of a pipe's BF16 values, if they are not simply its messages.
+    pub fn wide(self, pipe: Pipe) -> Option<u32> {
+        Some(self.layout.wide(pipe)? - self.excess())
+    }
+
+    fn excess(self) -> u32 {
+        let is_longer = self.layout == Layout::Parts && self.row as u32 > WIDE_BYTES / 2;
+        if is_longer { ODD_EXCESS } else { 0 }
     }
 
     /// The rows in each slot of sums that are sent in place. A tile that fits one takes them in turns.

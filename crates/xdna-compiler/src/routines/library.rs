@@ -34,6 +34,7 @@ const FILES: &[&str] = kernels![
     "matmul_int8.mlir",
     "matmul_parts.mlir",
     "matmul_streamed.mlir",
+    "squares.mlir",
     "widen.mlir",
 ];
 

@@ -76,7 +76,7 @@ fn storage_and_tiling_change_no_bit() {
     let cases = [
         ([Bf16, Bf16], [528, 3701, 558]),
         ([Bf16, Fp8E4M3], [2000, 298, 1802]),
-        ([Fp8E5M2, Fp8E5M2], [1200, 1000, 897]),
+        ([Fp8E5M2, Fp8E5M2], [1200, 1001, 897]),
     ];
     for (seed, (types, shape)) in (0..).zip(cases) {
         let graph = linear(types, shape, None, false);
@@ -90,6 +90,8 @@ fn storage_and_tiling_change_no_bit() {
         let constant = linear(types, shape, Some(&inputs[1]), false);
         let found = run(&constant, &inputs[..1], &options, simulator(Mode::Hostile(seed)));
         assert!(found.outputs[0].is_same_as(&wanted[0]), "{shape:?}");
+        let pads = found.compiled.stages[0].macs == 0;
+        assert_eq!(pads, shape[2] > 1536, "{shape:?}");
 
         let widen = |x: &Value| Value::from_fn(Bf16, x.shape(), |at| x.get(at));
         let wide = Vec::from_iter(inputs.iter().map(widen));

@@ -38,6 +38,46 @@ fn odd_rows_of_every_remainder_take_one_stage() {
 }
 
 #[test]
+fn odd_rows_of_int8_take_one_stage() {
+    for case in 0..16 {
+        let shape = [1, 129 + 9 * case, 128 + case % 4 + case % 3 * 28, 129 + case / 4];
+        let graph = product([Int8; 2], shape, [false, case % 5 == 0]);
+        let (seed, options) = (case as u64, streamed(case % 3 == 0, 2));
+        let run = check_on(&graph, &graph.random_inputs(seed), &options, Mode::Hostile(seed));
+        assert_eq!(run.compiled.stages.len(), 1, "{shape:?}");
+    }
+}
+
+/// The same eight terms share each exponent as when the rows are padded with zeros.
+#[test]
+fn odd_rows_of_block_float_take_one_stage_and_give_the_bits_of_padded_ones() {
+    for case in 0..12 {
+        let types = [[Bf16; 2], [Fp8E4M3, Bf16], [Bf16, Fp8E5M2], [Fp8E4M3; 2]][case % 4];
+        let [m, k, n] = [129 + case, 128 + 11 * case, 131 - case / 3];
+        let graph = product(types, [1, m, k, n], [false; 2]);
+        let (inputs, mut options) = (graph.random_inputs(case as u64), streamed(case % 3 == 0, 2));
+        options.numerics = Numerics::BlockFloat;
+        let found = check_on(&graph, &inputs, &options, Mode::Hostile(case as u64));
+        assert_eq!(found.compiled.stages.len(), 1, "{m} {k} {n}");
+
+        let [wide_k, wide_n] = [k, n].map(|size| size.next_multiple_of(64));
+        let padded = |x: &Value, [rows, columns]: [usize; 2]| {
+            let (own_rows, own) = (x.shape()[1], x.shape()[2]);
+            Value::from_bits(x.dtype(), &[1, rows, columns], |at| {
+                match (at / columns, at % columns) {
+                    (row, column) if row < own_rows && column < own => x.bits(row * own + column),
+                    _ => 0,
+                }
+            })
+        };
+        let inputs = [padded(&inputs[0], [m, wide_k]), padded(&inputs[1], [wide_k, wide_n])];
+        let even = product(types, [1, m, wide_k, wide_n], [false; 2]);
+        let wanted = &run(&even, &inputs, &options, simulator(Mode::Exact)).outputs[0];
+        assert!(padded(&found.outputs[0], [m, n]) == padded(wanted, [m, n]), "{m} {k} {n}");
+    }
+}
+
+#[test]
 fn random_large_shapes_give_the_bits_of_the_default_options() {
     for seed in seeds(10) {
         let mut random = fastrand::Rng::with_seed(seed);

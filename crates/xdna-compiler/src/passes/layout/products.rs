@@ -7,9 +7,12 @@ use crate::ir::kernel::GOOD_RUN_BYTES;
 use crate::ir::tensor::{Contraction, Method, Node, Operation, Window};
 use crate::ir::view::View;
 use crate::passes::tile::{
-    BLOCK_FLOAT_DEPTH, BLOCK_TERMS, DEPTHWISE_LANES, fills_border, packs, takes_odd_rows,
-    word_period,
+    DEPTHWISE_LANES, fills_border, odd_operands, packs, takes_odd_rows, term_unit, word_period,
 };
+
+/// The cores cut an operand's windows into squares again for each tile of the other operand. If that has
+/// a longer side than this, padding once in DDR is quicker.
+const MAX_SIDE_FOR_SQUARES: usize = 1536;
 
 impl Layout<'_> {
     pub(super) fn contraction(&mut self, mut node: Node) {
@@ -19,19 +22,23 @@ impl Layout<'_> {
         let firsts: BTreeSet<usize> = contraction.terms.iter().map(|term| term.a).collect();
         let first = inputs[contraction.terms[0].a].clone();
         let [channels] = first.inner().0;
-        // An exponent is shared among eight terms, so block floats cannot be zeroed after the fact.
-        let unit = match contraction.method {
-            Method::Exact => word_period(first.size()),
-            Method::BlockFloat => BLOCK_FLOAT_DEPTH,
-            Method::BlockParts => BLOCK_TERMS,
+        let wanted = channels.next_multiple_of(term_unit(contraction.method, &first));
+        let operands = [&first, &inputs[contraction.terms[0].b]];
+        let has_windows = match contraction.method {
+            Method::Exact => self.is_worth_streaming(operands),
+            Method::BlockFloat => true,
+            // A core has no room for windows of both.
+            Method::BlockParts => packs(self.builder.work, operands[1]),
         };
-        let wanted = channels.next_multiple_of(unit);
-
-        let operands = [first.clone(), inputs[contraction.terms[0].b].clone()];
-        let mut stays_odd = operands.each_ref().map(|operand| {
-            operand.has_odd_rows()
-                && takes_odd_rows(contraction, operands.each_ref(), operand)
-                && self.is_worth_streaming(operands.each_ref())
+        let is_odd = odd_operands(contraction.method, operands);
+        let others = [operands[1].inner::<1>().0[0], operands[0].inner::<2>().0[0]];
+        let in_squares = contraction.method != Method::Exact || !first.dtype.is_float();
+        let is_quicker = others.map(|side| !in_squares || side <= MAX_SIDE_FOR_SQUARES);
+        let mut stays_odd = [0, 1].map(|side| {
+            is_odd[side]
+                && has_windows
+                && is_quicker[side]
+                && takes_odd_rows(contraction, operands, operands[side])
         });
         // B would need rows of zeros for the terms that A gains.
         stays_odd[1] &= stays_odd[0] || wanted == channels;

@@ -28,8 +28,7 @@ pub(crate) use self::fold::MAX_TAPS;
 pub(crate) use self::map::has_tiles;
 pub(crate) use self::pool::pools_patches;
 pub(crate) use self::product::{
-    BLOCK_FLOAT_DEPTH, BLOCK_TERMS, DEPTHWISE_LANES, MAX_TILE_ROWS, fills_border, packs,
-    takes_odd_rows,
+    DEPTHWISE_LANES, MAX_TILE_ROWS, fills_border, odd_operands, packs, takes_odd_rows, term_unit,
 };
 pub(crate) use self::rows::{MAX_SCATTERED, prefers_descriptors};
 pub(crate) use self::tiles::{piece, word_period};

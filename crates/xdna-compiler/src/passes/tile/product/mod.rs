@@ -16,7 +16,7 @@ use xdna_graph::{DType, Quoted};
 pub(crate) use self::depthwise::DEPTHWISE_LANES;
 pub(super) use self::epilogue::{Epilogue, Placed, Sink, Sums, Tile};
 pub(crate) use self::held::fills_border;
-pub(crate) use self::streamed::takes_odd_rows;
+pub(crate) use self::streamed::{odd_operands, takes_odd_rows, term_unit};
 pub(crate) use self::weights::packs;
 use super::Context;
 use super::cost::Load;
@@ -31,9 +31,9 @@ use crate::stage::Stage;
 pub(super) const TILE_COLUMNS: usize = 64;
 pub(crate) const MAX_TILE_ROWS: usize = 128;
 /// The terms that share an exponent in block float.
-pub(crate) const BLOCK_TERMS: usize = 8;
+const BLOCK_TERMS: usize = 8;
 /// The terms in one step of a block-float product.
-pub(crate) const BLOCK_FLOAT_DEPTH: usize = 64;
+const BLOCK_FLOAT_DEPTH: usize = 64;
 /// A product with fewer routines surely fits in program memory.
 const FEW_ROUTINES: usize = 10;
 
@@ -140,7 +140,7 @@ impl<'a> Product<'a> {
         let (term, [lines, m, n]) = (contraction.terms[0], result_axes(node));
         let (a, b) = (&node.inputs[term.a], &node.inputs[term.b]);
         let packs = term.part.is_some() || packs(context.work, b);
-        let is_plain = contraction.window.is_none() && contraction.method == Method::Exact;
+        let [a_is_odd, b_is_odd] = odd_operands(contraction.method, [a, b]);
         let problem = Problem {
             batches: node.output.elements() / (lines * m * n),
             lines,
@@ -150,7 +150,8 @@ impl<'a> Product<'a> {
             a: a.dtype,
             b: if term.part.is_some() { DType::Bf16 } else { b.dtype },
             method: contraction.method,
-            odd: [a.has_odd_rows(), !packs && b.has_odd_rows()].map(|is_odd| is_odd && is_plain),
+            odd: [a_is_odd, !packs && b_is_odd]
+                .map(|is_odd| is_odd && contraction.window.is_none()),
             step_depth: if a.dtype == DType::Int8 { 128 } else { 64 },
         };
         let ([depth, _], batches) = (b.inner().0, problem.batches);

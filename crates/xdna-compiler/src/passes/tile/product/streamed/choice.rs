@@ -160,10 +160,15 @@ impl Tiling {
         let preparing = |side: usize, arriving: usize, own: usize, calls: usize| {
             let dtype = [problem.a, problem.b][side];
             let (is_odd, is_shared) = (problem.odd[side], own < arriving);
-            if dtype.is_fp8() {
-                return (4 + usize::from(is_odd || is_shared)) * own + calls * CALL;
+            let squaring = usize::from(is_odd && problem.in_squares()) * (6 * own + calls * CALL);
+            if problem.is_integer() {
+                return squaring;
             }
-            usize::from(is_odd) * (4 * arriving + calls * CALL)
+            if dtype.is_fp8() {
+                return squaring + (4 + usize::from(is_odd || is_shared)) * own + calls * CALL;
+            }
+            squaring
+                + usize::from(is_odd) * (4 * arriving + calls * CALL)
                 + usize::from(is_shared) * (6 * own + calls * CALL)
         };
         let each_row = match (problem.in_squares(), self.rings.layout) {

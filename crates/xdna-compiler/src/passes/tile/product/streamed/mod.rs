@@ -12,7 +12,7 @@ mod tiling;
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-pub(crate) use self::odd::takes_odd_rows;
+pub(crate) use self::odd::{odd_operands, takes_odd_rows, term_unit};
 use self::operands::{Panels, carries_operands};
 use self::tiling::{Tiling, Turn};
 use super::{Placed, Product, Sink, TILE_COLUMNS};

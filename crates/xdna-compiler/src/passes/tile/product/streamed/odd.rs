@@ -7,25 +7,41 @@ use xdna_array::TileKind;
 
 use crate::ir::tensor::{Contraction, Method};
 use crate::ir::view::View;
+use crate::passes::tile::product::{BLOCK_FLOAT_DEPTH, BLOCK_TERMS};
 use crate::passes::tile::product::{MAX_TILE_ROWS, TILE_COLUMNS};
+use crate::passes::tile::word_period;
 use crate::pattern::Pattern;
 use crate::stage::Region;
 
 /// The bytes by which a window is longer than its row.
 pub(super) const SPARE_BYTES: usize = 16;
 
+/// What a row of A must be a multiple of, to be read with no window. An exponent is shared among
+/// eight terms, so block floats cannot be zeroed after the fact.
+pub(crate) fn term_unit(method: Method, a: &View) -> usize {
+    match method {
+        Method::Exact => word_period(a.size()),
+        Method::BlockFloat => BLOCK_FLOAT_DEPTH,
+        Method::BlockParts => BLOCK_TERMS,
+    }
+}
+
+/// Whether A, and B, must be padded or read through windows. Under parts, B is always padded.
+pub(crate) fn odd_operands(method: Method, [a, b]: [&View; 2]) -> [bool; 2] {
+    let is_ragged = !a.inner::<1>().0[0].is_multiple_of(term_unit(method, a));
+    [a.has_odd_rows() || is_ragged, method != Method::BlockParts && b.has_odd_rows()]
+}
+
 /// Whether a product of `a` and `b` can read `operand`, which is one of them, through windows.
 pub(crate) fn takes_odd_rows(product: &Contraction, [a, b]: [&View; 2], operand: &View) -> bool {
     let ([m, k], [depth, n]) = (a.inner().0, b.inner().0);
-    let is_plain = product.window.is_none()
-        && product.method == Method::Exact
-        && matches!(product.terms[..], [term] if term.part.is_none());
+    let is_plain =
+        product.window.is_none() && matches!(product.terms[..], [term] if term.part.is_none());
     // A descriptor steps over four rows at a time.
     let [down, across] = operand.inner().1;
     // One script serves all matrices of a batch, so their shifts must be equal.
     let mut batches = operand.axes().rev().skip(2);
     is_plain
-        && a.dtype.is_float()
         && m > MAX_TILE_ROWS
         && k == depth
         && k.min(n) >= 2 * TILE_COLUMNS

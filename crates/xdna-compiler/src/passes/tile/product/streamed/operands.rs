@@ -33,14 +33,15 @@ impl Tiled<'_> {
         let (row_words, step_words) = (problem.row_bytes()[0] / 4, self.tiling.step_bytes() / 4);
         let missing = problem.step_depth.saturating_sub(problem.k) * problem.a.size() / 4;
         let row = Pattern::run(0, row_words - missing).times(*slot_steps, step_words);
+        let read = match problem.odd[0] {
+            true => Pattern::run(0, slot_steps * step_words),
+            false => {
+                delivery(problem, slot_steps * step_words / row_words, row_words, problem.a.size())
+            }
+        };
         Inlet::Slots {
             write: row.times(problem.m.min(*rows), row_words).simplified(),
-            read: delivery(
-                problem,
-                slot_steps * step_words / row_words,
-                row_words,
-                problem.a.size(),
-            ),
+            read,
             replay: 1,
         }
     }
@@ -148,7 +149,7 @@ impl<'a> Panels<'a> {
                         &panels.runs(),
                         &mut packed,
                     );
-                } else if problem.in_squares() {
+                } else if problem.in_squares() && !problem.odd[1] {
                     // These pass through the memory tile's pattern for B, which this undoes.
                     let row_words = TILE_COLUMNS * b.size() / 4;
                     values = delivery(problem, value_bytes / 4 / row_words, row_words, b.size())
@@ -166,6 +167,9 @@ impl<'a> Panels<'a> {
     fn runs(&self) -> [Run; 2] {
         let (problem, [rows, _]) = (self.tiling.problem, self.product.b().inner().0);
         let (last, depth) = (problem.last_terms(), problem.step_depth);
+        if problem.drops_repeated_terms() {
+            return [(0..rows, problem.steps() * depth - rows), (rows..rows, 0)];
+        }
         let whole_steps = if last.start == 0 { problem.steps() } else { problem.steps() - 1 };
         let before = (whole_steps * depth).min(rows);
         if !(problem.in_squares() || self.product.packs) && last.start > 0 {

@@ -20,17 +20,30 @@ pub(super) fn routine(tiling: &Tiling) -> Routine {
     let (problem, layout) = (tiling.problem, tiling.rings.layout);
     let number = |value: u32| (format!("{value} : i32"), "i32");
     let flag = |value: bool| (value.to_string(), "i1");
-    if problem.is_integer() {
-        return if layout == Layout::Tall { "tall_product_int8" } else { "product_int8" }.into();
+    if layout == Layout::Tall {
+        return with_constants(
+            "tall_product_int8",
+            &["steps", "rows", "args"],
+            problem.odd.map(flag),
+        );
     }
+    if problem.is_integer() {
+        return "product_int8".into();
+    }
+    let wide = |pipe| number(tiling.rings.wide(pipe).unwrap_or(0));
     if problem.method == Method::BlockParts {
-        let formats = [problem.a, problem.b].map(format).map(number);
-        return with_constants("parts_product", &["steps", "rows", "repeated"], formats);
+        let operand =
+            |dtype, pipe| [number(format(dtype)), number(tiling.rings.slots(pipe)[0]), wide(pipe)];
+        let constants = [flag(problem.odd[0])]
+            .into_iter()
+            .chain(operand(problem.a, Pipe::Row))
+            .chain(operand(problem.b, Pipe::Column));
+        return with_constants("parts_product", &["steps", "rows", "repeated", "args"], constants);
     }
     let operand = |dtype: DType, is_odd, pipe| {
         let [first, second] = tiling.rings.slots(pipe);
-        let (only_slot, wide) = (if first == second { first } else { 0 }, layout.wide(pipe));
-        [number(only_slot), number(format(dtype)), flag(is_odd), number(wide.unwrap_or(0))]
+        let only_slot = if first == second { first } else { 0 };
+        [number(only_slot), number(format(dtype)), flag(is_odd), wide(pipe)]
     };
     let constants = [flag(tiling.rings.sums > 0), flag(tiling.ways > 1)]
         .into_iter()
@@ -111,20 +124,26 @@ impl Tiled<'_> {
         let counts =
             [problem.steps(), tiling.own_rows(turn.ways), tiling.message_rows() / turn.ways];
         let mut words = counts.map(|count| count as u32).to_vec();
+        let windows = [
+            self.a_windows(0, rows),
+            self.panels.windows(0, self.product.first_column(turn.columns.start)),
+        ];
+        let [a, b] = windows.map(|pair| pair.map_or([0; 2], |pair| pair.map(|one| one.shifts())));
         if tiling.rings.layout == Layout::Tall {
             words.pop();
+            if problem.odd.contains(&true) {
+                words.extend([last.start as u32, a[0], b[0], a[1], b[1]]);
+            }
         } else if problem.method == Method::BlockParts {
             words[2] = last.start as u32;
+            if problem.odd[0] {
+                words.extend(a);
+            }
         } else if !problem.is_integer() {
             let start = (last.start / 8 * 8).min(problem.step_depth - FEWEST_TERMS);
             let more = [tiling.rows, turn.ways, turn.way, start, last.start, last.end];
             words.extend(more.map(|count| count as u32));
-            let windows = [
-                self.a_windows(0, rows),
-                self.panels.windows(0, self.product.first_column(turn.columns.start)),
-            ];
-            let [a, b] =
-                windows.map(|pair| pair.map_or([0; 2], |pair| pair.map(|one| one.shifts())));
+
             words.extend([a[0], b[0], a[1], b[1], tiling.rings.slot_rows()[1] as u32]);
         }
         Step::call(self.routine.clone(), words)

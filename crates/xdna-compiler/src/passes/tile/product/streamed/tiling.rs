@@ -57,6 +57,12 @@ impl Problem {
         if self.k < depth { 0..self.k } else { self.steps() * depth - self.k..depth }
     }
 
+    /// Whether the cores move the last step's own terms to its start, to share exponents as they would
+    /// in a padded row.
+    pub(super) fn drops_repeated_terms(&self) -> bool {
+        self.odd[0] && self.method != Method::Exact
+    }
+
     /// The bytes of a row of A in one step, and of a row of B, as they arrive.
     pub(super) fn row_bytes(&self) -> [usize; 2] {
         let spare = self.odd.map(|is_odd| usize::from(is_odd) * SPARE_BYTES);
@@ -116,6 +122,10 @@ impl Tiling {
     /// of the problem's own.
     pub fn new(problem: Problem, max_rows: usize, columns: u8, crossed: bool) -> Self {
         let (unit, lines) = (problem.row_unit(), lines(columns, crossed));
+        // Two messages of a whole tile's rows share a bank.
+        let in_a_bank = BANK as usize / 2 / problem.row_bytes()[0];
+        let max_rows =
+            if problem.is_integer() && problem.odd[0] { max_rows.min(in_a_bank) } else { max_rows };
         let bands = problem.m.div_ceil(lines[0] * (max_rows / unit).max(1) * unit);
         let rows = problem.height(problem.m.div_ceil(lines[0] * bands));
         let tiles = problem.n.div_ceil(TILE_COLUMNS);
