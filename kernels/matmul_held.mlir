@@ -316,6 +316,34 @@ func.func private @held_product_fp8(%patch: i32, %gathered: i32, %distance: i32,
   return
 }
 
+// The same with packed weights, whose steps of %step_bytes go to %arrival and are widened to %wide. The
+// compiler gives the last two parameters as constants.
+func.func private @held_product_packed(%patch: i32, %gathered: i32, %distance: i32, %rows: i32, %block_rows: i32,
+    %pieces: i32, %run_pieces: i32, %run_skip: i32, %window: i32, %line_groups: i32, %line_skip: i32, %between: i32,
+    %arrival: i32, %wide: i32, %step_bytes: i32, %format: i32) {
+  %zero = arith.constant 0 : i32
+  %two = arith.constant 2 : i32
+  %bytes = arith.constant 64 : i32
+  %pipe = arith.constant #COLUMN_PIPE
+  %done:4 = scf.while (%first = %patch, %left = %run_pieces, %remaining = %pieces, %skipped = %zero)
+      : (i32, i32, i32, i32) -> (i32, i32, i32, i32) {
+    func.call @pass_bytes(%pipe, %zero, %skipped) : (i32, i32, i32) -> ()
+    func.call @pass_bytes(%pipe, %arrival, %step_bytes) : (i32, i32, i32) -> ()
+    func.call @widen_weights(%arrival, %wide, %format) : (i32, i32, i32) -> ()
+    %second:3 = func.call @next_piece(%first, %left, %remaining, %bytes, %run_pieces, %run_skip) : (i32, i32, i32, i32, i32, i32) -> (i32, i32, i32)
+    %next:3 = func.call @next_piece(%second#0, %second#1, %second#2, %bytes, %run_pieces, %run_skip) : (i32, i32, i32, i32, i32, i32) -> (i32, i32, i32)
+    %count = arith.minsi %remaining, %two : i32
+    func.call @float_step(%first, %second#0, %count, %gathered, %wide, %rows, %block_rows, %distance, %window, %line_groups, %line_skip)
+        : (i32, i32, i32, i32, i32, i32, i32, i32, i32, i32, i32) -> ()
+    %more = arith.cmpi sgt, %next#2, %zero : i32
+    scf.condition(%more) %next#0, %next#1, %next#2, %between : i32, i32, i32, i32
+  } do {
+  ^bb0(%first: i32, %left: i32, %remaining: i32, %skipped: i32):
+    scf.yield %first, %left, %remaining, %skipped : i32, i32, i32, i32
+  }
+  return
+}
+
 // The same for INT8.
 func.func private @held_product_int8(%patch: i32, %gathered: i32, %distance: i32, %rows: i32, %block_rows: i32,
     %pieces: i32, %run_pieces: i32, %run_skip: i32, %window: i32, %line_groups: i32, %line_skip: i32, %between: i32) {

@@ -1,7 +1,8 @@
 // A tile of a floating-point product whose A and B both stream past the core.
 //
 // For each step of 64 terms, the column pipe brings 64 rows of B, and the row pipe the tile's rows of
-// A, a few at a time. A format is 0 for BF16, 1 for E4M3 and 2 for E5M2.
+// A, a few at a time. A format is 0 for BF16, 1 for E4M3 and 2 for E5M2. A B that is packed has a format
+// of `weights.mlir`.
 
 // Closes the gaps between a multiple of 4 rows of 128 bytes. A row that starts inside a word arrives
 // with 16 bytes to spare. Byte r of %shifts says how many of them precede rows r, r + 4, ...
@@ -279,7 +280,7 @@ func.func private @open_sums(%rows: i32) -> i32 attributes {no_inline} {
 // A message of A holds %message_rows for this core.
 func.func private @streamed_product(%steps: i32, %rows: i32, %message_rows: i32, %args: memref<?xi32>, %in_place: i1, %may_share: i1,
     %a_slot: i32, %a_format: i32, %a_is_odd: i1, %wide_a: i32,
-    %b_slot: i32, %b_format: i32, %b_is_odd: i1, %wide_b: i32, %in_blocks: i1) {
+    %b_slot: i32, %b_format: i32, %b_is_odd: i1, %wide_b: i32, %b_is_packed: i1, %in_blocks: i1) {
   %ways_at = arith.constant 1 : i32
   %start_at = arith.constant 3 : i32
   %begin_at = arith.constant 4 : i32
@@ -301,7 +302,7 @@ func.func private @streamed_product(%steps: i32, %rows: i32, %message_rows: i32,
   %a_is_bf16 = arith.cmpi eq, %a_format, %zero : i32
   %b_is_bf16 = arith.cmpi eq, %b_format, %zero : i32
   %a_is_fp8 = arith.cmpi ne, %a_format, %zero : i32
-  %b_is_fp8 = arith.cmpi ne, %b_format, %zero : i32
+  %b_is_narrow = arith.cmpi ne, %b_format, %zero : i32
   %beyond = arith.addi %rows, %seven : i32
   %cleared = arith.andi %beyond, %whole_pairs : i32
   %top = scf.if %in_place -> i32 {
@@ -333,9 +334,17 @@ func.func private @streamed_product(%steps: i32, %rows: i32, %message_rows: i32,
     %b_shifts = func.call @word_of(%args, %b_shifts_at) : (memref<?xi32>, i32) -> i32
     %b_message = func.call @open_rows(%column_pipe, %b_slot, %b_format, %b_is_odd, %depth, %b_shifts)
         : (i32, i32, i32, i1, i32, i32) -> i32
-    %b = func.call @values_of(%b_message, %b_format, %b_is_odd, %b_shifts, %wide_b, %depth) : (i32, i32, i1, i32, i32, i32) -> i32
+    %unpacks = arith.andi %b_is_packed, %b_is_narrow : i1
+    %b = scf.if %unpacks -> i32 {
+      func.call @widen_weights(%b_message, %wide_b, %b_format) : (i32, i32, i32) -> ()
+      scf.yield %wide_b : i32
+    } else {
+      %values = func.call @values_of(%b_message, %b_format, %b_is_odd, %b_shifts, %wide_b, %depth) : (i32, i32, i1, i32, i32, i32) -> i32
+      scf.yield %values : i32
+    }
     %dropped = arith.select %is_last, %last_begin, %zero : i32
-    %squares_b = arith.andi %in_blocks, %b_is_odd : i1
+    %b_is_in_rows = arith.ori %b_is_odd, %b_is_packed : i1
+    %squares_b = arith.andi %in_blocks, %b_is_in_rows : i1
     scf.if %squares_b {
       func.call @square_terms_down(%b, %dropped) : (i32, i32) -> ()
     }
@@ -367,7 +376,7 @@ func.func private @streamed_product(%steps: i32, %rows: i32, %message_rows: i32,
         func.call @keep_lanes(%a, %count, %start, %begin, %end) : (i32, i32, i32, i32, i32) -> ()
       }
       // DMA would slow the widening of A, so B's codes are given up only now.
-      scf.if %b_is_fp8 {
+      scf.if %b_is_narrow {
         %is_first_message = arith.cmpi eq, %row, %zero : i32
         func.call @close_if(%is_first_message, %column_pipe) : (i1, i32) -> ()
       }

@@ -19,7 +19,7 @@ func.func private @row_of_window(%windows: memref<?xi8>, %from: index, %row: i32
   return %bytes : vector<64xi8>
 }
 
-// Interleaves two vectors: by 16 bytes if %mode is 12, and by 8 if it is 14.
+// Interleaves two vectors: by 16 bytes if %mode is 12, by 8 if it is 14, and by 2 if it is 18.
 func.func private @interleave(%a: vector<64xi8>, %b: vector<64xi8>, %mode: i32) -> (vector<64xi8>, vector<64xi8>) {
   %one = arith.constant 1 : i32
   %upper_mode = arith.addi %mode, %one : i32
@@ -106,12 +106,11 @@ func.func private @clear_windows(%address: i32, %rows: i32) {
   return
 }
 
-// The same half of each of 4 rows of BF16.
-func.func private @load_halves(%values: memref<?xi8>, %at: index) -> (vector<64xi8>, vector<64xi8>, vector<64xi8>, vector<64xi8>) {
-  %row_bytes = arith.constant 128 : index
-  %second = arith.addi %at, %row_bytes : index
-  %third = arith.addi %second, %row_bytes : index
-  %fourth = arith.addi %third, %row_bytes : index
+// Four vectors that are %step bytes apart.
+func.func private @load_four(%values: memref<?xi8>, %at: index, %step: index) -> (vector<64xi8>, vector<64xi8>, vector<64xi8>, vector<64xi8>) {
+  %second = arith.addi %at, %step : index
+  %third = arith.addi %second, %step : index
+  %fourth = arith.addi %third, %step : index
   %a = vector.load %values[%at] : memref<?xi8>, vector<64xi8>
   %b = vector.load %values[%second] : memref<?xi8>, vector<64xi8>
   %c = vector.load %values[%third] : memref<?xi8>, vector<64xi8>
@@ -135,14 +134,14 @@ func.func private @square_bf16_rows(%address: i32, %rows: i32) attributes {no_in
     %upper_right = arith.addi %upper_left, %c64 : index
     %lower_left = arith.addi %upper_left, %c512 : index
     %lower_right = arith.addi %lower_left, %c64 : index
-    %a:4 = func.call @load_halves(%values, %upper_left) : (memref<?xi8>, index) -> (vector<64xi8>, vector<64xi8>, vector<64xi8>, vector<64xi8>)
-    %b:4 = func.call @load_halves(%values, %upper_right) : (memref<?xi8>, index) -> (vector<64xi8>, vector<64xi8>, vector<64xi8>, vector<64xi8>)
+    %a:4 = func.call @load_four(%values, %upper_left, %c128) : (memref<?xi8>, index, index) -> (vector<64xi8>, vector<64xi8>, vector<64xi8>, vector<64xi8>)
+    %b:4 = func.call @load_four(%values, %upper_right, %c128) : (memref<?xi8>, index, index) -> (vector<64xi8>, vector<64xi8>, vector<64xi8>, vector<64xi8>)
     func.call @store_interleaved(%a#0, %a#1, %a#2, %a#3, %mode, %values, %upper_left, %c128)
         : (vector<64xi8>, vector<64xi8>, vector<64xi8>, vector<64xi8>, i32, memref<?xi8>, index, index) -> ()
-    %c:4 = func.call @load_halves(%values, %lower_left) : (memref<?xi8>, index) -> (vector<64xi8>, vector<64xi8>, vector<64xi8>, vector<64xi8>)
+    %c:4 = func.call @load_four(%values, %lower_left, %c128) : (memref<?xi8>, index, index) -> (vector<64xi8>, vector<64xi8>, vector<64xi8>, vector<64xi8>)
     func.call @store_interleaved(%b#0, %b#1, %b#2, %b#3, %mode, %values, %lower_left, %c128)
         : (vector<64xi8>, vector<64xi8>, vector<64xi8>, vector<64xi8>, i32, memref<?xi8>, index, index) -> ()
-    %d:4 = func.call @load_halves(%values, %lower_right) : (memref<?xi8>, index) -> (vector<64xi8>, vector<64xi8>, vector<64xi8>, vector<64xi8>)
+    %d:4 = func.call @load_four(%values, %lower_right, %c128) : (memref<?xi8>, index, index) -> (vector<64xi8>, vector<64xi8>, vector<64xi8>, vector<64xi8>)
     func.call @store_interleaved(%c#0, %c#1, %c#2, %c#3, %mode, %values, %upper_right, %c128)
         : (vector<64xi8>, vector<64xi8>, vector<64xi8>, vector<64xi8>, i32, memref<?xi8>, index, index) -> ()
     func.call @store_interleaved(%d#0, %d#1, %d#2, %d#3, %mode, %values, %lower_right, %c128)

@@ -18,6 +18,7 @@ pub mod elf;
 mod error;
 mod geometry;
 mod op;
+pub mod packing;
 pub mod pdi;
 mod register;
 pub mod stream;

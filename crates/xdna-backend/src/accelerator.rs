@@ -244,11 +244,8 @@ impl Accelerator for Backend {
                     Instant::now().checked_add(Duration::from_nanos(nanoseconds.get()))
                 }
             }));
-            self.worker.push(Queued {
-                job,
-                progress: progress.clone(),
-                report: Report::of(self.device_name(), program),
-            })?;
+            let report = Report::of(self.device_name(), program, job.commands());
+            self.worker.push(Queued { job, progress: progress.clone(), report })?;
             lock(&self.counters).bindings += bindings.len() as u64;
             Ok(Event { progress, _counted: self.count(|live| &mut live.events) })
         });

@@ -32,12 +32,12 @@ pub struct Report {
 }
 
 impl Report {
-    pub(crate) fn of(device: &'static str, program: &Program) -> Self {
+    pub(crate) fn of(device: &'static str, program: &Program, commands: usize) -> Self {
         let executable = program.loaded.executable();
         Self {
             device,
             numerics: executable.artifact().numerics,
-            commands: executable.artifact().commands.len(),
+            commands,
             ddr_working_set_bytes: executable.working_set_bytes(),
             compile_seconds: program.compile_time.as_ref().map(Duration::as_secs_f64),
             wall_seconds: 0.0,

@@ -1,6 +1,8 @@
 //! A backend that several sessions share, and the tensors that stay on its device.
 
 use std::sync::Arc;
+use std::time::Duration;
+use xdna_array::artifact::{Artifact, Executable};
 
 use virtio_accel_core::{
     Accelerator, BufferDesc, BufferUsage, ContextDesc, MemoryDomain, QueueDesc,
@@ -83,8 +85,14 @@ impl Runtime {
         }
         let artifact = xdna_compiler::compile(&graph, &all)?.artifact;
         drop(graph);
-        let (time, executable) =
-            (start.elapsed(), xdna_array::artifact::Executable::new(artifact)?);
+        self.load_compiled(artifact, start.elapsed())
+    }
+
+    /// Loads what the compiler made in `time`. It is for this project's front ends, and may change in any
+    /// release.
+    #[doc(hidden)]
+    pub fn load_compiled(&self, artifact: Artifact, time: Duration) -> Result<Session, Error> {
+        let executable = Executable::new(artifact)?;
         Ok(Session::new(
             self.clone(),
             self.0.backend.adopt(&self.0.context, executable, Some(time))?,
@@ -126,10 +134,15 @@ impl Tensor {
     /// Replaces its elements: row-major and little-endian. This fails while a run uses it.
     pub fn write(&self, bytes: &[u8]) -> Result<(), Error> {
         self.check(bytes.len())?;
+        self.write_at(0, bytes)
+    }
+
+    /// Replaces the bytes from `offset` on, so that a large tensor can be filled in pieces.
+    pub fn write_at(&self, offset: u64, bytes: &[u8]) -> Result<(), Error> {
         self.0
             .runtime
             .backend()
-            .write_shared(self.buffer(), 0, &Bytes(bytes))
+            .write_shared(self.buffer(), offset, &Bytes(bytes))
             .map_err(Error::recall)
     }
 

@@ -41,6 +41,7 @@ struct Place {
     own: Option<Tensor>,
     /// For the run that has been started.
     bound: Option<Tensor>,
+    is_own: bool,
 }
 
 /// An input or an output: `"name"`, or its position among the inputs or among the outputs.
@@ -88,6 +89,17 @@ impl Session {
     /// In the graph's order.
     pub fn outputs(&self) -> &[Slot] {
         &self.program.slots()[self.inputs().len()..]
+    }
+
+    /// The input of which an output is a copy with some rows replaced, by their positions. If one tensor
+    /// is bound to both, only those rows are written.
+    pub fn state_of(&self, output: usize) -> Option<usize> {
+        let states = &self.program.loaded.executable().artifact().states;
+        let slot = self.inputs().len().checked_add(output)?;
+        states
+            .iter()
+            .find(|state| usize::from(state.output) == slot)
+            .map(|state| state.input.into())
     }
 
     /// See [`Backend::warm_up`](crate::Backend::warm_up).
@@ -139,7 +151,8 @@ impl<'a> Run<'a> {
         self.bind(Role::Input, key.into(), tensor)
     }
 
-    /// Has the program write an output to a tensor. That may not be an input of the same run.
+    /// Has the program write an output to a tensor. That may be an input of the same run only if the
+    /// output [updates](Session::state_of) that input.
     pub fn output_to<'k>(self, key: impl Into<Key<'k>>, tensor: &Tensor) -> Result<Self, Error> {
         self.bind(Role::Output, key.into(), tensor)
     }
@@ -157,7 +170,7 @@ impl<'a> Run<'a> {
             given.element,
             given.shape
         );
-        self.places[at].bound = Some(tensor.clone());
+        (self.places[at].bound, self.places[at].is_own) = (Some(tensor.clone()), false);
         Ok(self)
     }
 
@@ -167,6 +180,7 @@ impl<'a> Run<'a> {
             Some(own) => own,
             None => place.own.insert(session.runtime.tensor(&session.program.slots()[at])?),
         };
+        place.is_own = true;
         Ok(place.bound.insert(own.clone()))
     }
 
@@ -190,7 +204,12 @@ impl<'a> Run<'a> {
                     "input {:?} is not given",
                     slot.name
                 );
-                self.bind_own(at)?;
+                // The session's own copy of an input is written anew for each run, so it can be updated.
+                let state = self.session.state_of(at - self.session.inputs().len());
+                match state.map(|input| &self.places[input]).filter(|place| place.is_own) {
+                    Some(place) => self.places[at].bound = place.bound.clone(),
+                    None => drop(self.bind_own(at)?),
+                }
             }
         }
         let buffers = self.places.iter().flat_map(|place| &place.bound).map(Tensor::buffer);

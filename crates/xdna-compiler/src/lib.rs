@@ -67,7 +67,13 @@ pub fn compile_showing(
     };
     let mut programs = program::Programs::new(options.conservative)?;
 
-    let (mut work, mut nodes) = passes::import::run(graph);
+    let (mut work, mut nodes, slots) = passes::import::run(graph, options)?;
+    let packings = work
+        .inputs
+        .iter()
+        .enumerate()
+        .filter_map(|(slot, &id)| Some((slot, work[id].packing?)))
+        .collect();
     after("import", &Function::Nodes(&work, &nodes))?;
     nodes = passes::simplify::run(&mut work, nodes, options);
     after("simplify", &Function::Nodes(&work, &nodes))?;
@@ -80,9 +86,9 @@ pub fn compile_showing(
     let kernels = passes::fuse::run(&work, nodes, options);
     after("fuse", &Function::Kernels(&work, &kernels))?;
 
-    let stages = passes::tile::run(&mut work, &kernels, options, &mut programs)?;
+    let (stages, state_stages) = passes::tile::run(&mut work, &kernels, options, &mut programs)?;
     let reports = stages.iter().map(StageReport::of).collect();
-    let mut schedule = Schedule::new(work, stages)?;
+    let mut schedule = Schedule { state_stages, ..Schedule::new(work, stages)? };
     after("tile", &schedule)?;
     passes::segment::run(&mut schedule, &mut programs)?;
     after("segment", &schedule)?;
@@ -94,10 +100,10 @@ pub fn compile_showing(
     after("sync", &schedule)?;
     let mut emitted = passes::emit::run(schedule, &mut programs)?;
     emitted.artifact.indices.extend(graph.index_ranges().into_iter().map(|range| Indices {
-        slot: range.input as u16,
+        slot: slots[range.input],
         first: range.elements.start as u32,
         count: range.elements.len() as u32,
         rows: range.rows as u32,
     }));
-    Ok(Compiled::new(emitted, reports, options.numerics))
+    Ok(Compiled::new(emitted, reports, options.numerics, packings))
 }

@@ -20,6 +20,9 @@ pub struct Options {
     pub fuse: bool,
     /// How matrix products are laid on the array.
     pub products: ProductOptions,
+    /// The position of the first input that holds weights. Where some of these are the codes and the factors
+    /// of a product, they become one input that is [packed](crate::Compiled::packings).
+    pub first_weights: Option<usize>,
 }
 
 /// What `tune` searches. The defaults come from a cost model, product by product.
@@ -68,6 +71,7 @@ impl Default for Options {
             numerics: Numerics::Exact,
             fuse: true,
             products: ProductOptions::default(),
+            first_weights: None,
         }
     }
 }

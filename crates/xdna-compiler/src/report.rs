@@ -1,6 +1,7 @@
 //! What a compilation gives back.
 
 use std::rc::Rc;
+use xdna_array::packing::Packing;
 
 use xdna_array::artifact::{Artifact, Numerics};
 
@@ -17,6 +18,8 @@ pub struct Compiled {
     pub stages: Vec<StageReport>,
     /// Each distinct core program.
     pub programs: Vec<CoreProgram>,
+    /// The slots that take packed weights, and the form of each. A slot has the name of its codes.
+    pub packings: Vec<(usize, Packing)>,
 }
 
 /// One pass of the array over some tensors.
@@ -66,7 +69,12 @@ impl StageReport {
 }
 
 impl Compiled {
-    pub(crate) fn new(emitted: Emitted, mut stages: Vec<StageReport>, numerics: Numerics) -> Self {
+    pub(crate) fn new(
+        emitted: Emitted,
+        mut stages: Vec<StageReport>,
+        numerics: Numerics,
+        packings: Vec<(usize, Packing)>,
+    ) -> Self {
         let mut distinct = Vec::new();
         for (stage, (program, ddr_bytes)) in stages.iter_mut().zip(&emitted.stages) {
             [stage.read_bytes, stage.write_bytes] = *ddr_bytes;
@@ -83,6 +91,6 @@ impl Compiled {
             code_bytes: program.code.text.len() - program.code.gap.len(),
         });
         let programs = programs.collect();
-        Self { artifact: Artifact { numerics, ..emitted.artifact }, stages, programs }
+        Self { artifact: Artifact { numerics, ..emitted.artifact }, stages, programs, packings }
     }
 }

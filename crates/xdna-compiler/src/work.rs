@@ -1,5 +1,7 @@
 //! The tensors that every IR refers to.
 
+use xdna_array::artifact::Cut;
+use xdna_array::packing::Packing;
 use xdna_graph::{DType, Value};
 
 use crate::ir::view::View;
@@ -31,9 +33,11 @@ pub(crate) struct Tensor {
     pub constant: Option<Value>,
     /// If it has no memory of its own, the row that it is.
     pub row: Option<Row>,
+    /// If it is the weights of a product, and nothing else, the form in which its bytes hold them.
+    pub packing: Option<Packing>,
 }
 
-/// The row of a constant or an input that an element of an input chooses. Regions of it count words
+/// The row of a constant or a binding that an element of an input chooses. Regions of it count words
 /// from the table's start, as if the first row were chosen.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Row {
@@ -42,6 +46,7 @@ pub(crate) struct Row {
     pub element: usize,
     pub rows: usize,
     pub step_bytes: usize,
+    pub cut: Option<Cut>,
 }
 
 impl Tensor {
@@ -51,6 +56,9 @@ impl Tensor {
 
     /// An INT4 tensor is a binding, and so is packed.
     pub fn bytes(&self) -> usize {
+        if let Some(packing) = self.packing {
+            return packing.bytes();
+        }
         if self.dtype == DType::Int4 {
             return self.elements().div_ceil(2);
         }
@@ -66,6 +74,8 @@ pub(crate) struct Work {
     pub inputs: Vec<Id>,
     /// In the order of their slots. They are distinct, and a node writes each.
     pub outputs: Vec<Id>,
+    /// Each input and output of which the program reads and writes only the output, once that is a copy.
+    pub states: Vec<(Id, Id)>,
 }
 
 impl Work {
@@ -76,6 +86,7 @@ impl Work {
             shape: shape.into(),
             constant: None,
             row: None,
+            packing: None,
         });
         Id(self.tensors.len() - 1)
     }
@@ -84,6 +95,19 @@ impl Work {
     pub fn constant(&mut self, name: &str, value: Value) -> Id {
         let id = self.tensor(name, value.dtype(), value.shape());
         self.tensors[id.0].constant = Some(value);
+        id
+    }
+
+    /// Adds BF16 weights of this shape. They are a constant if their `packed` bytes are given.
+    pub fn packed(
+        &mut self,
+        name: &str,
+        shape: &[usize],
+        packing: Packing,
+        packed: Option<Value>,
+    ) -> Id {
+        let id = self.tensor(name, DType::Bf16, shape);
+        (self.tensors[id.0].packing, self.tensors[id.0].constant) = (Some(packing), packed);
         id
     }
 

@@ -1,8 +1,10 @@
 //! An open NPU, its programs and their jobs.
 
 use std::fmt;
+use std::ops::Range;
 use std::path::Path;
 use std::sync::{Arc, Mutex, OnceLock, Weak};
+use xdna_array::artifact::State;
 
 use xdna_array::artifact::{self, Executable, Setup};
 
@@ -37,6 +39,15 @@ pub(crate) struct Loaded {
 pub struct Job {
     pub(crate) program: Arc<Loaded>,
     pub(crate) claims: Vec<Claim>,
+    /// The commands that it runs.
+    pub(crate) commands: Range<usize>,
+}
+
+impl Job {
+    /// How many of the driver's commands it takes.
+    pub fn commands(&self) -> usize {
+        self.commands.len()
+    }
 }
 
 /// What a finished job tells of itself.
@@ -182,7 +193,8 @@ impl Program {
         &self.0.executable
     }
 
-    /// Binds each slot, in order, to a buffer of the same device and an offset in it.
+    /// Binds each slot, in order, to a buffer of the same device and an offset in it. Only the two slots
+    /// of a state may be given the same bytes.
     pub fn bind(&self, bindings: &[(&Buffer, u64)]) -> Result<Job, Error> {
         let slots = self.executable().artifact().slots.len();
         if bindings.len() != slots {
@@ -192,7 +204,8 @@ impl Program {
             )));
         }
         let buffers = bindings.iter().copied().chain(self.0.own.iter().map(|buffer| (buffer, 0)));
-        let mut claims: Vec<Claim> = Vec::new();
+        let (artifact, mut claims, mut in_place) =
+            (self.executable().artifact(), Vec::<Claim>::new(), 0);
         for ((buffer, offset), argument) in buffers.zip(self.executable().arguments()) {
             let name = argument.buffer;
             if !offset.is_multiple_of(4) {
@@ -201,12 +214,23 @@ impl Program {
                 )));
             }
             let claim = Claim::new(buffer, offset, argument.bytes, argument.writable)?;
-            if let Some(other) = claims.iter().position(|other| other.conflicts_with(&claim)) {
-                return Err(Error::Overlap(other, claims.len()));
+            for (at, other) in
+                claims.iter().enumerate().filter(|(_, other)| other.conflicts_with(&claim))
+            {
+                let pair = State { input: at as u16, output: claims.len() as u16 };
+                if other.address() != claim.address() || !artifact.states.contains(&pair) {
+                    return Err(Error::Overlap(at, claims.len()));
+                }
+                in_place += 1;
             }
             claims.push(claim);
         }
-        Ok(Job { program: self.0.clone(), claims })
+        let first = if in_place == artifact.states.len() { artifact.state_commands } else { 0 };
+        Ok(Job {
+            program: self.0.clone(),
+            claims,
+            commands: first as usize..artifact.commands.len(),
+        })
     }
 }
 

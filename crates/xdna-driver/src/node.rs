@@ -20,7 +20,7 @@ pub(crate) trait Node: Send + Sync {
 
     /// Tells a simulator whose commands come next, so that its figures can name their stages.
     /// The last argument is the number of slots that firmware relocates.
-    fn announce(&self, _: &Executable, _: Setup, _: usize) {}
+    fn announce(&self, _: &Executable, _: Setup, _: usize, _commands: Range<usize>) {}
 
     /// What a simulator saw since the last call. Silicon tells nothing.
     fn take_observations(&self) -> Observations {

@@ -197,13 +197,13 @@ impl Session {
         let (arguments, by_host) =
             addresses.split_at(if executable.firmware_relocates() { slots } else { 0 });
         let address_of = |at: usize| (at >= arguments.len()).then(|| addresses[at]);
-        node.announce(executable, setup, arguments.len());
+        node.announce(executable, setup, arguments.len(), job.commands.clone());
         self.streams.retain(|stored| {
             stored.program.strong_count() > 0
                 && !(is(&stored.program, program)
                     && (stored.addresses != by_host || stored.choices != *choices))
         });
-        for command in 0..executable.artifact().commands.len() {
+        for command in job.commands.clone() {
             let stored = self
                 .streams
                 .iter()

@@ -23,6 +23,7 @@ impl Graph {
     ///
     /// A widening CAST of a constant is not folded into the operand of a product: FP8
     /// weights stay FP8, and a TRANSPOSE, RESHAPE or SLICE after the CAST is folded ahead of it.
+    /// Nor are the steps by which [`Weights`](crate::Weights) are computed from integers or with scales.
     pub fn folded(&self) -> Self {
         // Each node was checked when this graph was built, so building it again cannot fail.
         fold(self).unwrap_or_else(|_| self.clone())
@@ -93,9 +94,10 @@ fn fold(graph: &Graph) -> Result<Graph> {
         let input = folder.builder.input(&graph[id].name, graph[id].dtype, &graph[id].shape)?;
         folder.tensors[id.index()].plain = Some(input);
     }
-    let mut unread = graph.read_counts();
+    let (mut unread, widening) = (graph.read_counts(), widening_steps(graph));
     for node in graph.nodes() {
-        let constant = folder.constant_result(node)?;
+        let constant =
+            if widening.contains(&node.output) { None } else { folder.constant_result(node)? };
         let plain = if constant.is_none() { Some(folder.keep(node)?) } else { None };
         folder.tensors[node.output.index()] = Folded { constant, plain, cast: None };
         for input in &node.inputs {
@@ -108,6 +110,20 @@ fn fold(graph: &Graph) -> Result<Graph> {
     let outputs: Result<Vec<_>> =
         graph.outputs().iter().map(|&id| folder.operand(id, false)).collect();
     folder.builder.finish(&outputs?)
+}
+
+/// The tensors between narrow constants and the products that read them, which the cores compute.
+fn widening_steps(graph: &Graph) -> HashSet<TensorId> {
+    let mut is_constant =
+        Vec::from_iter(graph.tensors().iter().map(|tensor| tensor.constant.is_some()));
+    for node in graph.nodes() {
+        is_constant[node.output.index()] =
+            node.inputs.iter().all(|input| is_constant[input.index()]);
+    }
+    let all = graph.weights(|tensor| is_constant[tensor.index()]).into_iter();
+    all.filter(|weights| weights.is_worth_packing(graph))
+        .flat_map(|weights| weights.between)
+        .collect()
 }
 
 impl Folder<'_> {

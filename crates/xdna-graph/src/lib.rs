@@ -16,6 +16,7 @@ mod in_bf16;
 mod ir;
 pub mod limits;
 pub mod npy;
+mod weights;
 
 pub use admit::{CAPABILITIES, OPERATORS, Operator, Target};
 pub use bytes::Bytes;
@@ -25,3 +26,4 @@ pub use ir::{
     Builder, Class, Comparison, Conv2d, DType, Depth, Graph, Logic, NanMode, Node, Op, Rescale,
     RescaleMode, Resize, Sampling, Shift, Tensor, TensorId, Value, Window,
 };
+pub use weights::{Factor, Weights};

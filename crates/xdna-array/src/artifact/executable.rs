@@ -125,7 +125,7 @@ impl Executable {
         self.artifact.chosen_indices(lend).map(Choices)
     }
 
-    /// One command as a stream, in which each chosen row is the first. Firmware relocates it, unless
+    /// One command as a stream, in which each index is 0. Firmware relocates it, unless
     /// the arguments' `addresses` are given.
     ///
     /// # Panics
@@ -168,6 +168,12 @@ impl Executable {
                         .0
                         .get(usize::from(number))
                         .map_or(0, |&index| index.min(row.index.rows - 1));
+                    if let (Some(cut), Some(&(write, at @ 1..))) = (row.cut, written.get(&address))
+                        && let Op::BlockWrite { words, .. } = &mut ops[write]
+                    {
+                        // A descriptor's length comes before its address.
+                        words[at - 1] = cut.length(words[at - 1], index);
+                    }
                     (row.table.argument(), offset + u64::from(index) * u64::from(row.step))
                 }
                 _ => (argument, offset),
@@ -254,7 +260,8 @@ fn charge(artifact: &Artifact, additions: &Additions, restores: &[Vec<Op>]) -> u
     let in_heap = |bytes: usize| (bytes + PAGE_BYTES as usize).next_multiple_of(HEAP_GRANULE);
     let setup = streamed(&additions.setup);
     let mut code = kept(&additions.setup) + in_heap(setup);
-    code += OP_BYTES * (artifact.indices.len() + artifact.chosen_rows.len());
+    code += OP_BYTES
+        * (artifact.indices.len() + 2 * artifact.chosen_rows.len() + artifact.states.len());
     code += artifact.slots.iter().map(|slot| RECORD_BYTES + slot.name.len()).sum::<usize>();
     for (command, restore) in artifact.commands.iter().zip(restores) {
         let stages = command.stages.iter();

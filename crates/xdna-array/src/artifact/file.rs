@@ -1,16 +1,18 @@
 //! The artifact's file format, as `layout.json` pins it.
 
+use std::num::NonZeroU32;
 use std::time::Duration;
 
 use super::{
     Artifact, Buffer, ChosenRow, Command, Element, Indices, MAX_COMMANDS, MAX_FILE_BYTES,
     MAX_INDEX_RECORDS, MAX_NAME_BYTES, MAX_RANK, MAX_SLOTS, Numerics, Role, Slot, Stage,
 };
+use super::{Cut, State};
 use crate::bytes::{Reader, join};
 use crate::{FormatError, Op, stream};
 
 const MAGIC: &[u8; 8] = b"XDNA-ART";
-const NEWEST_VERSION: u32 = 2;
+const NEWEST_VERSION: u32 = 3;
 /// The device generation of XDNA2, as a stream's header gives it.
 const TARGET: u32 = 4;
 const CHECKSUM: usize = 12;
@@ -36,7 +38,20 @@ impl Artifact {
             && self.chosen_rows.is_empty()
             && self.numerics != Numerics::Bf16
             && self.slots.iter().all(|slot| Element::ALL.contains(&slot.element));
-        if is_first { 1 } else { NEWEST_VERSION }
+        let is_newer = |row: &ChosenRow| {
+            let is_output = |slot: u16| usize::from(slot) >= self.slots_for(Role::Input).count();
+            row.cut.is_some() || matches!(row.table, Buffer::Slot(slot) if is_output(slot))
+        };
+        let has_state = !self.states.is_empty()
+            || self.state_commands > 0
+            || self.chosen_rows.iter().any(is_newer);
+        if has_state {
+            3
+        } else if is_first {
+            1
+        } else {
+            2
+        }
     }
 
     /// Serialises the artifact. Equal artifacts give equal bytes. It fails only past
@@ -47,8 +62,8 @@ impl Artifact {
 
     /// The file up to its constants, which are the rest of it. A writer need not copy them.
     pub fn head(&self) -> Result<Vec<u8>, FormatError> {
-        let mut out = Writer(MAGIC.to_vec());
-        out.words([self.version(), 0, 0, 0, TARGET, self.numerics as u32]);
+        let (mut out, version) = (Writer(MAGIC.to_vec()), self.version());
+        out.words([version, 0, 0, 0, TARGET, self.numerics as u32]);
         out.words([self.slots.len() as u32, self.commands.len() as u32]);
         out.long(self.scratch_bytes);
         out.long(self.constants.len() as u64);
@@ -66,13 +81,22 @@ impl Artifact {
                 out.0.extend(stream::write(&stage.ops)?);
             }
         }
-        if self.version() > 1 {
+        if version > 1 {
             out.words([self.indices.len() as u32, self.chosen_rows.len() as u32]);
             self.indices.iter().for_each(|indices| out.indices(indices));
             for row in &self.chosen_rows {
                 out.indices(&row.index);
                 out.words([row.table.argument(), row.step]);
+                if version > 2 {
+                    out.words(row.cut.map_or([0; 2], |cut| [cut.parts.get(), cut.rows.get()]));
+                }
             }
+        }
+        if version > 2 {
+            out.words([self.states.len() as u32, self.state_commands]);
+            self.states
+                .iter()
+                .for_each(|state| out.words([state.input.into(), state.output.into()]));
         }
         let mut bytes = out.0;
         let total = (bytes.len() + self.constants.len()) as u64;
@@ -125,7 +149,10 @@ impl Artifact {
             |what| if version > 1 { count(&mut reader, what, MAX_INDEX_RECORDS) } else { Ok(0) };
         let (ranges, rows) = (records("ranges of indices")?, records("chosen rows")?);
         let indices = (0..ranges).map(|_| indices(&mut reader)).collect::<Result<_, _>>()?;
-        let chosen_rows = (0..rows).map(|_| chosen_row(&mut reader)).collect::<Result<_, _>>()?;
+        let chosen_rows =
+            (0..rows).map(|_| chosen_row(&mut reader, version)).collect::<Result<_, _>>()?;
+        let (states, state_commands) =
+            if version > 2 { states(&mut reader)? } else { (Vec::new(), 0) };
         if reader.remaining() as u64 != constant_bytes {
             return Err(reader.error(format!(
                 "{} bytes of constants, not {constant_bytes}",
@@ -142,6 +169,8 @@ impl Artifact {
             commands,
             indices,
             chosen_rows,
+            states,
+            state_commands,
         };
         if artifact.version() > version {
             return Err(
@@ -219,11 +248,23 @@ fn indices(reader: &mut Reader<'_>) -> Result<Indices, FormatError> {
     reader.array().map(|[first, count, rows]| Indices { slot, first, count, rows })
 }
 
-fn chosen_row(reader: &mut Reader<'_>) -> Result<ChosenRow, FormatError> {
+fn chosen_row(reader: &mut Reader<'_>, version: u32) -> Result<ChosenRow, FormatError> {
     let (index, start, [table, step]) = (indices(reader)?, *reader, reader.array()?);
     let table = Buffer::from_argument(table)
         .ok_or_else(|| start.error(format!("unknown buffer {table:#x}")))?;
-    Ok(ChosenRow { index, table, step })
+    let cut = match if version > 2 { reader.array()? } else { [0; 2] }.map(NonZeroU32::new) {
+        [Some(parts), Some(rows)] => Some(Cut { parts, rows }),
+        [None, None] => None,
+        _ => return Err(start.error("a transfer is cut into no parts, or into empty ones")),
+    };
+    Ok(ChosenRow { index, table, step, cut })
+}
+
+fn states(reader: &mut Reader<'_>) -> Result<(Vec<State>, u32), FormatError> {
+    let (states, commands) = (count(reader, "states", MAX_SLOTS)?, reader.word()?);
+    let mut slot = || count(reader, "slots", MAX_SLOTS).map(|slot| slot as u16);
+    let states = (0..states).map(|_| Ok(State { input: slot()?, output: slot()? }));
+    Ok((states.collect::<Result<_, _>>()?, commands))
 }
 
 fn ops(reader: &mut Reader<'_>) -> Result<Vec<Op>, FormatError> {

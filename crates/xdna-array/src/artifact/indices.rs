@@ -4,6 +4,7 @@
 //! has proved every transfer for the whole range, so no input can move one outside its buffer.
 
 use super::{Artifact, Buffer, Element, Role, Slot};
+use std::num::NonZeroU32;
 
 /// The most [`Indices`] of an artifact, and the most [`ChosenRow`]s.
 pub const MAX_INDEX_RECORDS: usize = 1 << 16;
@@ -21,15 +22,34 @@ pub struct Indices {
     pub rows: u32,
 }
 
-/// A read-only [`Buffer::Row`]: another buffer, from as many steps on as an element of an input says.
+/// A [`Buffer::Row`]: another buffer, from as many steps on as an element of an input says.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct ChosenRow {
     /// That element. Its count is 1.
     pub index: Indices,
-    /// The constants, or an input.
+    /// The constants, or a slot.
     pub table: Buffer,
     /// Bytes from one row to the next: whole words.
     pub step: u32,
+    /// Whether the index also ends each transfer early.
+    pub cut: Option<Cut>,
+}
+
+/// Divides a transfer into equal parts, and leaves out those after the one that holds the index.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Cut {
+    /// How many parts there are.
+    pub parts: NonZeroU32,
+    /// The indices that each holds.
+    pub rows: NonZeroU32,
+}
+
+impl Cut {
+    /// What is left of so many words. It is never more, so the verifier's bounds still hold.
+    pub(super) fn length(self, words: u32, index: u32) -> u32 {
+        let left_out = (self.parts.get() - 1).saturating_sub(index / self.rows);
+        words - words / self.parts * left_out
+    }
 }
 
 /// An element of an input that a program cannot run with.

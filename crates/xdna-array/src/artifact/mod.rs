@@ -16,7 +16,7 @@ use std::fmt;
 use std::time::Duration;
 
 pub use executable::{Argument, Choices, Executable, Setup};
-pub use indices::{BadInput, ChosenRow, Indices, Inspect, MAX_INDEX_RECORDS};
+pub use indices::{BadInput, ChosenRow, Cut, Indices, Inspect, MAX_INDEX_RECORDS};
 
 use crate::{FieldError, Op};
 
@@ -65,6 +65,20 @@ pub struct Artifact {
     pub indices: Vec<Indices>,
     /// What each [`Buffer::Row`] is.
     pub chosen_rows: Vec<ChosenRow>,
+    /// The outputs that may be bound to the same bytes as an input.
+    pub states: Vec<State>,
+    /// So many of the first commands only copy each state's input to its output. A submission that
+    /// binds every state in place leaves them out.
+    pub state_commands: u32,
+}
+
+/// An output that is an input with some rows replaced.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct State {
+    /// The input's slot.
+    pub input: u16,
+    /// The output's slot.
+    pub output: u16,
 }
 
 /// A numerical contract.
@@ -295,9 +309,14 @@ impl Artifact {
                 }
             }
         }
-        for row in self.chosen_rows.iter_mut().filter(|row| row.table == Buffer::Constants) {
-            row.table = Buffer::Slot(position as u16);
+        for row in &mut self.chosen_rows {
+            match &mut row.table {
+                Buffer::Constants => row.table = Buffer::Slot(position as u16),
+                Buffer::Slot(slot) if usize::from(*slot) >= position => *slot += 1,
+                _ => {}
+            }
         }
+        self.states.iter_mut().for_each(|state| state.output += 1);
         (self, weights)
     }
 }

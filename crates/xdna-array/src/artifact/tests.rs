@@ -3,13 +3,15 @@
 use serde_json::Value;
 
 use super::{
-    Artifact, Buffer, Choices, ChosenRow, Element, Executable, Indices, Numerics, Role, Setup,
+    Artifact, Buffer, Choices, ChosenRow, Cut, Element, Executable, Indices, Numerics, Role, Setup,
+    State,
 };
 use crate::{DDR_BIAS, Op, Tile, pdi, stream};
 
 // Never regenerate these: every later build must read them.
 const VERSION_1: &[u8] = include_bytes!("../../samples/version-1.xdna");
 const VERSION_2: &[u8] = include_bytes!("../../samples/version-2.xdna");
+const VERSION_3: &[u8] = include_bytes!("../../samples/version-3.xdna");
 
 fn sample() -> Artifact {
     let mut artifact = Artifact::loopback(24).unwrap();
@@ -37,7 +39,7 @@ fn choosing() -> Artifact {
     artifact.commands[0].stages[0].ops[5] = Buffer::Row(0).relocate(1, 0, 0).unwrap();
     artifact.indices = vec![Indices { slot: 0, first: 0, count: 2, rows: 9 }];
     let index = Indices { slot: 0, first: 1, count: 1, rows: 4 };
-    artifact.chosen_rows = vec![ChosenRow { index, table: Buffer::Constants, step: 24 }];
+    artifact.chosen_rows = vec![ChosenRow { index, table: Buffer::Constants, step: 24, cut: None }];
     artifact
 }
 
@@ -60,13 +62,68 @@ fn the_version_2_sample_reads_and_has_the_pinned_layout() {
     assert_eq!(Artifact::parse(VERSION_2).unwrap(), choosing());
     assert_eq!(choosing().to_bytes().unwrap(), VERSION_2);
     let header = fields(&mut { VERSION_2 }, "header");
-    assert_eq!(layout()["newest_version"], header[1]);
+    assert_eq!(header[1], 2);
     assert_eq!(layout()["numerics"][header[5] as usize], "bf16");
     let rest = &mut &VERSION_2[VERSION_2.len() - 96 - 48..];
     assert_eq!(fields(rest, "index_counts"), [1, 1]);
     assert_eq!(fields(rest, "indices"), [0, 0, 2, 9]);
     assert_eq!(fields(rest, "chosen_row"), [0, 1, 1, 4, 65_536, 24]);
     assert_eq!(layout()["relocation"]["first_chosen_row"], Buffer::Row(0).argument());
+}
+
+/// Its output is a state. The second command reads a third of the row for each two of its index.
+fn updating() -> Artifact {
+    let mut artifact = choosing();
+    let [parts, rows] = [3, 2].map(|count: u32| count.try_into().unwrap());
+    artifact.chosen_rows[0].cut = Some(Cut { parts, rows });
+    artifact.commands.insert(0, Artifact::loopback(24).unwrap().commands.remove(0));
+    Artifact { states: vec![State { input: 0, output: 1 }], state_commands: 1, ..artifact }
+}
+
+#[test]
+fn the_version_3_sample_reads_and_has_the_pinned_layout() {
+    assert_eq!(Artifact::parse(VERSION_3).unwrap(), updating());
+    assert_eq!(updating().to_bytes().unwrap(), VERSION_3);
+    assert_eq!(layout()["newest_version"], fields(&mut { VERSION_3 }, "header")[1]);
+    let rest = &mut &VERSION_3[VERSION_3.len() - 96 - 24..];
+    assert_eq!(fields(rest, "cut"), [3, 2]);
+    assert_eq!(fields(rest, "state_counts"), [1, 1]);
+    assert_eq!(fields(rest, "state"), [0, 1]);
+}
+
+#[test]
+fn an_index_only_shortens_a_transfer() {
+    let executable = Executable::new(updating()).unwrap();
+    let length = |index: i64| {
+        let bytes = [0, index, 0].map(i64::to_le_bytes).concat();
+        let choices = executable.choose(|_, check| check(&bytes)).unwrap();
+        let ops =
+            stream::parse(&executable.stream_with(1, Setup::Pdi, &choices, |_| None)).unwrap();
+        let write = ops.windows(2).find(|pair| matches!(pair[1], Op::Patch { .. })).unwrap();
+        let Op::BlockWrite { words, .. } = &write[0] else { panic!("{}", write[0]) };
+        words[0]
+    };
+    assert_eq!([0, 1, 2, 3].map(length), [2, 2, 4, 4]);
+    let cut = updating().chosen_rows[0].cut.unwrap();
+    assert_eq!([cut.length(6, u32::MAX), cut.length(2, 0)], [6, 2]);
+}
+
+#[test]
+fn a_state_pairs_one_input_with_one_output_of_its_size() {
+    let changes: [fn(&mut Artifact); 6] = [
+        |artifact| artifact.states[0].input = 1,
+        |artifact| artifact.states[0].output = 2,
+        |artifact| artifact.slots[0].shape = vec![4],
+        |artifact| artifact.states.push(artifact.states[0]),
+        |artifact| artifact.states.clear(),
+        |artifact| artifact.state_commands = 2,
+    ];
+    for (number, change) in changes.into_iter().enumerate() {
+        let mut artifact = updating();
+        change(&mut artifact);
+        assert!(Executable::new(artifact).is_err(), "change {number}");
+    }
+    assert_eq!(updating().lift_constants().0.states, [State { input: 0, output: 2 }]);
 }
 
 #[test]
@@ -159,7 +216,7 @@ fn every_truncation_and_every_changed_byte_is_refused() {
     assert!(problem(&VERSION_1[..100]).starts_with("truncated"));
     assert!(problem(&[VERSION_1, &[0]].concat()).starts_with("too long"));
     assert!(
-        problem(&[&VERSION_1[..8], &[3], &VERSION_1[9..]].concat()).starts_with("format version 3")
+        problem(&[&VERSION_1[..8], &[4], &VERSION_1[9..]].concat()).starts_with("format version 4")
     );
 }
 

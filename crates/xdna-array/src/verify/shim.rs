@@ -72,7 +72,8 @@ fn extent(artifact: &Artifact, buffer: Buffer) -> Option<(u64, bool)> {
             // `sizes` has seen that the table is no row itself, and that a row can be chosen.
             let row = artifact.chosen_rows.get(usize::from(number))?;
             let last = u64::from(row.index.rows - 1) * u64::from(row.step);
-            (extent(artifact, row.table)?.0.checked_sub(last)?, false)
+            let (bytes, writable) = extent(artifact, row.table)?;
+            (bytes.checked_sub(last)?, writable)
         }
     })
 }

@@ -7,6 +7,7 @@ use crate::artifact::{
     Slot,
 };
 use crate::stream;
+use std::collections::BTreeSet;
 
 pub(crate) fn sizes(artifact: &Artifact) -> Result<(), Violation> {
     whole(artifact).map_err(|breach| breach.at("the artifact"))?;
@@ -32,17 +33,41 @@ fn indices(artifact: &Artifact) -> Checked {
         (a.slot, u64::from(a.first) + u64::from(a.count)) <= (b.slot, b.first.into())
     });
     ensure!(is_ordered, Slots, "its ranges of indices overlap, or are out of order");
-    let inputs = artifact.slots_for(Role::Input).count();
     for row in &artifact.chosen_rows {
-        let is_table = matches!(row.table, Buffer::Slot(slot) if usize::from(slot) < inputs);
+        let is_table =
+            matches!(row.table, Buffer::Slot(slot) if usize::from(slot) < artifact.slots.len());
         ensure!(
             (is_table || row.table == Buffer::Constants)
                 && row.index.count == 1
                 && row.step.is_multiple_of(4),
             Relocation,
-            "{row:?} must be of the constants or an input, by one index, in steps of whole words"
+            "{row:?} must be of the constants or a slot, by one index, in steps of whole words"
         );
     }
+    states(artifact)
+}
+
+fn states(artifact: &Artifact) -> Checked {
+    let mut named = BTreeSet::new();
+    for state in &artifact.states {
+        let slot =
+            |at: u16, role| artifact.slots.get(usize::from(at)).filter(|slot| slot.role == role);
+        let pair = slot(state.input, Role::Input).zip(slot(state.output, Role::Output));
+        ensure!(
+            pair.is_some_and(|(input, output)| input.bytes() == output.bytes())
+                && named.insert(state.input)
+                && named.insert(state.output),
+            Slots,
+            "{state:?} must pair an input and an output of one size, which no other state has"
+        );
+    }
+    let copying = artifact.state_commands as usize;
+    ensure!(
+        copying == 0 || !artifact.states.is_empty() && copying < artifact.commands.len(),
+        Slots,
+        "{copying} of its {} commands cannot be those that copy its states",
+        artifact.commands.len()
+    );
     Ok(())
 }
 

@@ -1,6 +1,6 @@
 //! The tensor IR and the kernel IR as wholes, with their invariants.
 //!
-//! - A node's views stay inside their tensors.
+//! - A node's views stay inside their tensors. Only a product reads packed weights, and it reads them all.
 //! - It reads inputs, constants and what earlier nodes wrote, and writes neither of the first two.
 //!   Only folds share a tensor that they write. Every output is written.
 //! - Its views have the sizes and types that its operation needs.
@@ -52,7 +52,13 @@ impl Ir for Function<'_> {
             |view: &View| inputs.contains(&view.tensor) || work[view.tensor].constant.is_some();
         for node in self.nodes() {
             let mut check = || {
-                let is_inside = |view: &View| view.end() * view.size() <= work[view.tensor].bytes();
+                let is_inside = |view: &View| match &work[view.tensor] {
+                    tensor if tensor.packing.is_some() => {
+                        matches!(node.operation, Operation::Composite(_) | Operation::Contract(_))
+                            && view.elements() == tensor.elements()
+                    }
+                    tensor => view.end() * view.size() <= tensor.bytes(),
+                };
                 ensure(
                     node.inputs.iter().chain([&node.output]).all(is_inside),
                     "a view leaves its tensor",
@@ -109,8 +115,8 @@ fn has_its_shapes(Node { operation, inputs, output, .. }: &Node) -> bool {
                 && inputs.iter().zip(starts).all(fits)
                 && if border.is_some() { inputs.len() == 1 } else { elements == output.elements() }
         }
-        Operation::Gather(_) | Operation::Scatter => {
-            let is_scatter = *operation == Operation::Scatter;
+        Operation::Gather(_) | Operation::Scatter(_) => {
+            let is_scatter = matches!(operation, Operation::Scatter(_));
             let picked = if is_scatter { inputs.get(2) } else { Some(output) };
             let (Some(indices), Some(picked)) = (inputs.get(1), picked) else { return false };
             [first, indices, picked].map(View::rank) == [3, 2, 3]

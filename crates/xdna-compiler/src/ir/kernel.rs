@@ -67,6 +67,10 @@ impl Readings {
         nodes.iter().map(|node| &node.output).filter(escapes).collect()
     }
 
+    pub fn count(&self, tensor: Id) -> usize {
+        self.0.get(&tensor).copied().unwrap_or(0)
+    }
+
     /// Whether only `nodes` read `tensor`.
     pub fn is_private(&self, tensor: Id, nodes: &[Node]) -> bool {
         let inputs = nodes.iter().flat_map(|node| &node.inputs);

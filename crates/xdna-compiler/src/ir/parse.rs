@@ -1,6 +1,7 @@
 //! Reads what [`print`](super::print) writes. An elided constant becomes zeros.
 
 use std::str::FromStr;
+use xdna_array::packing::{Codes, Packing};
 
 use xdna_graph::{
     Conv2d, DType, Depth, NanMode, Op, Rescale, RescaleMode, Resize, Sampling, Shift, Value,
@@ -88,6 +89,21 @@ impl Parser<'_> {
         self.dtype()
     }
 
+    fn packing(&mut self) -> Parsed<Packing> {
+        let ([depth, columns, group], factors) = (self.array("packed")?, self.array("factors")?);
+        self.cursor.expect("of")?;
+        let mut floats = [Codes::Bf16, Codes::Fp8E4M3, Codes::Fp8E5M2].into_iter();
+        let codes = match floats.find(|codes| self.cursor.eat(&format!("{codes:?}"))) {
+            Some(codes) => codes,
+            None => self.array("").map(|[lowest, highest, zero_point]| Codes::Integers {
+                lowest,
+                highest,
+                zero_point,
+            })?,
+        };
+        Ok(Packing { depth, columns, codes, group, factors })
+    }
+
     fn tensor(&mut self) -> Parsed<()> {
         let number: usize = self.value("%")?;
         if number < self.declared {
@@ -99,6 +115,16 @@ impl Parser<'_> {
         }
         let (name, dtype, shape) =
             (self.cursor.string()?, self.dtype()?, self.cursor.list(Cursor::value)?);
+        if self.cursor.peek() == "packed" {
+            let packing = self.packing()?;
+            let bytes = self
+                .cursor
+                .eat("=")
+                .then(|| Value::from_bits(DType::Int8, &[packing.bytes()], |_| 0));
+            self.cursor.eat("elided");
+            self.work.packed(&name, &shape, packing, bytes);
+            return Ok(());
+        }
         if self.cursor.eat("=") {
             let bits = if self.cursor.eat("elided") {
                 Vec::new()
@@ -191,7 +217,8 @@ impl Parser<'_> {
                     self.cursor.expect("descriptors").map(|()| Addressing::Descriptors)?
                 })
             }
-            "scatter" => Operation::Scatter,
+            "scatter" => Operation::Scatter(Addressing::Cores),
+            "update" => Operation::Scatter(Addressing::Descriptors),
             _ => return Err(start.expected("an operation")),
         })
     }

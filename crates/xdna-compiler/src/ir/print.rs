@@ -5,6 +5,7 @@
 
 use std::collections::BTreeSet;
 use std::fmt::{Display, Formatter, Result, from_fn};
+use xdna_array::packing::{Codes, Packing};
 
 use xdna_graph::{Conv2d, DType, NanMode, Op, RescaleMode, Shift, any};
 
@@ -46,6 +47,15 @@ impl Display for Function<'_> {
                 tensor.dtype,
                 tensor.shape
             )?;
+            if let Some(Packing { depth, columns, codes, group, factors }) = tensor.packing {
+                write!(f, " packed {:?} factors {factors:?} of ", [depth, columns, group])?;
+                match codes {
+                    Codes::Integers { lowest, highest, zero_point } => {
+                        write!(f, "{:?}", [lowest, highest, zero_point])?
+                    }
+                    float => write!(f, "{float:?}")?,
+                }
+            }
             match &tensor.constant {
                 Some(value) if value.elements() > MAX_SHOWN => writeln!(f, " = elided")?,
                 Some(value) => {
@@ -123,7 +133,8 @@ impl Display for Operation {
             }
             Self::Gather(Addressing::Cores) => f.write_str("gather by cores"),
             Self::Gather(Addressing::Descriptors) => f.write_str("gather by descriptors"),
-            Self::Scatter => f.write_str("scatter"),
+            Self::Scatter(Addressing::Cores) => f.write_str("scatter"),
+            Self::Scatter(Addressing::Descriptors) => f.write_str("update"),
         }
     }
 }

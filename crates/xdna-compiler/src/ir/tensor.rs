@@ -43,11 +43,11 @@ pub(crate) enum Operation {
     Contract(Contraction),
     /// TOSA's GATHER, of rows that are whole words.
     Gather(Addressing),
-    /// TOSA's SCATTER, likewise.
-    Scatter,
+    /// TOSA's SCATTER, likewise. By descriptors, it writes only the new rows of a state.
+    Scatter(Addressing),
 }
 
-/// Who reads the indices of a gather.
+/// Who reads the indices of a gather or a scatter.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Addressing {
     /// The cores, while every row passes them.

@@ -51,7 +51,7 @@ pub(super) fn composed(node: &Node, index: usize, source: &View) -> Option<View>
         }
         Operation::Copy { .. } | Operation::Contract(_) => view.reshaped(&input.shape),
         Operation::Composite(_) | Operation::Fold(_) | Operation::Pool { .. } => None,
-        Operation::Gather(_) | Operation::Scatter => None,
+        Operation::Gather(_) | Operation::Scatter(_) => None,
     }
 }
 

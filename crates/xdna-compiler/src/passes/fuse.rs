@@ -43,8 +43,9 @@ pub(crate) fn run(work: &Work, nodes: Vec<Node>, options: &Options) -> Vec<Kerne
     while let Some((_, node)) = fuser.waiting.pop_last() {
         fuser.add(node);
     }
+    (0..fuser.kernels.len()).for_each(|kernel| fuser.hand_on(kernel, &readings));
     for second in (0..fuser.kernels.len()).filter(|_| options.products.epilogues) {
-        fuser.join_attention(second, &readings);
+        fuser.join_attention(second, work, &readings);
     }
     fuser.kernels.retain(|kernel| !kernel.nodes.is_empty());
     fuser.kernels
@@ -125,10 +126,37 @@ impl Fuser<'_> {
         self.kernels[kernel].nodes.extend_from_slice(nodes);
     }
 
+    /// A product has one result. So the maps that would make a second go to the kernel that reads it, as the
+    /// squares of a residual sum go to the norm after it.
+    fn hand_on(&mut self, kernel: usize, readings: &Readings) {
+        /// The reader is nearly always the next kernel.
+        const SEARCHED: usize = 4;
+        let nodes = &self.kernels[kernel].nodes;
+        if self.kernels[kernel].contractions() == 0 {
+            return;
+        }
+        let count = (1..=nodes.len())
+            .rfind(|&count| readings.results(&nodes[..count]).len() == 1)
+            .unwrap_or(1);
+        let rest = &nodes[count..];
+        for reader in (kernel + 1..self.kernels.len()).take(SEARCHED).filter(|_| !rest.is_empty()) {
+            let both = [rest, &self.kernels[reader].nodes].concat();
+            let is_private = |result: &&View| readings.is_private(result.tensor, &both);
+            if both.len() <= MAX_NODES
+                && readings.results(rest).iter().all(is_private)
+                && Space::of(&both).is_some()
+            {
+                self.kernels[kernel].nodes.truncate(count);
+                self.kernels[reader].nodes.clear();
+                return self.record(reader, &both);
+            }
+        }
+    }
+
     /// If kernel `second` multiplies scores by values, moves into it the kernels that make the
     /// scores: a transpose of the keys, a product, maps along its rows, and a copy that fills those
     /// up to words.
-    fn join_attention(&mut self, second: usize, readings: &Readings) {
+    fn join_attention(&mut self, second: usize, work: &Work, readings: &Readings) {
         // The kernel that makes an input of another, and nothing else that is needed.
         let private = |reader: usize, input: &View| {
             let maker = *self.makers.get(&input.tensor).filter(|&&maker| maker != reader)?;
@@ -140,7 +168,7 @@ impl Fuser<'_> {
         let multiplies_tensors = |kernel: usize| {
             self.kernels[kernel].contractions() == 1
                 && head(kernel).contraction().is_some_and(|product| product.window.is_none())
-                && head(kernel).inputs.len() == 2
+                && matches!(&head(kernel).inputs[..], [_, b] if work[b.tensor].packing.is_none())
         };
         let chain = || {
             let copy = |reader: usize, input: usize| {

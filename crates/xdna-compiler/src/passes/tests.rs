@@ -54,7 +54,9 @@ fn the_verifier_names_each_broken_invariant() {
 #[test]
 fn import() {
     golden::check("import", |text| {
-        let (work, nodes) = import::run(&Graph::parse(text.as_bytes().to_vec()).unwrap());
+        let (work, nodes, _) =
+            import::run(&Graph::parse(text.as_bytes().to_vec()).unwrap(), &Options::default())
+                .unwrap();
         Ok(printed(Function::Nodes(&work, &nodes)))
     });
 }
@@ -92,7 +94,7 @@ fn tile() {
     golden::check("tile", |text| {
         let (mut work, kernels) = parsed(text)?;
         let options = Options { columns: 1, ..Options::default() };
-        let stages =
+        let (stages, _) =
             tile::run(&mut work, &kernels, &options, &mut Programs::new(false).unwrap()).unwrap();
         let schedule = Schedule::new(work, stages).unwrap();
         schedule.verify().map(|()| schedule.to_string())
@@ -107,7 +109,9 @@ fn every_example_reads_back_after_each_pass() {
         paths.filter(|path| path.extension().is_some_and(|end| end == "tosa")).collect();
     assert!(!graphs.is_empty());
     for path in graphs {
-        let (mut work, nodes) = import::run(&Graph::parse(std::fs::read(path).unwrap()).unwrap());
+        let (mut work, nodes, _) =
+            import::run(&Graph::parse(std::fs::read(path).unwrap()).unwrap(), &Options::default())
+                .unwrap();
         printed(Function::Nodes(&work, &nodes));
         let nodes = decompose::run(&mut work, nodes, &Options::default()).unwrap();
         printed(Function::Nodes(&work, &nodes));

@@ -33,8 +33,10 @@ const FILES: &[&str] = kernels![
     "matmul_held.mlir",
     "matmul_int8.mlir",
     "matmul_parts.mlir",
+    "matmul_row.mlir",
     "matmul_streamed.mlir",
     "squares.mlir",
+    "weights.mlir",
     "widen.mlir",
 ];
 

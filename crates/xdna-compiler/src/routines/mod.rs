@@ -47,6 +47,28 @@ impl Routine {
         Self::with_callees(stem, parameters, body, "")
     }
 
+    /// A library function that takes `words` from the script, and then what is the same for every tile
+    /// as constants, each with its type.
+    pub fn with_constants(
+        function: &str,
+        words: &[&str],
+        constants: impl IntoIterator<Item = (String, &'static str)>,
+    ) -> Self {
+        let mut values: Vec<String> = words.iter().map(|name| format!("%{name}")).collect();
+        let type_of = |&name: &&str| if name == "args" { "memref<?xi32>" } else { "i32" };
+        let (mut types, mut body) = (Vec::from_iter(words.iter().map(type_of)), String::new());
+        let parameters = values.iter().zip(&types).map(|(value, kind)| format!("{value}: {kind}"));
+        let parameters = Vec::from_iter(parameters);
+        for (index, (value, kind)) in constants.into_iter().enumerate() {
+            body += &format!("  %fixed{index} = arith.constant {value}\n");
+            values.push(format!("%fixed{index}"));
+            types.push(kind);
+        }
+        let (values, types) = (values.join(", "), types.join(", "));
+        body += &format!("  func.call @{function}({values}) : ({types}) -> ()\n");
+        Self::generated("product", &parameters.join(", "), &body)
+    }
+
     /// One routine that runs two different generated ones, and takes the arguments of both.
     pub fn then(&self, next: &Self) -> Self {
         let both = [("first", self), ("second", next)];

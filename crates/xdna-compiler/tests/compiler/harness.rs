@@ -46,8 +46,10 @@ pub fn run(
     }
     let (mut simulator, mut report) = (Simulator::new(simulator), Report::default());
     simulator.load_pdi(&executable.pdi(), &mut buffers).unwrap();
+    let choices = executable.choose(|slot, check| check(inputs[slot].bytes())).unwrap();
     for command in 0..artifact.commands.len() {
-        let stream = executable.stream(command, Setup::Pdi, Some(&buffers.addresses()));
+        let stream = executable
+            .stream_with(command, Setup::Pdi, &choices, |at| Some(buffers.addresses()[at]));
         let result = simulator.run(&stream, &[], &mut buffers);
         report.append(result.unwrap_or_else(|fault| panic!("{fault}\n{stages:#?}")));
     }

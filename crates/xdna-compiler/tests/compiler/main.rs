@@ -3,6 +3,7 @@
 mod attention;
 mod budgets;
 mod convolutions;
+mod decoding;
 mod evidence;
 mod harness;
 mod images;
@@ -11,3 +12,4 @@ mod parts;
 mod products;
 mod streaming;
 mod views;
+mod weights;

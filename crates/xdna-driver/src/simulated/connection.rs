@@ -4,6 +4,7 @@
 
 use std::collections::VecDeque;
 use std::io;
+use std::ops::Range;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
 
@@ -217,7 +218,13 @@ impl Node for Connection {
         NOW
     }
 
-    fn announce(&self, executable: &Executable, setup: Setup, relocated_slots: usize) {
+    fn announce(
+        &self,
+        executable: &Executable,
+        setup: Setup,
+        relocated_slots: usize,
+        commands: Range<usize>,
+    ) {
         // The host has written every other address into its descriptor.
         let is_streamed = |op: &&Op| match op {
             Op::Patch { argument, .. } => (*argument as usize) < relocated_slots,
@@ -225,7 +232,7 @@ impl Node for Connection {
         };
         let artifact = executable.artifact();
         let head = (setup == Setup::Stream).then_some(("set-up", artifact.setup.len()));
-        let commands = artifact.commands.iter().map(|command| {
+        let commands = artifact.commands[commands].iter().map(|command| {
             let own = command
                 .stages
                 .iter()

@@ -21,6 +21,7 @@ mod verify;
 
 use std::collections::BTreeMap;
 use std::ops::{Index, IndexMut, Range};
+use xdna_array::artifact::State;
 
 use xdna_array::artifact::{self, ChosenRow, Element, Indices, MAX_SLOTS, Role, Slot};
 use xdna_graph::{Bytes, DType};
@@ -43,6 +44,9 @@ pub(crate) struct Schedule {
     pub phases: Vec<Phase>,
     /// What each [`Home::Row`] is.
     pub chosen_rows: Vec<ChosenRow>,
+    pub states: Vec<State>,
+    /// So many of the first stages copy the states. They share no command with the rest.
+    pub state_stages: usize,
 }
 
 /// By [`Id`]. One that no region names takes no memory.
@@ -146,15 +150,18 @@ impl Schedule {
         let (mut slots, mut slot_of) = (Vec::new(), BTreeMap::new());
         for (id, role) in bound {
             let tensor = &work[id];
-            let shape = tensor.shape.iter().map(|&size| size as u64).collect();
+            let (dtype, shape) = match tensor.packing {
+                Some(_) => (DType::Int8, vec![tensor.bytes() as u64]),
+                None => (tensor.dtype, tensor.shape.iter().map(|&size| size as u64).collect()),
+            };
             slot_of.insert(id.index(), slots.len() as u16);
-            slots.push(Slot {
-                name: tensor.name.clone(),
-                role,
-                element: element(tensor.dtype),
-                shape,
-            });
+            slots.push(Slot { name: tensor.name.clone(), role, element: element(dtype), shape });
         }
+        let state = |(input, output): &(Id, Id)| State {
+            input: slot_of[&input.index()],
+            output: slot_of[&output.index()],
+        };
+        let states = work.states.iter().map(state).collect();
         let (mut buffers, mut chosen_rows) = (Buffers::default(), Vec::new());
         for (index, tensor) in work.into_tensors().into_iter().enumerate() {
             let home = match (slot_of.get(&index), &tensor.constant, tensor.row) {
@@ -167,6 +174,7 @@ impl Schedule {
                         index: Indices { slot, first, count: 1, rows: row.rows as u32 },
                         table: table.map_or(artifact::Buffer::Constants, artifact::Buffer::Slot),
                         step: row.step_bytes as u32,
+                        cut: row.cut,
                     });
                     Home::Row { number: (chosen_rows.len() - 1) as u16, table: row.table }
                 }
@@ -175,7 +183,15 @@ impl Schedule {
             buffers.add(&tensor.name, tensor.bytes().div_ceil(4), home);
         }
         let phases = vec![Phase { stages, ..Phase::default() }];
-        Ok(Self { slots, buffers, constants: Vec::new(), phases, chosen_rows })
+        Ok(Self {
+            slots,
+            buffers,
+            constants: Vec::new(),
+            phases,
+            chosen_rows,
+            states,
+            state_stages: 0,
+        })
     }
 
     pub fn stages(&self) -> impl Iterator<Item = &Stage> + Clone {

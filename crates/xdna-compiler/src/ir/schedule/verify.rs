@@ -70,7 +70,11 @@ impl Schedule {
             ensure!(region.pattern.words() > 0, "{region} is empty");
             ensure!(region.pattern.end() <= buffer.words, "{region} passes {} words", buffer.words);
         }
-        let is_given = |region: &Region| match self.buffers[region.tensor].home {
+        let memory = |region: &Region| match self.buffers[region.tensor].home {
+            Home::Row { table, .. } if matches!(self.buffers[table].home, Home::Slot(_)) => table,
+            _ => region.tensor,
+        };
+        let is_given = |region: &Region| match self.buffers[memory(region)].home {
             Home::Slot(slot) => {
                 self.slots.get(usize::from(slot)).is_some_and(|s| s.role == Role::Input)
             }
@@ -80,7 +84,7 @@ impl Schedule {
         written.extend(stage.prefetches.values().map(|prefetch| prefetch.buffer));
         for region in stage.reads() {
             ensure!(
-                is_given(region) || written.contains(&region.tensor),
+                is_given(region) || written.contains(&memory(region)),
                 "nothing has written {region}"
             );
         }

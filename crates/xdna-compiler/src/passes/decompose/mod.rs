@@ -23,6 +23,7 @@ use xdna_graph::{DType, Op, any};
 
 use crate::error::{Error, Result};
 use crate::ir::builder::Builder;
+use crate::ir::kernel::Readings;
 use crate::ir::tensor::{Method, Node, Operation, remove_dead};
 use crate::ir::view::View;
 use crate::options::Options;
@@ -38,10 +39,12 @@ struct Decomposer<'a> {
     producers: HashMap<Id, usize>,
     /// How many rows inputs choose so far.
     chosen_rows: usize,
+    readings: Readings,
 }
 
 pub(crate) fn run(work: &mut Work, nodes: Vec<Node>, options: &Options) -> Result<Vec<Node>> {
     let mut decomposer = Decomposer {
+        readings: Readings::of(work, &nodes),
         builder: Builder::new(work),
         fuse: options.fuse,
         method: Method::Exact,
@@ -91,7 +94,7 @@ impl Decomposer<'_> {
             Op::ArgMax { axis, nan } => self.first_maximum(&inputs[0], axis, nan),
             Op::Pow => Ok(self.power(&inputs[0], &inputs[1], &output.shape)),
             Op::Gather => Ok(self.gather(&inputs[0], &inputs[1])),
-            Op::Scatter => Ok(self.scatter(inputs)),
+            Op::Scatter => Ok(self.update(inputs, output).unwrap_or_else(|| self.scatter(inputs))),
             Op::Reverse { axis } => {
                 let backwards = Vec::from_iter((0..output.shape[axis]).rev());
                 Ok(self.take(&inputs[0], axis, &backwards))

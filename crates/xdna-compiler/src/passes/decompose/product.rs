@@ -215,7 +215,8 @@ impl Decomposer<'_> {
             true => self.builder.cast(operand, DType::Bf16),
             false => operand.clone(),
         });
-        if let Some(sums) = (!shape.depthwise).then(|| self.thin_product(a, b, shape)).flatten() {
+        let may_be_thin = !shape.depthwise && self.builder.work[b.tensor].packing.is_none();
+        if let Some(sums) = may_be_thin.then(|| self.thin_product(a, b, shape)).flatten() {
             return sums;
         }
         if is_narrow(a, b) {

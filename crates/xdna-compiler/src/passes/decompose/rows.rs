@@ -45,6 +45,39 @@ impl Decomposer<'_> {
         view.reshaped(&indices.shape).filter(|_| is_input)
     }
 
+    /// A scatter from an input that nothing else reads to an output, at indices that the host can read,
+    /// makes the two a state.
+    pub(super) fn update(&mut self, inputs: &[View], output: &View) -> Option<View> {
+        let (work, old) = (&self.builder.work, &inputs[0]);
+        let indices = self.in_an_input(&inputs[1])?;
+        let chosen_rows = self.chosen_rows + indices.elements();
+        let is_whole = |view: &View| {
+            view.is_dense() && view.elements() * view.size() == work[view.tensor].bytes()
+        };
+        let is_state = work.inputs.contains(&old.tensor)
+            && work.outputs.contains(&output.tensor)
+            && self.readings.count(old.tensor) == 1
+            && is_whole(old)
+            && is_whole(output);
+        if !(self.fuse
+            && is_state
+            && old.is_words(old.shape[2])
+            && indices.elements() <= MAX_SCATTERED
+            && chosen_rows <= MAX_INDEX_RECORDS / 2)
+        {
+            return None;
+        }
+        self.chosen_rows = chosen_rows;
+        self.builder.work.states.push((old.tensor, output.tensor));
+        let (new, result) =
+            (self.builder.dense(&inputs[2]), self.builder.temporary(old.dtype, &old.shape));
+        Some(self.builder.push(
+            Operation::Scatter(Addressing::Descriptors),
+            vec![old.clone(), indices, new],
+            result,
+        ))
+    }
+
     /// A core holds all the indices, so many of them take turns.
     pub(super) fn scatter(&mut self, inputs: &[View]) -> View {
         let [mut values, new] = [0, 2].map(|index| self.with_word_rows(&inputs[index]));
@@ -53,7 +86,7 @@ impl Decomposer<'_> {
                 |view: &View| view.along(1, first, MAX_SCATTERED.min(new.shape[1] - first), 1);
             let output = self.builder.temporary(values.dtype, &values.shape);
             values = self.builder.push(
-                Operation::Scatter,
+                Operation::Scatter(Addressing::Cores),
                 vec![values, some(&inputs[1]), some(&new)],
                 output,
             );

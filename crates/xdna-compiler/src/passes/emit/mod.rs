@@ -28,11 +28,12 @@ pub(crate) struct Emitted {
 
 pub(crate) fn run(schedule: Schedule, programs: &mut Programs) -> Result<Emitted> {
     let area = Area::of(schedule.stages());
-    let Schedule { slots, buffers, constants, phases, chosen_rows } = schedule;
+    let Schedule { slots, buffers, constants, phases, chosen_rows, states, state_stages } =
+        schedule;
     let segments = Segment::all(&phases, programs)?;
     let loader = Loader::new(area, &segments);
 
-    let (mut commands, mut stages) = (Vec::new(), Vec::new());
+    let (mut commands, mut stages, mut state_commands) = (Vec::new(), Vec::new(), 0);
     for segments in segments.chunk_by(|_, next| next.phases[0].start < Start::Command) {
         let (mut command, mut head) = (Command::default(), tasks::start_command(area)?);
         for (at, segment) in segments.iter().enumerate() {
@@ -44,6 +45,7 @@ pub(crate) fn run(schedule: Schedule, programs: &mut Programs) -> Result<Emitted
             }
         }
         commands.push(command);
+        state_commands += u32::from(stages.len() <= state_stages);
     }
     let setup = [routes::of(area)?, loader.setup()?].concat();
     let end = |buffer: &crate::ir::schedule::Buffer| match buffer.home {
@@ -58,6 +60,8 @@ pub(crate) fn run(schedule: Schedule, programs: &mut Programs) -> Result<Emitted
         setup,
         commands,
         chosen_rows,
+        states,
+        state_commands,
         ..Artifact::default()
     };
     Ok(Emitted { artifact, stages })

@@ -56,7 +56,7 @@ pub(crate) fn run(work: &mut Work, nodes: Vec<Node>, options: &Options) -> Resul
             | Operation::Fold(_)
             | Operation::Pool { .. }
             | Operation::Gather(_)
-            | Operation::Scatter => layout.builder.nodes.push(node),
+            | Operation::Scatter(_) => layout.builder.nodes.push(node),
         }
     }
     let mut nodes = layout.builder.nodes;

@@ -24,7 +24,9 @@ impl Layout<'_> {
         let [channels] = first.inner().0;
         let wanted = channels.next_multiple_of(term_unit(contraction.method, &first));
         let operands = [&first, &inputs[contraction.terms[0].b]];
+        let is_in_panels = self.builder.work[operands[1].tensor].packing.is_some();
         let has_windows = match contraction.method {
+            _ if is_in_panels => false,
             Method::Exact => self.is_worth_streaming(operands),
             Method::BlockFloat => true,
             // A core has no room for windows of both.
@@ -61,8 +63,9 @@ impl Layout<'_> {
                         Some(window) => self.with_channels(input, window.taps(), wanted),
                         None => input.clone(),
                     };
-                    let is_packed =
-                        contraction.terms[0].part.is_some() || packs(self.builder.work, &b);
+                    let is_packed = is_in_panels
+                        || contraction.terms[0].part.is_some()
+                        || packs(self.builder.work, &b);
                     let columns = b.inner::<1>().0[0].next_multiple_of(word_period(b.size()));
                     match contraction.method {
                         _ if is_packed => b,

@@ -7,12 +7,13 @@ use super::commands::Cost;
 use super::pages::Page;
 use crate::core_memory::Pipe;
 use crate::error::{Error, Result};
+use crate::ir::schedule::Home;
 use crate::ir::schedule::{Buffers, Phase, Ring, Start};
 use crate::routines::Routine;
 use crate::stage::{Inlet, Stage};
 
-/// The most messages of a column pipe in a stage that shares its phase. The memory tile may have to
-/// count them out, and to queue them all before any token comes.
+/// The most messages of a column pipe in a stage whose phase may keep tensors on the chip. The memory tile
+/// has to count them out then, and to queue them all before any token comes.
 const MAX_COUNTED_MESSAGES: usize = 2 * xdna_array::Task::MAX_RUNS as usize;
 
 /// The memory tiles' rings, by route and column.
@@ -22,6 +23,8 @@ type TileRings = BTreeMap<(Pipe, u8), Ring>;
 pub(super) struct Cutter {
     /// Whether scripts come down the row pipes.
     paged: bool,
+    /// A command starts after so many stages.
+    state_stages: usize,
     phases: Vec<Phase>,
     stages: usize,
     /// The stages that start pages.
@@ -30,13 +33,14 @@ pub(super) struct Cutter {
     command: Cost,
     /// Those of the last phase.
     rings: TileRings,
+    column_use: ColumnUse,
     /// The cores that may still wait for input when the drains so far have finished.
     unproved: BTreeSet<Core>,
 }
 
 impl Cutter {
-    pub fn new(paged: bool) -> Self {
-        Self { paged, ..Self::default() }
+    pub fn new(paged: bool, state_stages: usize) -> Self {
+        Self { paged, state_stages, ..Self::default() }
     }
 
     pub fn add(
@@ -46,12 +50,14 @@ impl Cutter {
         cost: Cost,
         buffers: &mut Buffers,
     ) -> Result<()> {
-        let (start, turns_page) = self.start_of(&stage, routines, cost);
+        let (start, turns_page) = self.start_of(&stage, routines, cost, buffers);
         self.end_stage(start.is_some(), buffers);
         if let Some(start) = start {
             self.phases.push(Phase { start, routines: routines.to_vec(), ..Phase::default() });
             self.rings.clear();
+            self.column_use = ColumnUse::default();
         }
+        self.column_use = self.column_use.with(&stage, buffers);
         let loads_page = turns_page && self.paged;
         if loads_page {
             self.page_starts.push(self.stages);
@@ -79,17 +85,19 @@ impl Cutter {
         stage: &Stage,
         routines: &[Routine],
         cost: Cost,
+        buffers: &Buffers,
     ) -> (Option<Start>, bool) {
         let command = std::mem::replace(&mut self.command, cost);
-        let Some((phase, last)) = self.phases.last().and_then(|p| Some((p, p.stages.last()?)))
-        else {
+        let open = self.phases.last().filter(|_| self.stages != self.state_stages);
+        let Some((phase, last)) = open.and_then(|p| Some((p, p.stages.last()?))) else {
             return (Some(Start::Command), true);
         };
         let reloads = phase.routines != routines;
         let restarts = reloads || last.rings != stage.rings;
         // The stage before has yet to be acknowledged.
         let turns_page = restarts || self.page.clone().with(stage, routines, 2).is_none();
-        let needs_barrier = is_long(last) || is_long(stage) || !self.rings_serve(stage, turns_page);
+        let ColumnUse { is_long, reads_results } = self.column_use.with(stage, buffers);
+        let needs_barrier = is_long && reads_results || !self.rings_serve(stage, turns_page);
         let Some(command) = command.and(cost, restarts || needs_barrier, reloads) else {
             return (Some(Start::Command), true);
         };
@@ -131,7 +139,23 @@ fn rings_of(stage: &Stage, loads_page: bool) -> TileRings {
     rings
 }
 
-fn is_long(stage: &Stage) -> bool {
-    let most = MAX_COUNTED_MESSAGES * stage.rings.route_words(Pipe::Column);
-    stage.columns.values().any(|feed| feed.inlet == Inlet::Stream && feed.words() > most)
+/// What some stages ask of the column pipes.
+#[derive(Clone, Copy, Default)]
+struct ColumnUse {
+    /// Whether one has too many messages to count out.
+    is_long: bool,
+    /// Whether one reads what another stage wrote, which may then stay in the memory tile.
+    reads_results: bool,
+}
+
+impl ColumnUse {
+    fn with(mut self, stage: &Stage, buffers: &Buffers) -> Self {
+        let most = MAX_COUNTED_MESSAGES * stage.rings.route_words(Pipe::Column);
+        for feed in stage.columns.values() {
+            self.is_long |= feed.inlet == Inlet::Stream && feed.words() > most;
+            self.reads_results |=
+                feed.regions().any(|region| buffers[region.tensor].home == Home::Temporary);
+        }
+        self
+    }
 }

@@ -33,7 +33,7 @@ pub(crate) fn run(schedule: &mut Schedule, programs: &mut Programs) -> Result<()
         Some(program) => vec![program.clone(); stages.len()],
         None => programs::assign(&stages, &common_routines(), programs)?,
     };
-    let mut cutter = Cutter::new(resident.is_none());
+    let mut cutter = Cutter::new(resident.is_none(), schedule.state_stages);
     for ((stage, program), cost) in stages.into_iter().zip(assigned).zip(costs) {
         cutter.add(stage, &program, cost, buffers)?;
     }

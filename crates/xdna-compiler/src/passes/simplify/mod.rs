@@ -53,7 +53,9 @@ impl Simplifier<'_> {
         let result = match node.operation.clone() {
             Operation::Map(Action::Apply(op)) if node.columns().is_none() => {
                 node.inputs.iter_mut().for_each(|input| *input = self.without_repeats(input));
-                self.once_for_repeats(&op, &node).or_else(|| self.before_transpose(&op, &node))
+                self.unchanged(&op, &node)
+                    .or_else(|| self.once_for_repeats(&op, &node))
+                    .or_else(|| self.before_transpose(&op, &node))
             }
             Operation::Composite(Op::Gather) => self.evenly_gathered(&node),
             Operation::Composite(op) => self.masked_rows(&op, &node),
@@ -71,6 +73,16 @@ impl Simplifier<'_> {
             Some(twin) if !work.outputs.contains(&output) => drop(self.twins.insert(output, twin)),
             _ => self.add(node),
         }
+    }
+
+    /// The input of an INT32 MUL by 1. ExecuTorch writes that on indices, which the host could not read then.
+    fn unchanged(&self, op: &Op, node: &Node) -> Option<View> {
+        let [x, factor] = &node.inputs[..] else { return None };
+        let is_scalar = factor.compact().elements() == 1
+            && x.dtype == DType::Int32
+            && *op == Op::Mul { shift: 0 };
+        let number = is_scalar.then(|| self.builder.work.value(&factor.compact()))??;
+        (number.bits(0) == 1).then(|| x.clone())
     }
 
     fn add(&mut self, node: Node) {

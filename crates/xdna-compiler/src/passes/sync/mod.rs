@@ -8,6 +8,8 @@ pub(crate) mod forecast;
 mod queue;
 
 use std::collections::BTreeMap;
+use std::ops::Range;
+use xdna_array::artifact::{Buffer, ChosenRow};
 
 use xdna_array::{QUEUE_DEPTH, TileKind};
 
@@ -20,7 +22,8 @@ use crate::ir::schedule::{Action, Dma, End, Schedule, Task, Time, Transfer};
 pub(crate) fn run(schedule: &mut Schedule) -> Result<()> {
     for phase in &mut schedule.phases {
         let durations = phase.stages.iter().map(|stage| schedule.buffers.cycles(stage)).collect();
-        let mut firmware = Firmware::new(&phase.tasks, Forecast::new(durations));
+        let mut firmware =
+            Firmware::new(&phase.tasks, &schedule.chosen_rows, Forecast::new(durations));
         firmware.queue_all()?;
         firmware.wait_for_all();
         phase.firmware = firmware.actions;
@@ -30,6 +33,8 @@ pub(crate) fn run(schedule: &mut Schedule) -> Result<()> {
 
 struct Firmware<'a> {
     tasks: &'a [Task],
+    /// For each task, the DDR that it may touch.
+    reaches: Vec<Vec<Reach>>,
     queues: Vec<Queue>,
     /// For each task, its queue and its place there.
     places: Vec<(usize, usize)>,
@@ -43,7 +48,7 @@ struct Firmware<'a> {
 }
 
 impl<'a> Firmware<'a> {
-    fn new(tasks: &'a [Task], forecast: Forecast) -> Self {
+    fn new(tasks: &'a [Task], rows: &[ChosenRow], forecast: Forecast) -> Self {
         let mut by_channel = BTreeMap::new();
         for (number, task) in tasks.iter().enumerate() {
             // A row pipe holds up every column, so those start first.
@@ -60,7 +65,20 @@ impl<'a> Firmware<'a> {
             queue.tasks.iter().enumerate().for_each(|(at, &task)| places[task] = (number, at));
         }
         let pushes = vec![None; tasks.len()];
-        Self { tasks, queues, places, pushes, actions: Vec::new(), drained: None, forecast }
+        let reaches = tasks
+            .iter()
+            .map(|task| task.transfers.iter().filter_map(|one| reach(one, rows)).collect())
+            .collect();
+        Self {
+            tasks,
+            reaches,
+            queues,
+            places,
+            pushes,
+            actions: Vec::new(),
+            drained: None,
+            forecast,
+        }
     }
 
     fn queue_all(&mut self) -> Result<()> {
@@ -164,7 +182,7 @@ impl<'a> Firmware<'a> {
         };
         let after = whole.after.and_then(|after| self.witness(after));
         let needs = after.into_iter().filter(|&task| !self.has_finished(task));
-        let blocker = needs.chain(self.hazards(whole)).min_by_key(|&task| self.end(task));
+        let blocker = needs.chain(self.hazards(task)).min_by_key(|&task| self.end(task));
         if blocker.is_none() {
             self.pushes[task] = Some(self.actions.len());
             self.act(Action::Push { task, descriptor: chain[0], token: false });
@@ -190,7 +208,8 @@ impl<'a> Firmware<'a> {
 
     /// Of each other channel, the last unfinished task of an earlier stage that writes what this
     /// one touches, or reads what it writes.
-    fn hazards(&self, task: &Task) -> impl Iterator<Item = usize> {
+    fn hazards(&self, number: usize) -> impl Iterator<Item = usize> {
+        let task = &self.tasks[number];
         self.queues.iter().filter(|_| task.dma.kind() == TileKind::Shim).filter_map(move |queue| {
             let Task { dma, column, .. } = self.tasks[queue.tasks[0]];
             let writes = dma == Dma::Write || task.dma == Dma::Write;
@@ -199,7 +218,7 @@ impl<'a> Firmware<'a> {
             }
             let unfinished = queue.tasks[queue.finished..].iter().copied();
             let earlier = unfinished.take_while(|&other| self.tasks[other].stage < task.stage);
-            earlier.filter(|&other| overlap(&self.tasks[other].transfers, &task.transfers)).last()
+            earlier.filter(|&other| overlap(&self.reaches[other], &self.reaches[number])).last()
         })
     }
 
@@ -253,12 +272,20 @@ impl<'a> Firmware<'a> {
     }
 }
 
-fn overlap(first: &[Transfer], second: &[Transfer]) -> bool {
-    let meet = |a: &Transfer, b: &Transfer| {
-        a.buffer == b.buffer
-            && a.extent().start < b.extent().end
-            && b.extent().start < a.extent().end
-    };
+/// Words of a buffer in DDR.
+type Reach = (Buffer, Range<usize>);
+
+/// What a shim's transfer may touch, whichever row is chosen.
+fn reach(transfer: &Transfer, rows: &[ChosenRow]) -> Option<Reach> {
+    let (buffer, words) = (transfer.buffer?, transfer.extent());
+    let row = if let Buffer::Row(number) = buffer { rows.get(usize::from(number)) } else { None };
+    Some(row.map_or((buffer, words.clone()), |row| {
+        (row.table, words.start..words.end + (row.index.rows as usize - 1) * row.step as usize / 4)
+    }))
+}
+
+fn overlap(first: &[Reach], second: &[Reach]) -> bool {
+    let meet = |a: &Reach, b: &Reach| a.0 == b.0 && a.1.start < b.1.end && b.1.start < a.1.end;
     first.iter().any(|a| second.iter().any(|b| meet(a, b)))
 }
 

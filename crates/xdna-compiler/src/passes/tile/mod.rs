@@ -20,7 +20,9 @@ mod product;
 mod round;
 mod rows;
 mod tiles;
+mod vector;
 
+use xdna_graph::DType;
 use xdna_graph::Quoted;
 
 pub(crate) use self::copy::{Move, Piece};
@@ -53,32 +55,44 @@ struct Context<'a> {
     columns: u8,
 }
 
+/// The stages, and how many of the first only copy the states.
 pub(crate) fn run(
     work: &mut Work,
     kernels: &[Kernel],
     options: &Options,
     programs: &mut Programs,
-) -> Result<Vec<Stage>> {
+) -> Result<(Vec<Stage>, usize)> {
     let readings = Readings::of(work, kernels.iter().flat_map(|kernel| &kernel.nodes));
     let (is_alone, columns) = (kernels.len() == 1, options.columns);
     let mut context = Context { work, options, programs, readings, is_alone, columns };
     let mut stages = Vec::new();
-    for (kernel, columns) in kernels.iter().zip(columns::choose(&mut context, kernels)) {
+    for (input, output) in context.work.states.clone() {
+        let [from, to] = [input, output]
+            .map(|id| View::dense(id, DType::Int32, &[context.work[id].bytes() / 4]));
+        stages.extend(longest_prefix(&mut context, &[Node::copy(from, &to, "copy of a state")])?.1);
+    }
+    let state_stages = stages.len();
+    let planned = vector::plan(&mut context, kernels)?;
+    for ((kernel, columns), (done, own)) in
+        kernels.iter().zip(columns::choose(&mut context, kernels)).zip(planned)
+    {
         context.columns = columns;
-        if kernel.contractions() > 1
+        stages.extend(own);
+        if done == 0
+            && kernel.contractions() > 1
             && let Some(whole) = attention::stages(&mut context, &kernel.nodes)?
         {
             stages.extend(whole);
             continue;
         }
-        let mut rest = &kernel.nodes[..];
+        let mut rest = &kernel.nodes[done..];
         while !rest.is_empty() {
             let (count, more) = longest_prefix(&mut context, rest)?;
             stages.extend(more);
             rest = &rest[count..];
         }
     }
-    Ok(stages)
+    Ok((stages, state_stages))
 }
 
 /// The stages of as many of the first nodes as a core holds, and their number.
@@ -95,7 +109,7 @@ fn longest_prefix(context: &mut Context, nodes: &[Node]) -> Result<(usize, Vec<S
             Operation::Copy { .. } => (1, copy::stages(context, first)?),
             Operation::Fold(phase) => (1, fold::stages(context, first, phase)?),
             Operation::Pool { phase, window } => (1, pool::stages(context, first, phase, window)?),
-            Operation::Gather(_) | Operation::Scatter => (1, rows::stages(context, first)?),
+            Operation::Gather(_) | Operation::Scatter(_) => (1, rows::stages(context, first)?),
             Operation::Composite(_) => break,
         };
         if let Some(stages) = stages {

@@ -117,12 +117,23 @@ impl Round {
 
     /// Ends a step, in which some cores have each sent a block of `block_bytes`.
     pub fn end_step(&mut self, block_bytes: usize, blocks: Vec<Block>) {
+        let (takes, regions) =
+            blocks.into_iter().map(|(row, valid, region)| ((row as u8, valid), region)).unzip();
+        self.end_step_in(block_bytes, takes, regions);
+    }
+
+    /// The same, where the words that are taken go to any number of regions.
+    pub fn end_step_in(
+        &mut self,
+        block_bytes: usize,
+        takes: Vec<(u8, Pattern)>,
+        targets: Vec<Region>,
+    ) {
         let (step, regions) = (self.step, joined(std::mem::take(&mut self.regions)));
         self.fills.extend((!regions.is_empty()).then_some(Fill { step, regions }));
-        let (takes, regions): (Vec<_>, _) =
-            blocks.into_iter().map(|(row, valid, region)| ((row as u8, valid), region)).unzip();
+
         if !takes.is_empty() {
-            let (block_words, regions) = (block_bytes / 4, joined(regions));
+            let (block_words, regions) = (block_bytes / 4, joined(targets));
             self.drains.push(Drain { step, block_words, takes, regions });
         }
         self.step += 1;

@@ -20,7 +20,7 @@ use crate::lanes::VECTOR_BYTES;
 use crate::pattern::Pattern;
 use crate::script::Step;
 use crate::stage::{Region, Stage};
-use crate::work::Row;
+use crate::work::{Row, Work};
 
 /// The most indices that a core holds.
 pub(crate) const MAX_SCATTERED: usize = 1024;
@@ -36,10 +36,12 @@ const MISS_CYCLES: usize = 20;
 
 pub(super) fn stages(context: &mut Context, node: &Node) -> Result<Option<Vec<Stage>>> {
     let name = super::name(context.work, std::slice::from_ref(node), &[&node.output]);
-    if node.operation == Operation::Gather(Addressing::Descriptors) {
+    if let Operation::Gather(Addressing::Descriptors)
+    | Operation::Scatter(Addressing::Descriptors) = node.operation
+    {
         return by_descriptors(context, node, &name);
     }
-    let is_scatter = node.operation == Operation::Scatter;
+    let is_scatter = matches!(node.operation, Operation::Scatter(_));
     let (output, passing) = (&node.output, &node.inputs[if is_scatter { 2 } else { 0 }]);
     let extent = extent(output, context.options.columns);
     let sets = Tiles::cover(&output.shape, &extent);
@@ -143,29 +145,38 @@ fn scatter(context: &mut Context, node: &Node, tiles: &Tiles) -> Job {
     job
 }
 
+/// The row of `table` that each index names, as a view from its start.
+pub(super) fn named_rows(work: &mut Work, table: &View, indices: &View) -> Vec<View> {
+    let (known, count) = (work.value(indices), indices.shape[1]);
+    let row = |at: usize| match &known {
+        Some(known) => table.at(&[at / count, known.bits(at) as usize]),
+        None => {
+            // An INT64 is read as its low word.
+            let element = indices.locate(at) * indices.size() / work[indices.tensor].dtype.size();
+            let (rows, step_bytes) = (table.shape[1], table.shape[2] * table.size());
+            let row = Row {
+                table: table.tensor,
+                input: indices.tensor,
+                element,
+                rows,
+                step_bytes,
+                cut: None,
+            };
+            View { tensor: work.chosen_row(row), ..table.at(&[at / count]) }
+        }
+    };
+    (0..indices.elements()).map(row).collect()
+}
+
 /// One core of each column passes on what its pipe brings.
 fn by_descriptors(context: &mut Context, node: &Node, name: &str) -> Result<Option<Vec<Stage>>> {
-    let (values, output) = (&node.inputs[0], &node.output);
-    let ([batches, count, columns], size) = (output.inner().0, output.size());
+    let (table, dense) =
+        node.inputs.get(2).map_or((&node.inputs[0], &node.output), |new| (&node.output, new));
+    let ([batches, count, columns], size) = (dense.inner().0, dense.size());
     let (rows, width) =
         (batches * count, piece(columns, BLOCK_BYTES / size, GOOD_RUN_BYTES / size));
     check_transfers(name, rows * columns.div_ceil(width) / 16)?;
-    let indices = &node.inputs[1];
-    let known = context.work.value(indices);
-    let row = |at: usize| match &known {
-        Some(known) => values.at(&[at / count, known.bits(at) as usize]),
-        None => {
-            // An INT64 is read as its low word.
-            let element =
-                indices.locate(at) * indices.size() / context.work[indices.tensor].dtype.size();
-            let (table, input) = (values.tensor, indices.tensor);
-            let row =
-                Row { table, input, element, rows: values.shape[1], step_bytes: columns * size };
-            View { tensor: context.work.chosen_row(row), ..values.at(&[at / count]) }
-        }
-    };
-    let sources = Vec::from_iter((0..rows).map(row));
-
+    let named = named_rows(context.work, table, &node.inputs[1]);
     let cores = usize::from(context.options.columns);
     let height = piece(rows, (BLOCK_BYTES / (width * size)).min(rows.div_ceil(cores)), 1);
     let tiles = (0..columns)
@@ -174,21 +185,21 @@ fn by_descriptors(context: &mut Context, node: &Node, name: &str) -> Result<Opti
     let round = |&(top, left): &(usize, usize)| {
         let (mut round, height, width) =
             (Round::default(), height.min(rows - top), width.min(columns - left));
-        for region in joined(
-            sources[top..top + height]
-                .iter()
-                .map(|row| region(row, row.offset + left, width, &[]))
-                .collect(),
-        ) {
-            round.send(region);
-        }
+        let apart =
+            named[top..top + height].iter().map(|row| region(row, row.offset + left, width, &[]));
+        let (apart, together) = (
+            joined(apart.collect()),
+            vec![region(dense, top * columns + left, width, &[(height, columns)])],
+        );
+        let (sources, targets) =
+            if node.inputs.len() > 2 { (together, apart) } else { (apart, together) };
+        sources.into_iter().for_each(|region| drop(round.send(region)));
         let bytes = height * width * size;
         let (sent, block_bytes) =
             (bytes.next_multiple_of(VECTOR_BYTES), bytes.next_multiple_of(OUT_MESSAGE));
         round.take(0, 0..bytes, [take(BY_COLUMN, HELD, bytes), Step::pass(Pipe::Out, HELD, sent)]);
         round.run(0, (block_bytes > sent).then(|| Step::skip(Pipe::Out, block_bytes - sent)));
-        let target = region(output, top * columns + left, width, &[(height, columns)]);
-        round.end_step(block_bytes, vec![(0, Pattern::run(0, bytes / 4), target)]);
+        round.end_step_in(block_bytes, vec![(0, Pattern::run(0, bytes / 4))], targets);
         round
     };
     let (mut stages, cycles) = (Stages::new(name), height * width * size / 8 + 3 * CALL_CYCLES);

@@ -196,6 +196,19 @@ impl Epilogue {
         move |rows, room| rows * each_row + rows.div_ceil((room / 3072).max(1) * 8) * each_chunk
     }
 
+    /// For one row of sums at an address: the steps, and where they leave the result.
+    pub fn place_row(&self, sums: u32, free: &[Range<u32>]) -> Option<(Placed, u32)> {
+        let Some((expression, first, result)) = &self.maps else {
+            return Some((Placed { addresses: Vec::new(), steps: Vec::new(), cycles: 0 }, sums));
+        };
+        let emitted = expression.emit(1, free, &[(*first, sums)])?;
+        let addresses = self.operands.iter().map(|port| emitted.address(port.value)).collect();
+        Some((
+            Placed { addresses, steps: calls(&emitted), cycles: emitted.cycles as usize },
+            emitted.address(*result),
+        ))
+    }
+
     /// The steps for one tile, if its arrays fit in `memory`.
     pub fn place(&self, sums: Sums, mut memory: Memory, sink: Sink) -> Option<Placed> {
         let small = self.operands.iter().filter(|port| !is_tall(port));

@@ -8,15 +8,18 @@ mod depthwise;
 mod epilogue;
 mod held;
 mod joined;
+pub(super) mod packed;
 mod streamed;
 mod weights;
 
+use xdna_array::packing::{Codes, Packing};
 use xdna_graph::{DType, Quoted};
 
 pub(crate) use self::depthwise::DEPTHWISE_LANES;
 pub(super) use self::epilogue::{Epilogue, Placed, Sink, Sums, Tile};
 pub(crate) use self::held::fills_border;
 pub(crate) use self::streamed::{odd_operands, takes_odd_rows, term_unit};
+pub(super) use self::weights::in_panels;
 pub(crate) use self::weights::packs;
 use super::Context;
 use super::cost::Load;
@@ -52,6 +55,8 @@ struct Problem {
     a: DType,
     b: DType,
     method: Method,
+    /// The form of B, if it is packed already. Its type is then BF16.
+    packing: Option<Packing>,
     /// Whether A's rows, and B's, start inside words. Only a streamed product can read those.
     odd: [bool; 2],
     /// The terms of a sum in one step.
@@ -139,7 +144,8 @@ impl<'a> Product<'a> {
         let epilogue = Epilogue::new(context.work, nodes, result)?;
         let (term, [lines, m, n]) = (contraction.terms[0], result_axes(node));
         let (a, b) = (&node.inputs[term.a], &node.inputs[term.b]);
-        let packs = term.part.is_some() || packs(context.work, b);
+        let (packs, packing) =
+            (term.part.is_some() || packs(context.work, b), context.work[b.tensor].packing);
         let [a_is_odd, b_is_odd] = odd_operands(contraction.method, [a, b]);
         let problem = Problem {
             batches: node.output.elements() / (lines * m * n),
@@ -150,7 +156,8 @@ impl<'a> Product<'a> {
             a: a.dtype,
             b: if term.part.is_some() { DType::Bf16 } else { b.dtype },
             method: contraction.method,
-            odd: [a_is_odd, !packs && b_is_odd]
+            packing,
+            odd: [a_is_odd, !packs && packing.is_none() && b_is_odd]
                 .map(|is_odd| is_odd && contraction.window.is_none()),
             step_depth: if a.dtype == DType::Int8 { 128 } else { 64 },
         };
@@ -182,7 +189,11 @@ impl<'a> Product<'a> {
     /// tile reaches back, so that DMA reads nothing past B, unless B is packed.
     fn first_column(&self, start: usize) -> usize {
         let [columns] = self.b().inner().0;
-        if self.packs { start } else { start.min(columns.saturating_sub(TILE_COLUMNS)) }
+        if self.packs || self.problem.packing.is_some() {
+            start
+        } else {
+            start.min(columns.saturating_sub(TILE_COLUMNS))
+        }
     }
 
     /// That of the last tile, which alone may start at any column.
@@ -199,6 +210,11 @@ impl Problem {
     /// Whether it runs on the matrix unit, whose operands and sums are squares of 8 x 8.
     fn in_squares(&self) -> bool {
         self.is_integer() || self.method != Method::Exact
+    }
+
+    /// B's packing, if that is not plain BF16.
+    fn narrow_packing(&self) -> Option<&Packing> {
+        self.packing.as_ref().filter(|packing| packing.codes != Codes::Bf16)
     }
 
     /// The fewest rows of a tile.

@@ -1,6 +1,7 @@
 //! B, 64 columns at a time: packed if it is a constant, and otherwise cut by DMA.
 
 use std::ops::Range;
+use xdna_array::packing::{Codes, Packing, SIDE};
 
 use xdna_graph::DType;
 
@@ -12,6 +13,7 @@ use crate::lanes::Part;
 use crate::passes::tile::tiles::region;
 use crate::pattern::Pattern;
 use crate::stage::{Inlet, Region};
+use crate::work::Id;
 use crate::work::Work;
 
 /// Rows of B, and the rows of zeros after them.
@@ -24,7 +26,28 @@ pub(crate) fn packs(work: &Work, b: &View) -> bool {
     let depth = if b.size() == 1 { 128 } else { 64 };
     let each = rows.next_multiple_of(depth) * columns.next_multiple_of(TILE_COLUMNS);
     work[b.tensor].constant.is_some()
+        && work[b.tensor].packing.is_none()
         && b.elements() / (rows * columns) * each <= SMALL + 2 * b.elements()
+}
+
+/// A matrix as packed weights, which it may be already. Otherwise it is a constant of BF16 or FP8.
+pub(crate) fn in_panels(work: &mut Work, b: &View) -> Result<(Id, Packing)> {
+    if let Some(packing) = work[b.tensor].packing {
+        return Ok((b.tensor, packing));
+    }
+    let codes = match b.dtype {
+        DType::Fp8E4M3 => Codes::Fp8E4M3,
+        DType::Fp8E5M2 => Codes::Fp8E5M2,
+        _ => Codes::Bf16,
+    };
+    let [depth, columns] = b.inner().0;
+    let (packing, runs) =
+        (Packing::plain(depth, columns, codes), [(0..depth, depth.next_multiple_of(SIDE) - depth)]);
+    let mut packed = Vec::with_capacity(packing.bytes());
+    for first_column in (0..columns).step_by(SIDE) {
+        Panel { b, batch: 0, first_column }.pack_rows(work, b.size(), None, &runs, &mut packed);
+    }
+    Ok((work.bytes(&work[b.tensor].name.clone(), packed)?, packing))
 }
 
 /// 64 columns of one matrix of B.
@@ -51,11 +74,34 @@ impl Panel<'_> {
         runs: &[Run],
         packed: &mut Vec<u8>,
     ) {
+        let (start, size) = (packed.len(), problem.b.size());
+        let row_bytes = TILE_COLUMNS * size;
+        self.pack_rows(work, size, part, runs, packed);
+        if problem.method == Method::BlockParts {
+            packed[start..].chunks_mut(TILE_COLUMNS * row_bytes).for_each(transpose_step);
+        }
+        for rows in packed[start..].chunks_mut(8 * row_bytes).filter(|_| problem.in_squares()) {
+            let plain = rows.to_vec();
+            for (at, target) in rows.chunks_mut(8 * size).enumerate() {
+                target
+                    .copy_from_slice(&plain[at % 8 * row_bytes + at / 8 * 8 * size..][..8 * size]);
+            }
+        }
+    }
+
+    /// The same as plain rows, of elements of `size` bytes.
+    fn pack_rows(
+        &self,
+        work: &Work,
+        size: usize,
+        part: Option<Part>,
+        runs: &[Run],
+        packed: &mut Vec<u8>,
+    ) {
         let value = work[self.b.tensor].constant.as_ref().expect("only a constant is packed");
         let ([_, columns], [down, across]) = self.b.inner();
-        let (width, size) =
-            (columns.saturating_sub(self.first_column).min(TILE_COLUMNS), problem.b.size());
-        let (start, corner, row_bytes) = (packed.len(), self.corner(), TILE_COLUMNS * size);
+        let width = columns.saturating_sub(self.first_column).min(TILE_COLUMNS);
+        let (corner, row_bytes) = (self.corner(), TILE_COLUMNS * size);
         for (rows, zeros) in runs {
             let top = packed.len();
             packed.resize(top + (rows.len() + zeros) * row_bytes, 0);
@@ -79,16 +125,6 @@ impl Panel<'_> {
                         }
                     }
                 }
-            }
-        }
-        if problem.method == Method::BlockParts {
-            packed[start..].chunks_mut(TILE_COLUMNS * row_bytes).for_each(transpose_step);
-        }
-        for rows in packed[start..].chunks_mut(8 * row_bytes).filter(|_| problem.in_squares()) {
-            let plain = rows.to_vec();
-            for (at, target) in rows.chunks_mut(8 * size).enumerate() {
-                target
-                    .copy_from_slice(&plain[at % 8 * row_bytes + at / 8 * 8 * size..][..8 * size]);
             }
         }
     }

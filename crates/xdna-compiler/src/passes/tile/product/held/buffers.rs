@@ -1,5 +1,6 @@
 //! Where a held product's arrays lie in a core, and the calls that multiply one slab.
 
+use super::super::packed;
 use super::{MESSAGE, PIECE};
 use crate::core_memory::{BANK, FREE};
 use crate::lanes::VECTOR_BYTES;
@@ -26,7 +27,7 @@ pub(super) struct Buffers {
     /// A is gathered here for the multiplier, so many rows at a time.
     gathered: u32,
     pub block_rows: usize,
-    /// Where an FP8 B is widened, and how many of its rows at a time.
+    /// Where a narrow B is widened, and how many of its rows at a time.
     wide: (u32, usize),
     /// The epilogue's constants for so many passes. A vector with a cursor into them comes first.
     pub store: u32,
@@ -90,7 +91,9 @@ impl Buffers {
 
         let mut working = memory.clone();
         let mut wide = (0, 0);
-        if problem.b.is_fp8() {
+        if let Some(packing) = problem.narrow_packing() {
+            wide = (working.take(packed::buffer_bytes(packing))?, 64);
+        } else if problem.b.is_fp8() {
             // Widening a whole message at once frees it sooner.
             let both = working.largest() >= (2 * 64 + rows.min(32)) * BLOCK_BYTES;
             let rows = if both { 128 } else { 64 };
@@ -208,7 +211,8 @@ impl Buffers {
     /// Adds a slab's products to the sums. It skips `between` bytes from one message of B to the next.
     pub fn multiply(&self, product: &Product, patch: &Patch, between: usize) -> Step {
         let ([line, window, run], [runs, pieces]) = (self.steps(product, patch), Self::runs(patch));
-        if patch.in_blocks && !product.problem.b.is_fp8() {
+        let problem = product.problem;
+        if patch.in_blocks && !problem.b.is_fp8() && problem.narrow_packing().is_none() {
             let [run, runs, rows, between] =
                 [run, runs, self.sums.rows, between].map(|size| size as u32);
             return Step::call(
@@ -231,7 +235,14 @@ impl Buffers {
             between,
         ];
         args.extend(sizes.map(|size| size as u32));
-        let problem = product.problem;
+        if let Some(packing) = problem.narrow_packing() {
+            args.extend([self.wide.0 + packed::arrival(packing) as u32, self.wide.0]);
+            let words = "patch gathered distance rows block_rows pieces run_pieces run_skip window line_groups line_skip between arrival wide";
+            return Step::call(
+                packed::routine("held_product_packed", &Vec::from_iter(words.split(' ')), packing),
+                args,
+            );
+        }
         if problem.b.is_fp8() {
             args.extend([format(problem.b), self.wide.0, self.wide.1 as u32]);
             return Step::call("held_product_fp8", args);

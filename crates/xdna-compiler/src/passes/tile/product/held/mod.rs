@@ -13,6 +13,7 @@ use std::collections::HashSet;
 use xdna_graph::DType;
 
 use self::buffers::Buffers;
+use super::packed;
 use super::weights::Run;
 use super::{MAX_TILE_ROWS, Product, TILE_COLUMNS};
 use crate::core_memory::Rings;
@@ -75,7 +76,10 @@ pub(super) fn tilings(context: &Context, product: &Product) -> Vec<Tiling> {
         [1, 2, 4, 8].into_iter().flat_map(|across| [1, 2, CORES].map(|down| [across, down]))
     {
         let is_wide = split[0] > 1;
-        if split[0] * split[1] >= 2 * tiles || split[0] > columns || is_wide && !product.packs {
+        if split[0] * split[1] >= 2 * tiles
+            || split[0] > columns
+            || is_wide && !product.packs && problem.packing.is_none()
+        {
             continue;
         }
         let whole = match product.contraction.window {
@@ -124,6 +128,11 @@ impl Product<'_> {
     /// The rows of B in a message.
     fn message_rows(&self) -> usize {
         MESSAGE / (TILE_COLUMNS * self.problem.b.size())
+    }
+
+    /// The bytes of those rows. Narrow packed weights pass as a stream, whatever its messages.
+    fn message_bytes(&self) -> usize {
+        self.problem.packing.map_or(MESSAGE, |packing| packing.step_bytes())
     }
 
     /// The ways to cut the summed axis: not at all, by lines of the kernel, or by taps and channels.
@@ -264,7 +273,11 @@ impl Tiling {
                 (false, false) => (33, 9, 160),
                 (false, true) => (33, 4, 90),
             };
-            let widening = if problem.b.is_fp8() { 420 } else { 0 };
+            let widening = match problem.narrow_packing() {
+                Some(packing) => 3 * CALL_CYCLES + packed::widening_cycles(packing),
+                None if problem.b.is_fp8() => 420,
+                None => 0,
+            };
             let calls = steps * (100 + widening + each_block * rows.div_ceil(*block_rows));
             multiplying += slabs
                 * (rows * (pieces * each_piece + steps * each_step) + calls + 2 * CALL_CYCLES);
@@ -283,13 +296,14 @@ impl Tiling {
             column_bytes += slabs * lines * patch.pitch[0];
         }
         let fetches = if *keeps_patch { 1 } else { passes * terms };
-        let row_bytes = self.split[0] * MESSAGE * terms * self.messages(product);
+        let row_bytes = self.split[0] * product.message_bytes() * terms * self.messages(product);
         // A core that shares its row's pipe holds that up while it computes on a message.
-        let stalls = if self.split[0] > 1 && !problem.b.is_fp8() {
-            terms * multiplying * self.split[0] / 2
-        } else {
-            0
-        };
+        let stalls =
+            if self.split[0] > 1 && !problem.b.is_fp8() && problem.narrow_packing().is_none() {
+                terms * multiplying * self.split[0] / 2
+            } else {
+                0
+            };
         let summing = (terms * multiplying).max(row_bytes / 8).max(stalls + row_bytes / 16);
         let pass =
             summing + 4 * rows + 3 * CALL_CYCLES + epilogue(rows, self.buffers.after.largest());

@@ -53,7 +53,7 @@ impl Tiling {
 
         let mut tape = Tape::new(product, self);
         tape.declare(work);
-        let between = (self.split[0] - 1) * MESSAGE;
+        let between = (self.split[0] - 1) * product.message_bytes();
         let calls = |(patch, _): &(_, usize)| {
             (self.buffers.prepare(product, patch), self.buffers.multiply(product, patch, between))
         };
@@ -174,7 +174,9 @@ impl Rounds<'_> {
         own: &[Step],
     ) {
         let tiles = self.tiles(column, pass);
-        let skip = |messages: usize| (messages > 0).then(|| Step::skip(BY_ROW, messages * MESSAGE));
+        let skip = |messages: usize| {
+            (messages > 0).then(|| Step::skip(BY_ROW, messages * self.product.message_bytes()))
+        };
         for row in 0..column.busy * self.tiling.split[1] {
             if tiles.iter().any(|tile| tile.row == row) {
                 let after = skip(self.tiling.split[0] - 1 - column.across);
@@ -248,7 +250,8 @@ impl Rounds<'_> {
     fn term(&self, round: &mut Round, column: &Column, pass: usize, term: usize) {
         for (first, kind, count) in self.tiling.each_slab(self.product) {
             let patch = &self.tiling.slabs[kind].0;
-            let bytes = self.tiling.split[0] * self.product.messages(patch) * MESSAGE;
+            let bytes =
+                self.tiling.split[0] * self.product.messages(patch) * self.product.message_bytes();
             let multiply = |round: &mut Round| {
                 self.along_rows(
                     round,

@@ -11,6 +11,7 @@ use crate::passes::tile::product::{Product, TILE_COLUMNS};
 use crate::pattern::Pattern;
 use crate::stage::{Inlet, Region};
 use crate::work::{Id, Work};
+use xdna_array::packing::Packing;
 
 pub(super) struct Tape<'a> {
     product: &'a Product<'a>,
@@ -77,7 +78,7 @@ impl<'a> Tape<'a> {
     }
 
     pub fn inlet(&self) -> Inlet {
-        match self.product.packs {
+        match self.product.packs || self.product.problem.packing.is_some() {
             true => Inlet::Stream,
             false => weights::inlet(&self.product.problem, self.product.b(), MESSAGE, 1),
         }
@@ -92,6 +93,9 @@ impl<'a> Tape<'a> {
         pass: usize,
     ) -> Result<Vec<Region>> {
         let (product, batch) = (self.product, image.min(self.batches() - 1));
+        if let Some(packing) = &product.problem.packing {
+            return Ok(self.panels(packing, line, pass));
+        }
         let mut regions: Vec<Region> = Vec::new();
         let Some(&tensor) = self.packed.get(line) else {
             let first_column = product.first_column(self.start(pass, [0, line]));
@@ -117,6 +121,29 @@ impl<'a> Tape<'a> {
             }
         }
         Ok(regions)
+    }
+
+    /// The same from weights that are packed already. A column of cores with no tile is sent another's step.
+    fn panels(&self, packing: &Packing, line: usize, pass: usize) -> Vec<Region> {
+        let (first, [across, down]) =
+            (self.start(pass, [0, line]) / TILE_COLUMNS, self.tiling.split);
+        let present = (packing.panels() - first).div_ceil(down).min(across);
+        let (step, panel) = (packing.step_bytes() / 4, packing.panel_bytes() / 4);
+        let steps = Pattern::run(first * panel, step).times(present, down * panel);
+        let region = |pattern: Pattern| Region {
+            tensor: self.product.b().tensor,
+            pattern: pattern.simplified(),
+        };
+        if present == across {
+            return vec![region(steps.times(packing.steps(), step))];
+        }
+        let filler = region(Pattern::run(0, step).times(
+            across - present,
+            usize::from(across - present <= packing.panels() * packing.steps()) * step,
+        ));
+        (0..packing.steps())
+            .flat_map(|at| [region(steps.at(steps.offset + at * step)), filler.clone()])
+            .collect()
     }
 
     pub fn pack(&self, work: &mut Work) -> Result<()> {

@@ -2,6 +2,7 @@
 
 use xdna_array::{CORE_ROWS, MEMORY_TILE_BYTES, TileKind};
 
+use super::super::packed;
 use super::tiling::Tiling;
 use crate::core_memory::{Layout, Rings};
 use crate::passes::tile::Context;
@@ -82,7 +83,7 @@ impl Tiling {
         let room = (MEMORY_TILE_BYTES as usize - PAGE_RESERVE_BYTES).saturating_sub(blocks);
         let fits = !self.rings.crossed
             && panel + 2 * self.step_bytes() <= room
-            && (product.packs || !is_far && !self.problem.odd[1]);
+            && (product.packs || self.problem.packing.is_some() || !is_far && !self.problem.odd[1]);
         // The result's writes take the rest of DDR's rate.
         let binds = self.step_ddr_bytes() > (DDR_RATE - 4) * cycles;
         if fits && forced_replay.unwrap_or(binds) {
@@ -191,7 +192,10 @@ impl Tiling {
             + messages * CALL
             + refilling
             + preparing(0, self.rows, rows, messages)
-            + preparing(1, 64, 64, 1);
+            + preparing(1, 64, 64, 1)
+            + problem.packing.map_or(0, |packing| {
+                packed::widening_cycles(&packing) + usize::from(problem.in_squares()) * 6 * 64
+            });
         computing.max(self.step_bytes().max(self.rings.column) / PIPE_RATE)
     }
 }

@@ -11,6 +11,7 @@ mod tiling;
 
 use std::collections::BTreeMap;
 use std::ops::Range;
+use xdna_array::packing::SIDE;
 
 pub(crate) use self::odd::{odd_operands, takes_odd_rows, term_unit};
 use self::operands::{Panels, carries_operands};
@@ -44,6 +45,8 @@ impl Plan {
     pub fn new(context: &Context, product: &Product) -> Option<Self> {
         let contraction = product.contraction;
         if contraction.window.is_some() || contraction.terms.len() > 1 || !carries_operands(product)
+// The last step of A reaches back, and that of packed weights does not.
+|| product.problem.packing.is_some() && !product.problem.k.is_multiple_of(SIDE)
         {
             return None;
         }

@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use super::super::packed;
 use super::Tiled;
 use super::odd::Windows;
 use super::tiling::Tiling;
@@ -89,12 +90,14 @@ impl Tiling {
 /// Whether the epilogue's operands can follow B down its pipe, where they need whole rows of a tile.
 pub(super) fn carries_operands(product: &Product) -> bool {
     let Product { problem, packs, epilogue, .. } = product;
-    let by_column = (*packs || problem.n >= TILE_COLUMNS) && problem.n <= MAX_COLUMNS_WITH_OPERANDS;
+    let is_packed = *packs || problem.packing.is_some();
+    let by_column =
+        (is_packed || problem.n >= TILE_COLUMNS) && problem.n <= MAX_COLUMNS_WITH_OPERANDS;
     // Only constants can be laid out to undo the memory tile's cutting of B into squares. A tile may
     // start at any column, and DMA at any word.
     let last = product.last_first_column();
     let is_carried = |port: &Port| {
-        (*packs || !problem.in_squares())
+        (is_packed || !problem.in_squares())
             && port.view.compact().elements() <= problem.n
             && (port.kind == Kind::Scalar && port.view.compact().elements() == 1
                 || port.kind == Kind::Column && port.view.size() > 1 && port.view.is_words(last))
@@ -149,7 +152,7 @@ impl<'a> Panels<'a> {
                         &panels.runs(),
                         &mut packed,
                     );
-                } else if problem.in_squares() && !problem.odd[1] {
+                } else if problem.in_squares() && !problem.odd[1] && problem.packing.is_none() {
                     // These pass through the memory tile's pattern for B, which this undoes.
                     let row_words = TILE_COLUMNS * b.size() / 4;
                     values = delivery(problem, value_bytes / 4 / row_words, row_words, b.size())
@@ -181,7 +184,10 @@ impl<'a> Panels<'a> {
     pub fn inlet(&self) -> Inlet {
         let (message, replay) = (self.tiling.rings.column, self.tiling.replay);
         let slot_bytes = if replay > 1 { self.bytes / REPLAYED_SLOTS } else { message };
-        if !self.product.packs && !self.tiling.problem.odd[1] {
+        if !self.product.packs
+            && !self.tiling.problem.odd[1]
+            && self.tiling.problem.packing.is_none()
+        {
             return weights::inlet(&self.tiling.problem, self.product.b(), slot_bytes, replay);
         }
         let whole = Pattern::run(0, slot_bytes / 4);
@@ -201,6 +207,13 @@ impl<'a> Panels<'a> {
         let (first_column, mut regions) = (product.first_column(start), Vec::new());
         if product.packs {
             panel += batch * product.problem.n.div_ceil(TILE_COLUMNS);
+        } else if let Some(packing) = &product.problem.packing {
+            regions.push(packed::region(
+                product.b().tensor,
+                packing,
+                panel..panel + 1,
+                0..packing.steps(),
+            ));
         } else if let Some([first, last]) = self.windows(batch, first_column) {
             let (steps, depth) = (self.tiling.problem.steps(), self.tiling.problem.step_depth);
             regions = vec![first.region((steps - 1) * depth, 1), last.region(depth, 1)];

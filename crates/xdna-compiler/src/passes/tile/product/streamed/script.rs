@@ -2,8 +2,7 @@
 
 use std::ops::Range;
 
-use xdna_graph::DType;
-
+use super::super::packed;
 use super::tiling::{Tiling, Turn};
 use super::{Share, Tiled};
 use crate::core_memory::{Layout, OUT_MESSAGE, Pipe, SLOT_ROWS};
@@ -21,7 +20,7 @@ pub(super) fn routine(tiling: &Tiling) -> Routine {
     let number = |value: u32| (format!("{value} : i32"), "i32");
     let flag = |value: bool| (value.to_string(), "i1");
     if layout == Layout::Tall {
-        return with_constants(
+        return Routine::with_constants(
             "tall_product_int8",
             &["steps", "rows", "args"],
             problem.odd.map(flag),
@@ -38,41 +37,31 @@ pub(super) fn routine(tiling: &Tiling) -> Routine {
             .into_iter()
             .chain(operand(problem.a, Pipe::Row))
             .chain(operand(problem.b, Pipe::Column));
-        return with_constants("parts_product", &["steps", "rows", "repeated", "args"], constants);
+        return Routine::with_constants(
+            "parts_product",
+            &["steps", "rows", "repeated", "args"],
+            constants,
+        );
     }
-    let operand = |dtype: DType, is_odd, pipe| {
+    let operand = |format: u32, is_odd, pipe| {
         let [first, second] = tiling.rings.slots(pipe);
         let only_slot = if first == second { first } else { 0 };
-        [number(only_slot), number(format(dtype)), flag(is_odd), wide(pipe)]
+        [number(only_slot), number(format), flag(is_odd), wide(pipe)]
     };
     let constants = [flag(tiling.rings.sums > 0), flag(tiling.ways > 1)]
         .into_iter()
-        .chain(operand(problem.a, problem.odd[0], Pipe::Row))
-        .chain(operand(problem.b, problem.odd[1], Pipe::Column))
-        .chain([flag(problem.method == Method::BlockFloat)]);
-    with_constants("streamed_product", &["steps", "rows", "message_rows", "args"], constants)
-}
-
-/// A library function that takes `words` from the script, and then what is the same for every tile
-/// as constants, each with its type.
-fn with_constants(
-    function: &str,
-    words: &[&str],
-    constants: impl IntoIterator<Item = (String, &'static str)>,
-) -> Routine {
-    let mut values: Vec<String> = words.iter().map(|name| format!("%{name}")).collect();
-    let type_of = |&name: &&str| if name == "args" { "memref<?xi32>" } else { "i32" };
-    let (mut types, mut body) = (Vec::from_iter(words.iter().map(type_of)), String::new());
-    let parameters = values.iter().zip(&types).map(|(value, kind)| format!("{value}: {kind}"));
-    let parameters = Vec::from_iter(parameters);
-    for (index, (value, kind)) in constants.into_iter().enumerate() {
-        body += &format!("  %fixed{index} = arith.constant {value}\n");
-        values.push(format!("%fixed{index}"));
-        types.push(kind);
-    }
-    let (values, types) = (values.join(", "), types.join(", "));
-    body += &format!("  func.call @{function}({values}) : ({types}) -> ()\n");
-    Routine::generated("product", &parameters.join(", "), &body)
+        .chain(operand(format(problem.a), problem.odd[0], Pipe::Row))
+        .chain(operand(
+            problem.packing.as_ref().map_or(format(problem.b), packed::format),
+            problem.odd[1],
+            Pipe::Column,
+        ))
+        .chain([problem.packing.is_some(), problem.method == Method::BlockFloat].map(flag));
+    Routine::with_constants(
+        "streamed_product",
+        &["steps", "rows", "message_rows", "args"],
+        constants,
+    )
 }
 
 impl Tiled<'_> {

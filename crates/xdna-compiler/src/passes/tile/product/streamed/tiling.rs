@@ -66,7 +66,10 @@ impl Problem {
     /// The bytes of a row of A in one step, and of a row of B, as they arrive.
     pub(super) fn row_bytes(&self) -> [usize; 2] {
         let spare = self.odd.map(|is_odd| usize::from(is_odd) * SPARE_BYTES);
-        [self.step_depth * self.a.size() + spare[0], TILE_COLUMNS * self.b.size() + spare[1]]
+        let b = self
+            .packing
+            .map_or(TILE_COLUMNS * self.b.size(), |packing| packing.step_bytes() / self.step_depth);
+        [self.step_depth * self.a.size() + spare[0], b + spare[1]]
     }
 
     /// The same in rings of its own. Each message holds up a row pipe for a while, so INT8, which
@@ -76,7 +79,7 @@ impl Problem {
     }
 
     fn own_layout(&self) -> Layout {
-        match [self.a, self.b].map(|dtype| dtype.is_fp8()) {
+        match [self.a.is_fp8(), self.b.is_fp8() || self.narrow_packing().is_some()] {
             _ if self.method == Method::BlockParts => Layout::Parts,
             _ if self.is_integer() => Layout::Tall,
             [false, false] => Layout::Banked,
@@ -231,6 +234,7 @@ mod tests {
             let odd = [4, 8].map(|bit| kind & bit > 0);
             let (batches, lines, method) = (1, 1, Method::Exact);
             let problem = Problem {
+                packing: None,
                 batches,
                 lines,
                 m: 512,
@@ -248,7 +252,7 @@ mod tests {
             {
                 let [first, last] = rings.slots(pipe);
                 taken.push(first..last + rings.message(pipe) as u32);
-                taken.extend(rings.layout.wide(pipe).map(|wide| wide..wide + 128 * rows as u32));
+                taken.extend(rings.wide(pipe).map(|wide| wide..wide + 128 * rows as u32));
             }
             taken.extend([FREE..FREE + 2 * BANK, STACK..STACK + 1]);
             taken.sort_by_key(|range| range.start);

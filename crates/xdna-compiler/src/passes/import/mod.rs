@@ -3,21 +3,32 @@
 //! A RESHAPE is only another view, and nearly all other movement becomes copies. This is the one place
 //! that sorts operators into kinds, and it has no wildcard, so a new operator must be named here.
 
+mod weights;
+
 use std::collections::HashSet;
 
 use xdna_graph::{DType, Graph, Op, Rescale, Tensor, Value, any};
 
+use crate::Options;
+use crate::error::Result;
 use crate::ir::builder::Builder;
 use crate::ir::tensor::{Action, Node, Operation, remove_dead};
 use crate::ir::view::View;
 use crate::lanes::scales;
 use crate::work::Work;
 
-pub(crate) fn run(graph: &Graph) -> (Work, Vec<Node>) {
+/// Also gives the slot of each input. One that is packed into another has none of its own.
+pub(crate) fn run(graph: &Graph, options: &Options) -> Result<(Work, Vec<Node>, Vec<u16>)> {
     let mut work = Work::default();
     let mut views = Vec::from_iter(graph.tensors().iter().map(|tensor| declare(&mut work, tensor)));
-    let mut builder = Builder::new(&mut work);
+    let weights = weights::pack(&mut work, graph, options)?;
+    let (mut builder, mut slots) = (Builder::new(&mut work), Vec::new());
     for &input in graph.inputs() {
+        slots.push(builder.work.inputs.len() as u16);
+        if let Some(replacement) = weights.inputs.get(&input) {
+            builder.work.inputs.extend(replacement);
+            continue;
+        }
         let (Tensor { name, dtype, shape, .. }, view) = (&graph[input], &mut views[input.index()]);
         let mut id = view.tensor;
         if *dtype == DType::Int4 {
@@ -28,7 +39,11 @@ pub(crate) fn run(graph: &Graph) -> (Work, Vec<Node>) {
         builder.work.inputs.push(id);
     }
     for node in graph.nodes() {
-        let inputs: Vec<View> = node.inputs.iter().map(|id| views[id.index()].clone()).collect();
+        let mut inputs: Vec<View> =
+            node.inputs.iter().map(|id| views[id.index()].clone()).collect();
+        if let Some(&id) = node.inputs.get(1).and_then(|operand| weights.operands.get(operand)) {
+            inputs[1] = builder.work.whole(id);
+        }
         let (first, output) = (inputs[0].clone(), &mut views[node.output.index()]);
         match convert(&node.op, inputs, output.clone()) {
             Some(node) => builder.nodes.push(node),
@@ -56,7 +71,7 @@ pub(crate) fn run(graph: &Graph) -> (Work, Vec<Node>) {
     }
     let mut nodes = builder.nodes;
     remove_dead(&work, &mut nodes);
-    (work, nodes)
+    Ok((work, nodes, slots))
 }
 
 /// INT4 is INT8 everywhere but in a binding.
