@@ -18,6 +18,7 @@ samples=$work/samples
 "$binary" compile examples/int8_matmul.tosa --columns 1 -o "$samples/compiled.xdna" --emit "$samples"
 "$binary" run examples/int8_matmul.tosa --device sim --save-inputs "$samples"
 "$ONNX_PYTHON" ci/onnx_tests.py --save "$samples"
+cargo run --quiet --package xdna-checkpoint --example gguf_seeds -- "$samples"
 peer=$(cargo metadata --format-version=1 --filter-platform=host-tuple |
     grep -o '"manifest_path":"[^"]*/virtio-accel-xdna-[^"/]*' | cut -d '"' -f 4)
 
@@ -32,6 +33,7 @@ declare -A seeds=(
     [tosa]="examples/*.tosa"
     [mlir]="examples/*.mlir"
     [onnx]="$samples/*.onnx"
+    [gguf]="$samples/*.gguf"
     [npy]="$samples/*.npy"
 )
 failed=()

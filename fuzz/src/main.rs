@@ -26,6 +26,7 @@ static PARSER: LazyLock<Parser> =
         "tosa" => |bytes| graph(Graph::from_tosa(bytes.to_vec()).ok()?),
         "mlir" => |bytes| graph(Graph::from_mlir(str::from_utf8(bytes).ok()?).ok()?),
         "onnx" => onnx,
+        "gguf" => |bytes| xdna_checkpoint::check_gguf(bytes).ok(),
         "npy" => array,
         other => panic!("there is no parser {other}"),
     });
