@@ -3,11 +3,23 @@
 model = xdna_accel.load("model.onnx", numerics="bf16")
 outputs = model.run(x)
 
-`xdna_accel.ort` does the same through ONNX Runtime.
+`xdna_accel.ort` does the same through ONNX Runtime, and `LanguageModel` generates text.
 """
 
 from . import ort
+from ._language import Generation, LanguageModel
 from ._model import Input, Model, Outputs, load
 from ._native import DeviceError, ModelError, __version__
 
-__all__ = ["DeviceError", "Input", "Model", "ModelError", "Outputs", "__version__", "load", "ort"]
+__all__ = [
+    "DeviceError",
+    "Generation",
+    "Input",
+    "LanguageModel",
+    "Model",
+    "ModelError",
+    "Outputs",
+    "__version__",
+    "load",
+    "ort",
+]

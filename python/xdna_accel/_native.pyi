@@ -1,6 +1,14 @@
 from typing import Self, final
 
-__all__ = ["DeviceError", "Model", "ModelError", "Report", "__version__"]
+__all__ = [
+    "DeviceError",
+    "Generation",
+    "LanguageModel",
+    "Model",
+    "ModelError",
+    "Report",
+    "__version__",
+]
 __version__: str
 
 class ModelError(ValueError): ...
@@ -21,3 +29,20 @@ class Model:
     def run(
         self, inputs: list[tuple[tuple[int, ...], bytes]]
     ) -> tuple[list[tuple[int, list[int], bytearray]], Report]: ...
+
+@final
+class Generation:
+    def next(self) -> str | None: ...
+    def report(self) -> str: ...
+
+@final
+class LanguageModel:
+    def __new__(
+        cls, path: str, settings: dict[str, str], quantize: str | None, context: int | None
+    ) -> Self: ...
+    def encode(self, text: str) -> list[int]: ...
+    def encode_chat(self, messages: list[tuple[str, str]]) -> list[int]: ...
+    def generate(
+        self, prompt: list[int], max_tokens: int | None, temperature: float, top_p: float, seed: int
+    ) -> Generation: ...
+    def logits(self, tokens: list[int], all: bool) -> bytearray: ...

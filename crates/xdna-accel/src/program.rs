@@ -15,7 +15,7 @@ use crate::tuning::Plan;
 use crate::{files, onnx};
 
 #[derive(Clone, Copy, Default, PartialEq, Eq, clap::ValueEnum)]
-enum Contract {
+pub(crate) enum Contract {
     /// TOSA's accuracy rules
     #[default]
     Exact,
@@ -76,6 +76,16 @@ impl Settings {
     }
 }
 
+impl From<Contract> for Numerics {
+    fn from(contract: Contract) -> Self {
+        match contract {
+            Contract::Exact => Self::Exact,
+            Contract::BlockFloat => Self::BlockFloat,
+            Contract::Bf16 => Self::Bf16,
+        }
+    }
+}
+
 impl CompileArgs {
     /// The files that compiling `graph` reads.
     pub(crate) fn files<'a>(&'a self, graph: &'a Path) -> impl Iterator<Item = &'a Path> {
@@ -85,11 +95,7 @@ impl CompileArgs {
     /// What the flags say, apart from any plan.
     pub(crate) fn settings(&self) -> Settings {
         let mut options = Options::default();
-        options.numerics = match self.numerics {
-            Contract::Exact => Numerics::Exact,
-            Contract::BlockFloat => Numerics::BlockFloat,
-            Contract::Bf16 => Numerics::Bf16,
-        };
+        options.numerics = self.numerics.into();
         options.columns = self.columns.unwrap_or(options.columns);
         options.conservative = self.conservative;
         options.fuse = !self.no_fuse;

@@ -28,25 +28,36 @@ pub fn result(line: &dyn Display) {
     print(&(escape(line) + "\n"));
 }
 
+/// Writes text whose lines and tabs are its own, such as a model's, as [`result`] does. Returns whether
+/// anything still reads it.
+pub fn text(text: &str) -> bool {
+    let pieces = text.split_inclusive(['\n', '\t']).map(|piece| {
+        let plain = piece.strip_suffix(['\n', '\t']).unwrap_or(piece);
+        escape(&plain) + &piece[plain.len()..]
+    });
+    print(&pieces.collect::<String>())
+}
+
 /// Writes a line to standard error.
 pub fn message(line: &dyn Display) {
     // There is nowhere left to report a failure, and the work itself should go on.
     let _ = io::stderr().write_all((escape(line) + "\n").as_bytes());
 }
 
-fn print(text: &str) {
-    if let Err(error) = write_standard(io::stdout(), text.as_bytes()) {
+fn print(text: &str) -> bool {
+    write_standard(io::stdout(), text.as_bytes()).unwrap_or_else(|error| {
         message(&format_args!("error: cannot write to standard output: {error}"));
-        exit(1);
-    }
+        exit(1)
+    })
 }
 
-/// A reader that has had enough, such as `head`, is no failure: the command still owes its files.
-pub(crate) fn write_standard(stream: impl AsFd, bytes: &[u8]) -> io::Result<()> {
+/// A reader that has had enough, such as `head`, is no failure: the command still owes its files. Returns
+/// whether there is still a reader.
+pub(crate) fn write_standard(stream: impl AsFd, bytes: &[u8]) -> io::Result<bool> {
     // `Stdout` itself would hide a descriptor that is not open for writing.
     match File::from(stream.as_fd().try_clone_to_owned()?).write_all(bytes) {
-        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
-        written => written,
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(false),
+        written => written.map(|()| true),
     }
 }
 

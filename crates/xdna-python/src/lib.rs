@@ -1,5 +1,7 @@
 //! `xdna_accel._native`: [`xdna_runtime::Model`] on plain bytes. `python/xdna_accel` adds NumPy.
 
+mod language;
+
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -192,6 +194,8 @@ fn _native(module: &Bound<PyModule>) -> PyResult<()> {
     module.add("__version__", env!("CARGO_PKG_VERSION"))?;
     module.add("ModelError", module.py().get_type::<ModelError>())?;
     module.add("DeviceError", module.py().get_type::<DeviceError>())?;
+    module.add_class::<language::LanguageModel>()?;
+    module.add_class::<language::Generation>()?;
     module.add_class::<Model>()?;
     module.add_class::<Report>()
 }

@@ -76,7 +76,7 @@ impl Options {
 
 impl Device {
     /// A process's models share the NPU, which has few hardware contexts. Each has its own simulator.
-    pub(crate) fn open(self) -> std::result::Result<Arc<Runtime>, xdna_backend::Error> {
+    pub fn open(self) -> std::result::Result<Arc<Runtime>, xdna_backend::Error> {
         static NPU: Mutex<Weak<Runtime>> = Mutex::new(Weak::new());
         if self == Self::Simulator || self == Self::Auto && !Backend::has_npu() {
             return Runtime::new(Backend::simulator(SimulatorOptions::default())?).map(Arc::new);

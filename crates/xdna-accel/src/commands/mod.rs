@@ -5,6 +5,7 @@ mod cache;
 mod check;
 mod compile;
 mod doctor;
+mod generate;
 mod inspect;
 mod manual;
 mod plan;
@@ -24,6 +25,8 @@ pub(crate) enum Command {
     Compile(compile::Args),
     /// Run a graph or an artifact, on the NPU or the simulator
     Run(run::Args),
+    /// Have a language model answer a prompt, or chat
+    Generate(generate::Args),
     /// Describe an artifact, xclbin, PDI, stream or core ELF, and disassemble its programs
     Inspect(inspect::Args),
     /// Run a design that another toolchain built on the simulator, and say why if it hangs
@@ -60,6 +63,7 @@ impl Command {
             Self::Check(args) => check::run(&args),
             Self::Compile(args) => compile::run(&args),
             Self::Run(args) => run::run(&args),
+            Self::Generate(args) => generate::run(&args),
             Self::Serve(args) => serve::run(&args),
             Self::Doctor => doctor::run(),
             Self::Selftest(args) => selftest::run(&args),

@@ -65,8 +65,12 @@ impl Stream {
     pub(super) fn write(&self, parts: &[Vec<u8>]) -> io::Result<()> {
         match self {
             // Opened again by name, these would lose their position, and a socket would not open.
-            Self::Stdout => parts.iter().try_for_each(|part| write_standard(io::stdout(), part)),
-            Self::Stderr => parts.iter().try_for_each(|part| write_standard(io::stderr(), part)),
+            Self::Stdout => {
+                parts.iter().try_for_each(|part| write_standard(io::stdout(), part).map(drop))
+            }
+            Self::Stderr => {
+                parts.iter().try_for_each(|part| write_standard(io::stderr(), part).map(drop))
+            }
             Self::Other { name, append } => {
                 super::write_parts(File::options().write(true).append(*append).open(name)?, parts)
             }

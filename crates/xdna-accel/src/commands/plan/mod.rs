@@ -1,13 +1,15 @@
 //! `plan`: what a graph needs with its weights in each precision, and which fits a memory budget.
 
+mod model;
 mod weights;
 
 use std::path::PathBuf;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use serde_json::{Value as Json, json};
 use xdna_compiler::Options;
 use xdna_graph::{DType, Graph};
+use xdna_llm::Checkpoint;
 use xdna_sim::timing::{CLOCK_HZ, SUBMISSION_CYCLES};
 
 use crate::files::Outputs;
@@ -16,7 +18,8 @@ use crate::terminal::{say, size};
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
-    /// An ONNX model, a TOSA flatbuffer, or TOSA-dialect MLIR
+    /// An ONNX model, a TOSA flatbuffer, TOSA-dialect MLIR, or a language model as `generate` takes it
+    #[arg(value_name = "GRAPH|MODEL")]
     graph: PathBuf,
     /// The DDR that its tensors may take, such as 64MiB
     #[arg(long, visible_alias = "budget", value_name = "SIZE", value_parser = |text: &str| parse_size::parse_size(text))]
@@ -24,6 +27,9 @@ pub(crate) struct Args {
     /// The share of that memory to leave free
     #[arg(long, value_name = "PERCENT", default_value_t = 10, value_parser = clap::value_parser!(u8).range(..100))]
     headroom: u8,
+    /// The tokens that a language model's cache holds [default: 4096, or the model's own if less]
+    #[arg(long, value_name = "N")]
+    context: Option<usize>,
     /// Write every figure as JSON
     #[arg(long, value_name = "FILE")]
     report: Option<PathBuf>,
@@ -36,7 +42,37 @@ struct Need {
     seconds: f64,
 }
 
+impl Args {
+    fn fits(&self, bytes: u64) -> bool {
+        u128::from(bytes) <= u128::from(self.memory) * u128::from(100 - self.headroom) / 100
+    }
+
+    fn report(&self, variants: &[Json], chosen: Option<&str>) -> Json {
+        json!({ "memory_bytes": self.memory, "headroom_percent": self.headroom, "variants": variants, "highest_that_fits": chosen })
+    }
+
+    /// The `choice` is a precision, its bytes, and how to get it.
+    fn conclude(&self, choice: Option<(&str, u64, &str)>) {
+        let budget = format!("{} with {}% headroom", size(self.memory), self.headroom);
+        match choice {
+            None => say!("no precision fits in {budget}"),
+            Some((name, bytes, how)) => say!(
+                "the highest precision that fits in {budget} is {name}, leaving {} free: {how}",
+                size(self.memory - bytes)
+            ),
+        }
+    }
+}
+
 pub(crate) fn run(args: &Args) -> Result<()> {
+    if Checkpoint::is_named_by(&args.graph) {
+        return model::run(args);
+    }
+    ensure!(
+        args.context.is_none(),
+        "--context is for a language model, and {} is none",
+        args.graph.display()
+    );
     let mut outputs = Outputs::sparing(args.compile.files(&args.graph));
     outputs.check(&args.report)?;
     let file = GraphFile::read(&args.graph, &args.compile)?;
@@ -61,7 +97,6 @@ pub(crate) fn run(args: &Args) -> Result<()> {
         );
     }
 
-    let usable = u128::from(args.memory) * u128::from(100 - args.headroom) / 100;
     let (mut lines, mut rows, mut choice) = (Vec::new(), Vec::new(), None);
     for (name, storage) in variants {
         let variant =
@@ -70,7 +105,7 @@ pub(crate) fn run(args: &Args) -> Result<()> {
         let context = || args.graph.display().to_string();
         let (fused, unfused) =
             (need(true).with_context(context)?, need(false).with_context(context)?);
-        let fits = u128::from(fused.bytes) <= usable;
+        let fits = args.fits(fused.bytes);
         lines.push(format!(
             "{name:9} {:24} {:24} {}",
             fused.words(),
@@ -81,29 +116,14 @@ pub(crate) fn run(args: &Args) -> Result<()> {
         choice = choice.or(fits.then_some((name, fused.bytes, storage.is_none())));
     }
     if let Some(path) = &args.report {
-        let chosen = choice.map(|(name, ..)| name);
-        let report = json!({ "memory_bytes": args.memory, "headroom_percent": args.headroom, "variants": rows, "highest_that_fits": chosen });
-        outputs.add_json(path, &report);
+        outputs.add_json(path, &args.report(&rows, choice.map(|(name, ..)| name)));
     }
 
     say!("DDR working set, and time by the compiler's cost model (neither simulated nor measured)");
     say!("{:9} {:24} {:24} fits", "weights", "fused", "unfused");
     lines.iter().for_each(|line| say!("{line}"));
-    let budget = format!("{} with {}% headroom", size(args.memory), args.headroom);
-    match choice {
-        None => say!("no precision fits in {budget}"),
-        Some((name, bytes, as_given)) => {
-            let how = if as_given {
-                "the graph has it already"
-            } else {
-                "export the graph so to get it; this one is unchanged"
-            };
-            say!(
-                "the highest precision that fits in {budget} is {name}, leaving {} free: {how}",
-                size(args.memory - bytes)
-            );
-        }
-    }
+    let ways = ["export the graph so to get it; this one is unchanged", "the graph has it already"];
+    args.conclude(choice.map(|(name, bytes, as_given)| (name, bytes, ways[usize::from(as_given)])));
     outputs.commit()
 }
 
