@@ -15,6 +15,7 @@ RELEASE_BIN := $(TARGET_DIR)/release
 TOOLS := $(TARGET_DIR)/tools
 export PATH := $(TOOLS)/python/bin:$(PATH)
 
+RELEASED := --package xdna-accel --package xdna-guest-run --package xdna-python --package xdna-ort
 DEMO := run examples/fp8_matmul.tosa --verify
 CHECKS :=
 include $(sort $(wildcard ci/*.mk))
@@ -34,14 +35,14 @@ setup: ## Install the Debian packages that the build needs, MLIR 22 included
 
 python-tools: $(TOOLS)/python/installed
 
-$(TOOLS)/python/installed: ci/python-packages.txt
+$(TOOLS)/python/installed $(TOOLS)/onnx/installed: $(TOOLS)/%/installed: ci/%-packages.txt
 	@python3 -c 'import ensurepip' 2>/dev/null || ci/install-packages.sh python
 	test -x $(@D)/bin/pip || python3 -m venv $(@D)
 	$(@D)/bin/pip install --quiet --disable-pip-version-check --requirement $<
 	@touch $@
 
 release-build: setup
-	cargo build --release --package xdna-accel --package xdna-guest-run --package xdna-python --package xdna-ort
+	cargo build --release $(RELEASED)
 
 # Checks share this one build: a different choice of packages or features would compile the tree again.
 test-build: setup

@@ -5,19 +5,13 @@ CHECKS += python-check
 
 ONNX_PYTHON := $(TOOLS)/onnx/bin/python
 
-# $(call with-package,BINARIES) puts the package together from built libraries, and starts an interpreter on it.
+# $(call with-package,BINARIES[,PYTHON]) puts the package together from built libraries, and starts an interpreter on it.
 with-package = rm -rf $(1)/python && mkdir -p $(1)/python && cp -r python/xdna_accel $(1)/python \
 	&& ln $(1)/libxdna_python.so $(1)/python/xdna_accel/_native.abi3.so \
 	&& ln $(1)/libxdna_ort.so $(1)/python/xdna_accel/_provider.so \
-	&& PATH=$(1):$$PATH PYTHONPATH=$(1)/python $(ONNX_PYTHON)
+	&& PATH=$(1):$$PATH PYTHONPATH=$(1)/python $(or $(2),$(ONNX_PYTHON))
 
 onnx-tools: $(TOOLS)/onnx/installed
-
-$(TOOLS)/onnx/installed: ci/onnx-packages.txt
-	@python3 -c 'import ensurepip' 2>/dev/null || ci/install-packages.sh python
-	test -x $(@D)/bin/pip || python3 -m venv $(@D)
-	$(@D)/bin/pip install --quiet --disable-pip-version-check --requirement $<
-	@touch $@
 
 python-check: test-build onnx-tools
 	$(call with-package,$(TEST_BIN)) -m pytest --quiet -p no:cacheprovider python/tests
