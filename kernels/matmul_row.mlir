@@ -3,41 +3,96 @@
 // Under the standard rings, a core's row pipe brings what its column is fed, and the other way round.
 
 // Adds 64 terms of a row, times B[64][64], to 64 sums.
-func.func private @multiply_row(%a_address: i32, %b_address: i32, %sums_address: i32) attributes {no_inline} {
+func.func private @multiply_row(%terms: i32, %b_address: i32, %sums_address: i32) attributes {no_inline} {
   %c0 = arith.constant 0 : index
   %c1 = arith.constant 1 : index
   %c64 = arith.constant 64 : index
-  %mode = arith.constant 60 : i32
-  %a = "aie.buffer"(%a_address) {bank = 2} : (i32) -> memref<?xbf16>
   %b = "aie.buffer"(%b_address) {bank = 2} : (i32) -> memref<?xbf16>
   %sums = "aie.buffer"(%sums_address) : (i32) -> memref<?xf32>
   %before = vector.load %sums[%c0] : memref<?xf32>, vector<64xf32>
-  %after = scf.for %term = %c0 to %c64 step %c1 iter_args(%so_far = %before) -> vector<64xf32> {
-    %number = memref.load %a[%term] : memref<?xbf16>
-    %numbers = vector.broadcast %number : bf16 to vector<64xbf16>
-    %at = arith.muli %term, %c64 : index
-    %row = vector.load %b[%at] : memref<?xbf16>, vector<64xbf16>
-    %more = "aie.mac"(%so_far, %numbers, %row, %mode) : (vector<64xf32>, vector<64xbf16>, vector<64xbf16>, i32) -> vector<64xf32>
+  %after = scf.for %row = %c0 to %c64 step %c1 iter_args(%so_far = %before) -> vector<64xf32> {
+    %at = arith.muli %row, %c64 : index
+    %weights = vector.load %b[%at] : memref<?xbf16>, vector<64xbf16>
+    %more = func.call @add_term(%so_far, %terms, %row, %weights) : (vector<64xf32>, i32, index, vector<64xbf16>) -> vector<64xf32>
     scf.yield %more : vector<64xf32>
   } {unroll = 2}
   vector.store %after, %sums[%c0] : memref<?xf32>, vector<64xf32>
   return
 }
 
-// Adds %steps of a row times a panel of packed weights to the sums. Each step has %bytes, which go to
-// %arrival, and lies between those for other cores. The compiler gives the last two as constants.
-func.func private @row_product(%first: i32, %steps: i32, %sums: i32, %before: i32, %after: i32, %arrival: i32, %wide: i32,
-    %bytes: i32, %format: i32) {
+// The same for FP8, unless a code is an infinity or a NaN. Returns whether one is.
+func.func private @multiply_finite_fp8(%terms: i32, %from: i32, %sums: memref<?xf32>, %kind: i32) -> i1 {
+  %c0 = arith.constant 0 : index
+  %c1 = arith.constant 1 : index
+  %c64 = arith.constant 64 : index
+  %no_codes = arith.constant dense<0> : vector<64xi8>
+  %codes = "aie.buffer"(%from) {bank = 2} : (i32) -> memref<?xi8>
+  %top_codes = "aie.buffer"(%from) {bank = 2} : (i32) -> memref<?xi8>
+  %before = vector.load %sums[%c0] : memref<?xf32>, vector<64xf32>
+  %after, %largest = scf.for %row = %c0 to %c64 step %c1 iter_args(%so_far = %before, %large = %no_codes) -> (vector<64xf32>, vector<64xi8>) {
+    %at = arith.muli %row, %c64 : index
+    %code = vector.load %codes[%at] : memref<?xi8>, vector<64xi8>
+    %top_code = vector.load %top_codes[%at] : memref<?xi8>, vector<64xi8>
+    %bits, %larger = func.call @widen_codes(%code, %top_code, %large, %kind)
+        : (vector<64xi8>, vector<64xi8>, vector<64xi8>, i32) -> (vector<64xi16>, vector<64xi8>)
+    %weights = vector.bitcast %bits : vector<64xi16> to vector<64xbf16>
+    %more = func.call @add_term(%so_far, %terms, %row, %weights) : (vector<64xf32>, i32, index, vector<64xbf16>) -> vector<64xf32>
+    scf.yield %more, %larger : vector<64xf32>, vector<64xi8>
+  }
+  %any_special = func.call @has_specials(%largest, %kind) : (vector<64xi8>, i32) -> i1
+  scf.if %any_special {
+  } else {
+    vector.store %after, %sums[%c0] : memref<?xf32>, vector<64xf32>
+  }
+  return %any_special : i1
+}
+
+// The same for a step of packed weights, which is widened to %wide. If one pass finishes its values, they are
+// multiplied on the way instead, which hides each sum's wait for the last.
+func.func private @multiply_step(%terms: i32, %arrival: i32, %wide: i32, %sums_address: i32, %format: i32, %one_pass: i1) {
+  %c0 = arith.constant 0 : index
+  %integers = arith.constant 3 : i32
+  %yes = arith.constant true
+  %no = arith.constant false
+  %sums = "aie.buffer"(%sums_address) : (i32) -> memref<?xf32>
+  %kind = arith.andi %format, %integers : i32
+  %is_integer = arith.cmpi eq, %kind, %integers : i32
+  %is_left = scf.if %one_pass -> i1 {
+    %failed = scf.if %is_integer -> i1 {
+      %before = vector.load %sums[%c0] : memref<?xf32>, vector<64xf32>
+      %after = func.call @widen_step(%arrival, %terms, %format, %before, %yes) : (i32, i32, i32, vector<64xf32>, i1) -> vector<64xf32>
+      vector.store %after, %sums[%c0] : memref<?xf32>, vector<64xf32>
+      scf.yield %no : i1
+    } else {
+      %any_special = func.call @multiply_finite_fp8(%terms, %arrival, %sums, %kind) : (i32, i32, memref<?xf32>, i32) -> i1
+      scf.yield %any_special : i1
+    }
+    scf.yield %failed : i1
+  } else {
+    scf.yield %yes : i1
+  }
+  scf.if %is_left {
+    func.call @widen_weights(%arrival, %wide, %format) : (i32, i32, i32) -> ()
+    func.call @multiply_row(%terms, %wide, %sums_address) : (i32, i32, i32) -> ()
+  }
+  return
+}
+
+// Adds %steps of a row times a panel of packed weights to the sums. Each step has %bytes, which come by %pipe,
+// and the column's pipe has others' %before and %after them. The compiler gives the last four as constants.
+func.func private @row_product(%first: i32, %steps: i32, %sums: i32, %before: i32, %after: i32, %pipe: i32, %wide: i32,
+    %bytes: i32, %format: i32, %arrival_offset: i32, %passes: i32) {
   %zero = arith.constant 0 : i32
   %one = arith.constant 1 : i32
   %step_bytes = arith.constant 128 : i32
-  %pipe = arith.constant #ROW_PIPE
+  %shared = arith.constant #ROW_PIPE
+  %arrival = arith.addi %wide, %arrival_offset : i32
+  %one_pass = arith.cmpi eq, %passes, %one : i32
   %end = scf.for %step = %zero to %steps step %one iter_args(%a = %first) -> i32 : i32 {
-    func.call @pass_bytes(%pipe, %zero, %before) : (i32, i32, i32) -> ()
+    func.call @pass_bytes(%shared, %zero, %before) : (i32, i32, i32) -> ()
     func.call @pass_bytes(%pipe, %arrival, %bytes) : (i32, i32, i32) -> ()
-    func.call @pass_bytes(%pipe, %zero, %after) : (i32, i32, i32) -> ()
-    func.call @widen_weights(%arrival, %wide, %format) : (i32, i32, i32) -> ()
-    func.call @multiply_row(%a, %wide, %sums) : (i32, i32, i32) -> ()
+    func.call @pass_bytes(%shared, %zero, %after) : (i32, i32, i32) -> ()
+    func.call @multiply_step(%a, %arrival, %wide, %sums, %format, %one_pass) : (i32, i32, i32, i32, i32, i1) -> ()
     %next = arith.addi %a, %step_bytes : i32
     scf.yield %next : i32
   } {min_trips = 1}

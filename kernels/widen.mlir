@@ -124,10 +124,8 @@ func.func private @widen_scattered_fp8(%from: i32, %to: i32, %rows: i32, %format
   return
 }
 
-// Mends the infinities and NaNs among %end values, if the %largest codes show any.
-func.func private @mend_specials(%largest: vector<64xi8>, %values: memref<?xi16>, %end: index, %format: i32) {
-  %c0 = arith.constant 0 : index
-  %c32 = arith.constant 32 : index
+// Whether the %largest codes show an infinity or a NaN.
+func.func private @has_specials(%largest: vector<64xi8>, %format: i32) -> i1 {
   %one = arith.constant 1 : i32
   %is_e4m3 = arith.cmpi eq, %format, %one : i32
   %e4m3_last_finite = arith.constant 0x7e : i32
@@ -142,6 +140,16 @@ func.func private @mend_specials(%largest: vector<64xi8>, %values: memref<?xi16>
   %finite_bits = vector.extract %finite_word[0] : i32 from vector<1xi32>
   %all = arith.constant -1 : i32
   %any_special = arith.cmpi ne, %finite_bits, %all : i32
+  return %any_special : i1
+}
+
+// Mends the infinities and NaNs among %end values, if the %largest codes show any.
+func.func private @mend_specials(%largest: vector<64xi8>, %values: memref<?xi16>, %end: index, %format: i32) {
+  %c0 = arith.constant 0 : index
+  %c32 = arith.constant 32 : index
+  %one = arith.constant 1 : i32
+  %is_e4m3 = arith.cmpi eq, %format, %one : i32
+  %any_special = func.call @has_specials(%largest, %format) : (vector<64xi8>, i32) -> i1
   scf.if %any_special {
     // The first special code came out as 480 or 65,536. A full exponent makes it what it should be.
     %e4m3_special = arith.constant 0x43f0 : i16

@@ -132,6 +132,41 @@ fn a_row_longer_than_a_core_holds_comes_in_slabs() {
 }
 
 #[test]
+fn one_panel_more_than_the_columns_comes_along_a_row() {
+    for (seed, shape) in
+        [(0, [1, 320, 9 * 64]), (1, [1, 8192 + 64, 8 * 64 + 2]), (2, [1, 192, 49 * 64])]
+    {
+        let graph = Case { shape, is_conv: seed != 1, ..PLAIN }.graph(seed);
+        let found = run(
+            &graph,
+            &graph.random_inputs(seed),
+            &Options::default(),
+            simulator(Mode::Hostile(seed)),
+        );
+        assert!(found.outputs == check_against_unfused(&graph, seed).outputs, "{shape:?}");
+    }
+}
+
+#[test]
+fn an_fp8_special_reaches_only_its_own_sum() {
+    for (dtype, special) in [(Fp8E4M3, f64::NAN), (Fp8E5M2, f64::INFINITY)] {
+        let mut builder = Builder::new();
+        let x = builder.input("x", Bf16, &[1, 1, 192]).unwrap();
+        let code = |at| if at == 70 * 128 + 5 { special } else { 0.5 };
+        let codes = builder.constant("codes", Value::from_fn(dtype, &[1, 192, 128], code));
+        let weights = builder.cast(codes, Bf16).unwrap();
+        let sums = builder.matmul(x, weights, Fp32).unwrap();
+        let (graph, ones) =
+            (builder.finish(&[sums]).unwrap(), Value::from_fn(Bf16, &[1, 1, 192], |_| 1.0));
+        let found = run(&graph, &[ones], &Options::default(), simulator(Mode::Exact));
+        for at in 0..128 {
+            let wanted = if at == 5 { special } else { 96.0 };
+            assert_eq!(found.outputs[0].get(at).to_string(), wanted.to_string());
+        }
+    }
+}
+
+#[test]
 fn streamed_products_read_packed_weights() {
     for (seed, numerics) in
         [(0, Numerics::Exact), (1, Numerics::BlockFloat), (2, Numerics::BlockFloat)]

@@ -33,12 +33,32 @@ pub(crate) fn format(packing: &Packing) -> u32 {
 
 /// A library function that takes `words`, and then the bytes and the format of a step.
 pub(crate) fn routine(function: &str, words: &[&str], packing: &Packing) -> Routine {
-    let constants = [packing.step_bytes() as u32, format(packing)];
+    with_constants(function, words, [packing.step_bytes() as u32, format(packing)])
+}
+
+/// Multiplies one row by a panel.
+pub(crate) fn row_product(packing: &Packing) -> Routine {
+    let words = ["first", "steps", "sums", "before", "after", "pipe", "wide"];
+    let passes = if is_one_pass(packing) { 1 } else { 2 };
+    with_constants(
+        "row_product",
+        &words,
+        [packing.step_bytes() as u32, format(packing), arrival(packing) as u32, passes],
+    )
+}
+
+fn with_constants<const N: usize>(function: &str, words: &[&str], constants: [u32; N]) -> Routine {
     Routine::with_constants(
         function,
         words,
         constants.map(|value| (format!("{value} : i32"), "i32")),
     )
+}
+
+/// Whether the loop that widens the codes finishes their values. FP8's rare specials take a second.
+pub(crate) fn is_one_pass(packing: &Packing) -> bool {
+    let is_scaled = packing.codes.bits() < 8 && packing.factors[..2] == [false, true];
+    packing.codes != Codes::Bf16 && (is_scaled || packing.factors == [false; 3])
 }
 
 /// Where a step arrives in the buffer in which it is widened.
@@ -56,8 +76,9 @@ pub(crate) fn buffer_bytes(packing: &Packing) -> usize {
 
 /// Roughly the cycles to widen a step.
 pub(crate) fn widening_cycles(packing: &Packing) -> usize {
-    let each_row = [0, 0, 0, 0, 5, 8, 9, 0, 5].get(packing.codes.bits()).copied().unwrap_or(0);
-    SIDE * (each_row + 5 * packing.factors.iter().filter(|&&is_there| is_there).count())
+    let each_row = [0, 0, 0, 0, 3, 5, 6, 0, 4].get(packing.codes.bits()).copied().unwrap_or(0);
+    let each_factor = if is_one_pass(packing) { 1 } else { 5 };
+    SIDE * (each_row + each_factor * packing.factors.iter().filter(|&&is_there| is_there).count())
 }
 
 /// Some steps of some panels, which take turns.

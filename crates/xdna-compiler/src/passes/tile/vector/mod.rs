@@ -41,6 +41,8 @@ struct Planner<'a, 'c> {
     planned: Vec<Planned>,
     /// Takes what cores with no result send.
     sink: Option<Id>,
+    /// The first column for the next product that does not need all.
+    turn: usize,
 }
 
 /// How many of a kernel's nodes have been planned, and the stages that stand in its place.
@@ -65,6 +67,7 @@ pub(super) fn plan(context: &mut Context, kernels: &[Kernel]) -> Result<Vec<Plan
         makers,
         planned: vec![Planned::default(); kernels.len()],
         sink: None,
+        turn: 0,
     };
     let fuses = planner.context.options.fuse;
     for at in (0..kernels.len()).rev() {

@@ -64,6 +64,13 @@ struct Core {
     result: u32,
 }
 
+/// A column's panels in a round, one for each core from the lowest up.
+struct Share {
+    own: Range<usize>,
+    /// Those that its pipe brings. The last may come along its core's row instead.
+    piped: Range<usize>,
+}
+
 struct Product<'a> {
     a: &'a View,
     tensor: Id,
@@ -78,8 +85,7 @@ impl Planner<'_, '_> {
     pub(super) fn product(&mut self, at: usize) -> Result<()> {
         let (nodes, mut earlier) = (&self.kernels[at].nodes, self.prologue(at));
         let (tensor, packing) = in_panels(self.context.work, &nodes[0].inputs[1])?;
-        let words = ["first", "steps", "sums", "before", "after", "arrival", "wide"];
-        let routine = packed::routine("row_product", &words, &packing);
+        let routine = packed::row_product(&packing);
         for count in (1..=nodes.len()).rev() {
             while let Some(epilogue) = self.epilogue(&nodes[..count]) {
                 let before = Vec::from_iter(
@@ -147,57 +153,80 @@ impl Planner<'_, '_> {
         rounds.chunks(most).map(|rounds| self.stage(product, name, rounds)).collect()
     }
 
+    /// The columns of cores for rounds of so many panels. Each costs firmware a task and a token, so they are
+    /// the fewest that are as quick. Products take turns with them, so that every ring reads ahead.
+    fn places(&mut self, product: &Product, panels: usize) -> Vec<usize> {
+        let all = usize::from(self.context.options.columns);
+        let fullest = product.share(&(0..panels), all, 0).piped.len();
+        let columns = panels.div_ceil(product.fed().min(CORES).max(fullest)).min(all);
+        let first = if columns < all { self.turn } else { 0 };
+        self.turn = (self.turn + columns) % all;
+        (first..first + columns).map(|column| column % all).collect()
+    }
+
     fn stage(&mut self, product: &Product, name: &str, rounds: &[Range<usize>]) -> Stage {
-        let Product { packing, epilogue, core, .. } = product;
+        let Product { tensor, packing, epilogue, core, .. } = product;
         let (mut stage, output) = (Stage::new(name.into(), Rings::STANDARD), &epilogue.output);
-        let columns = usize::from(self.context.options.columns).min(rounds[0].len());
-        let mut scripts = vec![core.prologue.steps.clone(); columns * CORES];
+        let places = self.places(product, rounds[0].len());
+        let mut scripts = vec![core.prologue.steps.clone(); places.len() * CORES];
         (0..CORES).for_each(|row| feed(&mut stage.rows, row, 0, core.prologue.regions.clone()));
         let slabs = product.slabs();
         for (number, round) in rounds.iter().enumerate() {
             let last_step = (number + 1) * slabs.len() - 1;
-            let edge = |column: usize| {
-                round.start + column * (round.len() / columns) + column.min(round.len() % columns)
-            };
+            let shares =
+                Vec::from_iter((0..places.len()).map(|at| product.share(round, places.len(), at)));
+            let odd_row = (shares[0].own != shares[0].piped).then_some(shares[0].piped.len());
             for (step, slab) in (number * slabs.len()..).zip(&slabs) {
-                let again = (slabs.len() > 1).then(|| product.terms(slab));
-                let operands = product.operands(round).into_iter().filter(|_| step == last_step);
-                let regions = Vec::from_iter(again.into_iter().chain(operands));
-                (0..CORES).for_each(|row| feed(&mut stage.rows, row, step, regions.clone()));
-                for column in (0..columns).filter(|&column| edge(column) < edge(column + 1)) {
-                    let own = packed::region(
-                        product.tensor,
-                        packing,
-                        edge(column)..edge(column + 1),
-                        slab.clone(),
+                let weights = |panels: Range<usize>| {
+                    (!panels.is_empty())
+                        .then(|| packed::region(*tensor, packing, panels, slab.clone()))
+                };
+                for row in 0..CORES {
+                    let again = (slabs.len() > 1).then(|| product.terms(slab));
+                    let odd = weights(shares[0].piped.end..shares[0].own.end)
+                        .filter(|_| odd_row == Some(row));
+                    let operands =
+                        product.operands(round).into_iter().filter(|_| step == last_step);
+                    feed(
+                        &mut stage.rows,
+                        row,
+                        step,
+                        again.into_iter().chain(odd).chain(operands).collect(),
                     );
-                    feed(&mut stage.columns, column, step, vec![own]);
+                }
+                for (share, &column) in shares.iter().zip(&places) {
+                    feed(
+                        &mut stage.columns,
+                        column,
+                        step,
+                        Vec::from_iter(weights(share.piped.clone())),
+                    );
                 }
             }
-            for column in 0..columns {
-                let own = edge(column)..edge(column + 1);
-                for row in 0..CORES {
-                    append_run(&mut scripts[column * CORES + row], product.round(round, &own, row));
+            for ((share, &column), scripts) in
+                shares.iter().zip(&places).zip(scripts.chunks_mut(CORES))
+            {
+                for (row, script) in scripts.iter_mut().enumerate() {
+                    append_run(script, product.round(round, share, row, odd_row == Some(row)));
                 }
-                if !own.is_empty() {
-                    let own = product.columns(&own);
+                if !share.own.is_empty() {
+                    let own = product.columns(&share.own);
                     let target = region(output, output.offset + own.start, own.len(), &[]);
                     let drain =
                         self.drain(column, last_step, SIDE * output.size() / 4, vec![target]);
                     stage.drains.entry(column as u8).or_default().push(drain);
                 }
             }
-            let working = packed::widening_cycles(packing) + 5 * SIDE + 3 * CALL_CYCLES;
-            let piped = (edge(1) - edge(0)) * packing.step_bytes() / PIPE_RATE;
+            let piped = shares[0].piped.len() * packing.step_bytes() / PIPE_RATE;
             stage.core_cycles +=
-                (packing.steps() * working.max(piped) + core.epilogue.cycles) as u64;
+                (packing.steps() * step_cycles(packing).max(piped) + core.epilogue.cycles) as u64;
             stage.macs += (product.columns(round).len() * packing.depth) as u64;
         }
         stage.core_cycles += core.prologue.cycles as u64;
         stage.scripts = scripts
             .into_iter()
             .enumerate()
-            .map(|(at, steps)| (((at / CORES) as u8, (at % CORES) as u8), steps))
+            .map(|(at, steps)| ((places[at / CORES] as u8, (at % CORES) as u8), steps))
             .collect();
         stage
     }
@@ -233,6 +262,12 @@ impl Core {
     }
 }
 
+/// Roughly what a core spends on a step.
+fn step_cycles(packing: &Packing) -> usize {
+    let summing = if packed::is_one_pass(packing) { SIDE } else { 4 * SIDE };
+    packed::widening_cycles(packing) + summing + 4 * CALL_CYCLES
+}
+
 /// Zeroes the rest of a row's last step, which may hold a NaN.
 fn zero_rest(row: u32, terms: usize) -> Option<Step> {
     let last = row + (terms / SIDE * SIDE * 2) as u32;
@@ -241,6 +276,21 @@ fn zero_rest(row: u32, terms: usize) -> Option<Step> {
 }
 
 impl Product<'_> {
+    /// How many cores one pipe keeps busy.
+    fn fed(&self) -> usize {
+        step_cycles(&self.packing) * PIPE_RATE / self.packing.step_bytes()
+    }
+
+    /// The share of one of so many columns. One panel too many would hold all the others up, so a row's pipe
+    /// brings it.
+    fn share(&self, round: &Range<usize>, columns: usize, column: usize) -> Share {
+        let (each, more) = (round.len() / columns, round.len() % columns);
+        let edge = |column: usize| round.start + column * each + column.min(more);
+        let own = edge(column)..edge(column + 1);
+        let is_odd = more == 1 && column == 0 && each >= self.fed().max(1);
+        Share { piped: own.start..own.end - usize::from(is_odd), own }
+    }
+
     /// The steps of each slab.
     fn slabs(&self) -> Vec<Range<usize>> {
         let steps = self.packing.steps();
@@ -266,8 +316,14 @@ impl Product<'_> {
         operands.collect()
     }
 
-    /// What the core in `row` does in a round, where its column has the panels `own`.
-    fn round(&self, round: &Range<usize>, own: &Range<usize>, row: usize) -> Vec<Step> {
+    /// What the core in `row` does in a round, where its row's pipe may have a panel too.
+    fn round(
+        &self,
+        round: &Range<usize>,
+        Share { own, piped }: &Share,
+        row: usize,
+        has_odd: bool,
+    ) -> Vec<Step> {
         let (core, bytes, slabs) = (&self.core, self.packing.step_bytes(), self.slabs());
         let (skip, works) =
             (|pipe, bytes: usize| (bytes > 0).then(|| Step::skip(pipe, bytes)), row < own.len());
@@ -279,20 +335,24 @@ impl Product<'_> {
                 body.extend(zero_rest(core.row, terms));
             }
             if works {
-                let (before, after) = (row * bytes, (own.len() - 1 - row) * bytes);
-                let arrival = core.weights + packed::arrival(&self.packing) as u32;
+                let (pipe, before) =
+                    (if row < piped.len() { BY_COLUMN } else { BY_ROW }, row * bytes);
+                let after = piped.len().saturating_sub(row + 1) * bytes;
                 let args = [
                     core.row,
                     slab.len() as u32,
                     core.sums,
                     before as u32,
                     after as u32,
-                    arrival,
+                    pipe.address(),
                     core.weights,
                 ];
                 body.push(Step::call(self.routine.clone(), args));
+            } else if has_odd {
+                let both = [skip(BY_COLUMN, piped.len() * bytes), skip(BY_ROW, bytes)];
+                body.push(Step::Repeat(slab.len() as u32, both.into_iter().flatten().collect()));
             } else {
-                body.extend(skip(BY_COLUMN, slab.len() * own.len() * bytes));
+                body.extend(skip(BY_COLUMN, slab.len() * piped.len() * bytes));
             }
             append_run(&mut steps, body);
         }
