@@ -93,7 +93,7 @@ impl<'a> Firmware<'a> {
             let pushed = blockers.into_iter().filter(|&task| self.pushes[task].is_some());
             let first = pushed.min_by_key(|&task| (self.end(task), self.places[task]));
             let mut first = first.ok_or_else(|| stuck(stage))?;
-            if self.tasks[first].dma == Dma::Write {
+            if matches!(self.tasks[first].dma, Dma::Write | Dma::Read(Pipe::Row)) {
                 first = self.work_ahead(stage, first)?;
             }
             if self.tasks[first].dma == Dma::Write {
@@ -104,10 +104,10 @@ impl<'a> Firmware<'a> {
         Ok(())
     }
 
-    /// Uses the time until a drain ends on the stages after `stage`. Returns what to wait for: that
-    /// drain, or a task of an earlier stage that holds up such work.
-    fn work_ahead(&mut self, stage: usize, drain: usize) -> Result<usize> {
-        let until = self.end(drain).stage;
+    /// Uses the time until a task ends on the stages after `stage`. Returns what to wait for: that
+    /// task, or one of an earlier stage that holds up such work.
+    fn work_ahead(&mut self, stage: usize, awaited: usize) -> Result<usize> {
+        let until = self.end(awaited).stage;
         for ahead in 1..=QUEUE_DEPTH {
             self.advance(stage + ahead, Some(until))?;
         }
@@ -115,7 +115,7 @@ impl<'a> Firmware<'a> {
         let earlier =
             blockers.filter(|&task| self.end(task).stage < until && !self.has_finished(task));
         let first = earlier.min_by_key(|&task| (self.end(task), self.places[task]));
-        Ok(first.filter(|_| self.forecast.is_before(until)).unwrap_or(drain))
+        Ok(first.filter(|_| self.forecast.is_before(until)).unwrap_or(awaited))
     }
 
     /// On the way to a drain's token, takes one from each earlier stage that no wait has marked the
