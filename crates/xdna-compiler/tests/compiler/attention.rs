@@ -99,3 +99,16 @@ fn odd_keys_that_are_not_padded_give_the_same_bits() {
         assert!(streamed.outputs == check(&graph, 1).outputs);
     }
 }
+
+#[test]
+fn keys_that_many_rounds_read_are_transposed_once() {
+    for (shape, mask_rows) in [([1, 3, 300, 448, 64], 300), ([2, 3, 130, 256, 136], 1)] {
+        let run = check_against_unfused(&attention(shape, Bf16, Some(mask_rows)), 1);
+        let [first, rest @ ..] = &run.compiled.stages[..] else { panic!("no stages") };
+        assert!(first.name.starts_with("TRANSPOSE ->"), "{}", first.name);
+        assert!(
+            rest.iter()
+                .all(|stage| stage.name.starts_with("MATMUL") && stage.name.contains("queries"))
+        );
+    }
+}

@@ -2,7 +2,8 @@
 //! with values. The scores never leave a core.
 //!
 //! A column of cores has a share of the queries, and each row of cores a head of its own. Keys and
-//! values come along the rows, 64 at a time, and the cores transpose the keys.
+//! values come along the rows, 64 at a time. The cores transpose the keys, unless each would do so
+//! again and again.
 
 use std::ops::Range;
 
@@ -10,13 +11,14 @@ use xdna_graph::{DType, Quoted};
 
 use super::Context;
 use super::body::Body;
-use super::copy::transpose_64_rows;
+use super::copy::{self, transpose_64_rows};
 use super::cost::{CALL_CYCLES, check_transfers};
 use super::job::{BY_ROW, Level, calls, fill, spread, take};
 use super::memory::Memory;
 use super::patch::{Cell, Patch, Shares};
 use super::product::{Epilogue, Placed, Sink, Sums, TILE_COLUMNS, Tile};
 use super::round::{CORES, Round, Stages};
+use super::tiles::region;
 use crate::error::Result;
 use crate::ir::kernel::{Space, is_product, result_axes};
 use crate::ir::tensor::{Method, Node, Operation, Window};
@@ -30,6 +32,8 @@ use crate::stage::{Feed, Fill, Inlet, Stage};
 /// The keys, or the terms of a sum, in one step.
 const STEP: usize = 64;
 const PIECE: usize = 32;
+/// Transposing so many steps of keys takes a core as long as a stage of its own does.
+const MAX_TRANSPOSES: usize = 12;
 /// The bytes in a row of one step, in BF16.
 const ROW_BYTES: usize = 2 * STEP;
 
@@ -38,6 +42,8 @@ struct Attention {
     queries: View,
     keys: View,
     values: View,
+    /// Whether the keys lie in columns already. They are then whole steps.
+    is_transposed: bool,
     /// What is done to each tile of scores, to whole rows of them, and to each tile of the result.
     scaling: Epilogue,
     softmax: Body,
@@ -81,6 +87,15 @@ pub(super) fn stages(context: &mut Context, nodes: &[Node]) -> Result<Option<Vec
         let Some(tiling) = Tiling::new(&attention, whole.cut(height, CORES)) else { continue };
         let rounds = tiling.shares.cells_each().div_ceil(CORES);
         check_transfers(&name, rounds * keys.div_ceil(STEP) * (tiling.shares.count() + 2 * CORES))?;
+        let transposes = rounds * keys.div_ceil(STEP) * depth.div_ceil(STEP);
+        if rounds > 1
+            && transposes > MAX_TRANSPOSES
+            && nodes[0].contraction().is_none()
+            && let Some(rest) = stages(context, &nodes[1..])?
+            && let Some(first) = copy::stages(context, &nodes[0])?
+        {
+            return Ok(Some([first, rest].concat()));
+        }
         let Some(stages) = tiling.stages(&name) else { continue };
         let mut routines = Routines::new();
         stages[0].scripts.values().for_each(|steps| script::routines(steps, &mut routines));
@@ -142,6 +157,7 @@ impl Attention {
         let is_movable = |view: &View| {
             view.dtype == DType::Bf16 && view.inner().1 == [1] && !view.has_odd_rows()
         };
+        let is_transposed = is_movable(&transposed) && keys.is_multiple_of(STEP);
         let is_exact =
             |node: &Node| node.contraction().is_none_or(|product| product.method == Method::Exact);
         let is_plain = |view: &View| view.is_dense() && view.elements() == scores.elements();
@@ -149,13 +165,16 @@ impl Attention {
             Space::of(softmax).filter(|space| space.shape.len() == 2 && space.columns() == keys)?;
         let softmax = Body::new(context.work, softmax, &[weights], keys, |view| space.port(view))?;
         let reads_only_scores = matches!(&softmax.inputs[..], [port] if port.kind == Kind::Block && is_plain(&port.view));
-        let fits = operands.iter().all(is_movable)
-            && nodes.iter().all(is_exact)
-            && [scores, weights, probabilities].into_iter().all(is_plain)
-            && weights.dtype == DType::Bf16
-            && reads_only_scores
-            && softmax.expression.tables().next().is_none()
-            && is_product(weighing);
+        let fits =
+            [&operands[0], if is_transposed { &transposed } else { &operands[1] }, &operands[2]]
+                .into_iter()
+                .all(is_movable)
+                && nodes.iter().all(is_exact)
+                && [scores, weights, probabilities].into_iter().all(is_plain)
+                && weights.dtype == DType::Bf16
+                && reads_only_scores
+                && softmax.expression.tables().next().is_none()
+                && is_product(weighing);
         let [queries, keys, values] = operands;
         fits.then_some(())?;
         let scaling = Epilogue::in_core(context.work, scaling, scores)
@@ -164,6 +183,7 @@ impl Attention {
             queries,
             keys,
             values,
+            is_transposed,
             scaling,
             softmax,
             finishing: Epilogue::new(context.work, weighing, result)
@@ -192,9 +212,11 @@ impl<'a> Tiling<'a> {
         let arrived =
             if depth.is_multiple_of(PIECE) { ready } else { memory.clone().take(patch.bytes())? };
         let mut working = memory.clone();
+        let [width] = attention.values.inner().0;
+        let needs_spare = !attention.is_transposed || !width.is_multiple_of(STEP);
         let buffers = [
             working.take(STEP * ROW_BYTES)?,
-            working.take(STEP * ROW_BYTES)?,
+            if needs_spare { working.take(STEP * ROW_BYTES)? } else { 0 },
             working.take(rows * ROW_BYTES)?,
         ];
 
@@ -289,6 +311,10 @@ impl<'a> Tiling<'a> {
         let ([_, count, depth], [width]) = (keys.inner().0, values.inner().0);
         let some = |pixels: Range<usize>| Cell { image, lines: 0..1, pixels };
         let regions = match depth <= STEP {
+            _ if self.attention.is_transposed => {
+                let (first, [_, down]) = (keys.locate(image * count * depth), keys.inner().1);
+                vec![region(keys, first, STEP, &[(depth, down), (count / STEP, STEP)])]
+            }
             true => vec![some(0..count).region(keys, 0..depth)],
             false => steps_of(count)
                 .flat_map(|rows| {
@@ -363,7 +389,9 @@ impl<'a> Tiling<'a> {
                 let mut steps = vec![self.sums.clear()];
                 for terms in steps_of(depth) {
                     steps.push(take(BY_ROW, b, 2 * some.len() * terms.len()));
-                    steps.push(transpose_64_rows([b, spare], terms.len(), 2));
+                    if !self.attention.is_transposed {
+                        steps.push(transpose_64_rows([b, spare], terms.len(), 2));
+                    }
                     steps.extend(self.multiply(
                         ready + 2 * terms.start as u32,
                         query_bytes,
