@@ -31,7 +31,7 @@ pub fn write(folder: &Path, architecture: Architecture, seed: u64) -> io::Result
         "num_key_value_heads": 2,
         "head_dim": head_size,
         "vocab_size": vocabulary,
-        "max_position_embeddings": 256,
+        "max_position_embeddings": 1024,
         "rms_norm_eps": 1e-5,
         "rope_theta": 1e4,
         "tie_word_embeddings": is_tied,

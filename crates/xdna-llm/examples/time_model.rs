@@ -1,7 +1,7 @@
 //! Times a model on the simulator, for `make llm-bench`. It prints one JSON object.
 //!
-//! `time_model MODEL none|fp8|int8|int4 load|token|exact|block-float COUNT` times only the loading, the
-//! token at a position, or a prompt of so many tokens under those numerics.
+//! `time_model MODEL none|fp8|int8|int4 token|exact|block-float COUNT` times the token at a position, or a
+//! prompt of so many tokens under those numerics.
 
 use std::time::Instant;
 
@@ -23,7 +23,7 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     let (ready, mut cost) = (start.elapsed(), Cost::default());
     if work == "token" {
         cost = model.time_token(count)?;
-    } else if work != "load" {
+    } else {
         model.next_logits(&Vec::from_iter(0..count as u32), &mut cost, &mut || true)?;
     }
     let last = if work == "token" { &cost.last_step } else { &cost.last_chunk };

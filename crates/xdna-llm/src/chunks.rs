@@ -1,10 +1,14 @@
 //! Cuts a run of tokens into chunks, so that few programs serve every prompt.
 
+use std::ops::Range;
+
 /// A chunk of several tokens starts on a multiple of this, and replaces whole blocks of the cache.
 pub(crate) const BLOCK: usize = 32;
 /// The cache's rows are a multiple of this, which is what attention reads at a time.
 const KEYS_IN_A_STEP: usize = 64;
 const MAX_TOKENS: usize = 512;
+/// The tokens that attend together.
+const BAND: usize = 256;
 /// A token reads only as much of its window as its position needs, so the first can be long.
 const FIRST_WINDOW: usize = 1024;
 /// Fewer tokens than this are quicker one at a time.
@@ -18,6 +22,17 @@ pub(crate) struct Shape {
     pub window: usize,
     /// Without logits it only fills the cache.
     pub has_logits: bool,
+}
+
+impl Shape {
+    /// Runs of its tokens, each with the rows of the cache that they may see. The last token is inside the
+    /// window, so earlier ones need less of it.
+    pub fn bands(self) -> impl Iterator<Item = (Range<usize>, usize)> {
+        (0..self.tokens).step_by(BAND).map(move |first| {
+            let end = self.tokens.min(first + BAND);
+            (first..end, (self.window - (self.tokens - end)).next_multiple_of(KEYS_IN_A_STEP))
+        })
+    }
 }
 
 /// The rows of a cache for so many tokens.

@@ -5,7 +5,7 @@
 //! | `embeddings` | a row for each token |
 //! | `rotations` | what [`rotations`] gives for each |
 //! | `blocks` | the blocks of the cache that they replace: for one token, its position |
-//! | `positions` | for several tokens, the position of each query of a group |
+//! | `positions` | for several tokens, the position of each query of a group, band by band |
 //! | `cache.N` | for each position, layer N's keys and then its values. It is an output too |
 //!
 //! The parameters follow. The first output is the logits, if there are any.
@@ -58,8 +58,8 @@ struct Network<'a> {
     shape: Shape,
     rotations: TensorId,
     blocks: TensorId,
-    /// `[1, queries of a group, window]`.
-    mask: TensorId,
+    /// For each band of tokens, `[1, queries of a group, the keys that they may see]`.
+    masks: Vec<TensorId>,
 }
 
 /// The graph, and the position of its first parameter among the inputs. The cache has `rows`.
@@ -73,19 +73,29 @@ pub(crate) fn build(
     let mut hidden = builder.input("embeddings", Bf16, &[tokens, config.hidden])?;
     let rotations = builder.input("rotations", Bf16, &[tokens, 3, 2, 2, config.head_size / 2])?;
     let blocks = builder.input("blocks", Int32, &[1, tokens.div_ceil(BLOCK)])?;
+    let group = config.heads / config.kv_heads;
     let positions = match tokens {
         1 => builder.reshape(blocks, &[1; 3])?,
-        _ => builder.input("positions", Int32, &[1, config.heads / config.kv_heads * tokens, 1])?,
+        _ => builder.input("positions", Int32, &[1, group * tokens, 1])?,
     };
-    let keys =
-        builder.constant("keys", Value::from_bits(Int32, &[1, 1, shape.window], |key| key as u32));
-    let mask = builder.named("mask", Op::Compare(Comparison::GreaterEqual), &[positions, keys])?;
+    let mut masks = Vec::new();
+    for (band, window) in shape.bands() {
+        let (start, size) = (vec![0, group * band.start, 0], vec![1, group * band.len(), 1]);
+        let own = if band.len() == tokens {
+            positions
+        } else {
+            builder.op(Op::Slice { start, size }, &[positions])?
+        };
+        let keys =
+            builder.constant("keys", Value::from_bits(Int32, &[1, 1, window], |key| key as u32));
+        masks.push(builder.op(Op::Compare(Comparison::GreaterEqual), &[own, keys])?);
+    }
     let caches = (0..config.layers)
         .map(|at| builder.input(&cache_name(at), Bf16, &cache_shape(config, rows)));
     let mut outputs = caches.collect::<Result<Vec<_>>>()?;
     let first_parameter = 3 + usize::from(tokens > 1) + config.layers;
 
-    let mut network = Network { builder, config, shape, rotations, blocks, mask };
+    let mut network = Network { builder, config, shape, rotations, blocks, masks };
     for (at, (layer, cache)) in parameters.layers.iter().zip(&mut outputs).enumerate() {
         let queries = network.queries(layer, hidden, cache, &cache_name(at))?;
         if shape.has_logits || at + 1 < config.layers {
@@ -200,9 +210,13 @@ impl Network<'_> {
             }
             results.push(result);
         }
-        match results[..] {
-            [only] => Ok(only),
-            _ => self.builder.op(Op::Concat { axis: 1 }, &results),
+        self.joined(&results, 1)
+    }
+
+    fn joined(&mut self, parts: &[TensorId], axis: usize) -> Result {
+        match parts {
+            &[only] => Ok(only),
+            _ => self.builder.op(Op::Concat { axis }, parts),
         }
     }
 
@@ -258,11 +272,21 @@ impl Network<'_> {
         Ok(queries)
     }
 
-    /// The heads that share keys and values are the rows of one product.
     fn attend(&mut self, queries: TensorId, cache: TensorId) -> Result {
-        let (&Config { heads, kv_heads, head_size, .. }, Shape { tokens, window, .. }) =
-            (self.config, self.shape);
-        let by_token = self.builder.reshape(queries, &[tokens, heads, head_size])?;
+        let (&Config { heads, head_size, .. }, mut results) = (self.config, Vec::new());
+        let queries = self.builder.reshape(queries, &[self.shape.tokens, heads, head_size])?;
+        for ((band, _), mask) in self.shape.bands().zip(self.masks.clone()) {
+            let own =
+                self.part(queries, 0, [band.start, band.len()], &[band.len(), heads, head_size])?;
+            results.push(self.attend_band(own, cache, mask)?);
+        }
+        self.joined(&results, 0)
+    }
+
+    /// The heads that share keys and values are the rows of one product.
+    fn attend_band(&mut self, by_token: TensorId, cache: TensorId, mask: TensorId) -> Result {
+        let &Config { heads, kv_heads, head_size, .. } = self.config;
+        let (tokens, window) = (self.builder[by_token].shape[0], self.builder[mask].shape[2]);
         let by_head = self.builder.transpose(by_token, &[1, 0, 2])?;
         let queries =
             self.builder.reshape(by_head, &[kv_heads, heads / kv_heads * tokens, head_size])?;
@@ -271,7 +295,7 @@ impl Network<'_> {
         let keys = self.builder.transpose(keys, &[1, 2, 0])?;
         let sums = self.builder.matmul(queries, keys, Fp32)?;
         let (scores, hidden) = (self.builder.cast(sums, Bf16)?, self.number(3, f64::NEG_INFINITY));
-        let scores = self.op(Op::Select, [self.mask, scores, hidden])?;
+        let scores = self.op(Op::Select, [mask, scores, hidden])?;
 
         let largest = self.op(Op::ReduceMax { axis: 2, nan: NanMode::Propagate }, [scores])?;
         let differences = self.op(Op::Sub, [scores, largest])?;

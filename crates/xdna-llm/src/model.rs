@@ -1,6 +1,7 @@
 //! A model on a device, with the tokens that its cache holds.
 
 use std::collections::VecDeque;
+use std::iter::repeat_n;
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -315,7 +316,9 @@ impl LanguageModel {
         }
         let block = shape.tokens.min(BLOCK);
         let blocks = indices(positions.clone().step_by(block).map(|position| position / block));
-        let queries = indices((0..config.heads / config.kv_heads).flat_map(|_| positions.clone()));
+        let bands =
+            shape.bands().flat_map(|(band, _)| repeat_n(band, config.heads / config.kv_heads));
+        let queries = indices(bands.flatten().map(|token| first + token));
         let mut run = session.start();
         for (at, slot) in session.inputs().iter().enumerate() {
             run = match self.tensors.get(&slot.name) {

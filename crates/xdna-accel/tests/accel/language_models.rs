@@ -85,7 +85,7 @@ fn what_cannot_run_is_refused_by_name() {
     refuses("model --prompt Hello --context 4", "the context is full: it holds 4 tokens");
     refuses("model --raw --prompt AB --context 3 --report r.json", "and 4 are needed");
     assert_eq!(shell.json("r.json")["generated_tokens"].as_array().unwrap().len(), 2);
-    refuses("model --prompt A --context 257", "from 1 to 256");
+    refuses("model --prompt A --context 1025", "from 1 to 1024");
     refuses("model --prompt A --temperature -1", "temperature");
     refuses("model --raw --prompt ''", "no tokens");
     refuses("model < /dev/null", "there is no prompt");

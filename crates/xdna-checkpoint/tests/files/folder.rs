@@ -29,7 +29,7 @@ fn each_architecture_has_its_own_parts() {
         );
         assert_eq!(
             has(VectorPart::KeyNorm(1)),
-            (architecture == Architecture::Qwen3).then_some(32)
+            (architecture == Architecture::Qwen3).then_some(128)
         );
         let row = |part| checkpoint.matrix(part, None).unwrap().row(5).unwrap();
         assert_eq!(row(Part::Head) == row(Part::Embedding), architecture == Architecture::Llama);
@@ -123,8 +123,9 @@ fn options_that_would_be_wrong_are_refused_by_name() {
 
 #[test]
 fn both_forms_of_rope_scaling_are_read() {
-    let frequencies =
-        |json| Folder::llama().config(json).open().unwrap().config().frequencies.clone();
+    let frequencies = |json| {
+        Folder::new(Architecture::Qwen2).config(json).open().unwrap().config().frequencies.clone()
+    };
     let plain = frequencies(json!({ "rope_theta": 65536 }));
     assert_eq!(plain, (0..16).map(|n| 0.5f64.powi(n)).collect::<Vec<_>>());
     let mut scaling = json!({

@@ -75,6 +75,18 @@ fn each_architecture_and_storage_agrees_with_fp64_and_with_itself() {
 }
 
 #[test]
+fn a_prompt_of_several_chunks_and_bands_agrees_with_fp64() {
+    let mut options = Options::default();
+    options.context = Some(900);
+    let (mut rig, tokens) = (Rig::new(Architecture::Llama, &options), tokens(850));
+    let wanted = reference::logits(&rig.checkpoint, None, &tokens);
+    let all = rig.all_logits(&tokens);
+    for (at, (found, wanted)) in all.chunks(wanted[0].len()).zip(&wanted).enumerate() {
+        assert!(relative_error(found, wanted) < 0.05, "at {at}");
+    }
+}
+
+#[test]
 fn block_float_prompts_stay_near() {
     let mut options = Options::default();
     (options.numerics, options.quantize) = (Numerics::BlockFloat, Some(Quantize::Int4));
