@@ -1,7 +1,9 @@
 //! Renders a chat template with the settings and helpers that transformers gives it.
 
+use std::collections::HashSet;
 use std::io::{self, Write};
 
+use minijinja::machinery::{Token, tokenize};
 use minijinja::syntax::SyntaxConfig;
 use minijinja::value::{Kwargs, ValueKind};
 use minijinja::{Environment, Error, ErrorKind, Value, context};
@@ -33,7 +35,9 @@ impl Template {
     fn run(&self, messages: &[Message], text: &mut Bounded) -> Result<(), Error> {
         let source = without_generation_tags(&self.source);
         let mut jinja = Environment::new();
-        jinja.set_syntax(SyntaxConfig::builder().trim_blocks(true).lstrip_blocks(true).build()?);
+        let syntax = SyntaxConfig::builder().trim_blocks(true).lstrip_blocks(true).build()?;
+        check_namespaces(&source, syntax.clone())?;
+        jinja.set_syntax(syntax);
         jinja.set_fuel(Some(limits::TEMPLATE_FUEL));
         jinja.set_unknown_method_callback(minijinja_contrib::pycompat::unknown_method_callback);
         jinja.add_function("raise_exception", |cause: String| Err::<(), _>(invalid(cause)));
@@ -79,6 +83,50 @@ fn without_generation_tags(source: &str) -> String {
         }
     };
     source.split("{%").map(rewrite).collect::<Vec<_>>().join("{%")
+}
+
+/// A namespace that held itself would overflow the stack when it is printed or compared. So each must be given a
+/// name at once, and that name may only be used for its attributes.
+fn check_namespaces(source: &str, syntax: SyntaxConfig) -> Result<(), Error> {
+    use Token::{Assign, BlockStart, Dot, Ident};
+    let tokens: Vec<Token> =
+        tokenize(source, false, syntax).map(|token| Ok(token?.0)).collect::<Result<_, Error>>()?;
+    let (mut names, mut rest) = (HashSet::from(["namespace"]), Vec::new());
+    let mut at = 0;
+    while at < tokens.len() {
+        at += match &tokens[at..] {
+            [BlockStart, Ident("set"), Ident(name), Assign, Ident("namespace"), call @ ..]
+                if is_whole_call(call) =>
+            {
+                names.insert(name);
+                5
+            }
+            [Dot, Ident(_), ..] => 2,
+            [Ident(_), Dot | Assign, ..] => 1,
+            [Ident(name), ..] => {
+                rest.push(*name);
+                1
+            }
+            _ => 1,
+        };
+    }
+    match rest.into_iter().find(|name| names.contains(name)) {
+        Some(name) => Err(invalid(format!(
+            "it uses `{name}` as a value, and a namespace may only hold values"
+        ))),
+        None => Ok(()),
+    }
+}
+
+/// Whether the tokens are arguments in parentheses, with nothing more in their statement.
+fn is_whole_call(tokens: &[Token]) -> bool {
+    let mut depth = 0;
+    let last = tokens.iter().position(|token| {
+        depth += i32::from(matches!(token, Token::ParenOpen))
+            - i32::from(matches!(token, Token::ParenClose));
+        depth <= 0
+    });
+    last.is_some_and(|last| matches!(tokens[last..], [Token::ParenClose, Token::BlockEnd, ..]))
 }
 
 fn invalid(cause: impl ToString) -> Error {

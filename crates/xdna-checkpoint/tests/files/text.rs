@@ -84,7 +84,13 @@ fn bad_templates_end_in_errors() {
     let nest = format!("{{% set n.a = {}n.a{} %}}", "[".repeat(20), "]".repeat(20));
     for (template, cause) in [
         ("{{ raise_exception('Roles must alternate') }}", "Roles must alternate"),
-        ("{% set n = namespace() %}{% set n.a = n %}{{ n | tojson }}", "too deeply"),
+        ("{% set n = namespace() %}{% set n.a = n %}{{ n }}", "uses `n` as a value"),
+        ("{% set pair = namespace(), 1 %}", "uses `namespace` as a value"),
+        ("{% set make = namespace %}", "uses `namespace` as a value"),
+        (
+            "{% set n = namespace() %}{% for a in range(70) %}{% set n.a = [n.a] %}{% endfor %}{{ n.a | tojson }}",
+            "too deeply",
+        ),
         ("{% if %}", "syntax error"),
         ("{% for a in range(9999) %}{% for b in range(9999) %}{% endfor %}{% endfor %}", "steps"),
         (
