@@ -20,6 +20,8 @@ Array = NDArray[Any]
 
 # Relative L2 errors, by the name's last word. Integers must be equal.
 TOLERANCES = {"fp32": 1e-3, "bf16": 5e-2, "int8": 0.0}
+# A decoder's step has keys and values for each of two layers.
+CACHES = 4
 
 
 def numbers(array: Array) -> Array:
@@ -60,6 +62,13 @@ def compare(graph: Path, options: argparse.Namespace, scratch: Path) -> float:
     return float(np.max([error(numbers(got), numbers(each)) for got, each in pairs]))
 
 
+def states(graph: Path, binary: str, scratch: Path) -> int:
+    """How many of its outputs may be written over their inputs."""
+    artifact = scratch / "graph.xdna"
+    subprocess.run([binary, "compile", graph, "-o", artifact], check=True, capture_output=True)
+    return subprocess.check_output([binary, "inspect", artifact], text=True).count("\nstate: ")
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("binary")
@@ -77,6 +86,9 @@ def main() -> int:
             try:
                 worst = compare(graph, options, Path(scratch))
                 passed, words = worst <= tolerance, f"{worst:.1e}, of {tolerance:g} allowed"
+                if "step_decode" in model:
+                    found = states(graph, options.binary, Path(scratch))
+                    passed, words = passed and found == CACHES, f"{words}; {found} states"
             except subprocess.CalledProcessError as failure:
                 passed, words = False, failure.stderr.decode().strip().splitlines()[-1]
         failures += not passed

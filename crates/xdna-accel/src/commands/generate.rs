@@ -31,8 +31,8 @@ pub(crate) struct Args {
     /// Round weights of 16 or 32 bits as they are read
     #[arg(long, value_name = "fp8|int8|int4")]
     quantize: Option<Quantize>,
-    /// The numerical contract. Block float is quicker for long prompts
-    #[arg(long, value_enum, default_value_t)]
+    /// `block-float` is quicker for a long prompt. `exact` and `bf16` are the same here
+    #[arg(long, value_enum, default_value_t, hide_possible_values = true)]
     numerics: Contract,
     /// The most tokens of the prompt and the answer together [default: 4096, or the model's own if less]
     #[arg(long, value_name = "N")]

@@ -80,6 +80,9 @@ impl Listing {
             let (name, bytes) = (&slot.name, size(slot.bytes()));
             say!("slot {index}: {role} {name:?}, {:?} {:?}, {bytes}", slot.element, slot.shape);
         }
+        for state in &artifact.states {
+            say!("state: slot {} may share the buffer of slot {}", state.output, state.input);
+        }
         let (constants, scratch) = (artifact.constants.len() as u64, artifact.scratch_bytes);
         say!("constants: {}; scratch: {}", size(constants), size(scratch));
         self.operations("set-up", &artifact.setup);
