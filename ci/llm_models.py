@@ -255,21 +255,23 @@ def quantized(file: Path, kind: str) -> Path:
     return output
 
 
-def llama_1b_shapes(layers: int) -> Iterator[tuple[str, tuple[int, ...]]]:
-    yield "model.embed_tokens.weight", (128256, 2048)
-    yield "model.norm.weight", (2048,)
+def llama_shapes(config: Json) -> Iterator[tuple[str, tuple[int, ...]]]:
+    hidden, width = config["hidden_size"], config["intermediate_size"]
+    keyed = config["num_key_value_heads"] * head_size(config)
+    yield "model.embed_tokens.weight", (config["vocab_size"], hidden)
+    yield "model.norm.weight", (hidden,)
     shapes = {
-        "input_layernorm": (2048,),
-        "self_attn.q_proj": (2048, 2048),
-        "self_attn.k_proj": (512, 2048),
-        "self_attn.v_proj": (512, 2048),
-        "self_attn.o_proj": (2048, 2048),
-        "post_attention_layernorm": (2048,),
-        "mlp.gate_proj": (8192, 2048),
-        "mlp.up_proj": (8192, 2048),
-        "mlp.down_proj": (2048, 8192),
+        "input_layernorm": (hidden,),
+        "self_attn.q_proj": (hidden, hidden),
+        "self_attn.k_proj": (keyed, hidden),
+        "self_attn.v_proj": (keyed, hidden),
+        "self_attn.o_proj": (hidden, hidden),
+        "post_attention_layernorm": (hidden,),
+        "mlp.gate_proj": (width, hidden),
+        "mlp.up_proj": (width, hidden),
+        "mlp.down_proj": (hidden, width),
     }
-    for layer in range(layers):
+    for layer in range(config["num_hidden_layers"]):
         yield from ((f"model.layers.{layer}.{n}.weight", shape) for n, shape in shapes.items())
 
 
@@ -294,7 +296,7 @@ def write_safetensors(file: Path, tensors: dict[str, Array]) -> None:
 
 def write_random_fp8(folder: Path, config: Json) -> None:
     random, tensors = np.random.default_rng(0), {}
-    for name, shape in llama_1b_shapes(config["num_hidden_layers"]):
+    for name, shape in llama_shapes(config):
         if len(shape) == 1:
             tensors[name] = np.ones(shape, "f4")
         elif "embed" in name:
@@ -316,7 +318,7 @@ def write_random_fp8(folder: Path, config: Json) -> None:
 def write_random_q4_0(file: Path, config: Json, tokenizer_folder: Path) -> None:
     random, writer = np.random.default_rng(0), start_gguf(file, config, tokenizer_folder)
     writer.add_file_type(gguf.LlamaFileType.MOSTLY_Q4_0)
-    for name, shape in llama_1b_shapes(config["num_hidden_layers"]):
+    for name, shape in llama_shapes(config):
         name = gguf_name(writer, config, name)
         if len(shape) == 1:
             writer.add_tensor(name, np.ones(shape, "f4"))
@@ -330,7 +332,7 @@ def write_random_q4_0(file: Path, config: Json, tokenizer_folder: Path) -> None:
     finish_gguf(writer)
 
 
-def shaped_like_llama_1b(path: Path, kind: str, layers: int = 16) -> Path:
+def shaped_like_llama_1b(path: Path, kind: str, layers: int = 16, widening: int = 1) -> Path:
     """Writes random weights of Llama-3.2-1B's shape, without PyTorch.
 
     The kind "fp8" is a folder, whose tied embedding is BF16 as in published FP8 models. "q4_0" is
@@ -339,8 +341,8 @@ def shaped_like_llama_1b(path: Path, kind: str, layers: int = 16) -> Path:
     config = {
         "architectures": ["LlamaForCausalLM"],
         "model_type": "llama",
-        "hidden_size": 2048,
-        "intermediate_size": 8192,
+        "hidden_size": 2048 * widening,
+        "intermediate_size": 8192 * widening,
         "num_hidden_layers": layers,
         "num_attention_heads": 32,
         "num_key_value_heads": 8,

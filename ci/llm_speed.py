@@ -80,15 +80,15 @@ def large_prompt(timer: Timer, folder: Path, name: str) -> Iterator[Figure]:
 
 def largest(timer: Timer, folder: Path, name: str) -> Iterator[Figure]:
     """The simulator's DDR is the host's memory, so this counts the device's copy."""
-    path = large(folder / "8gib.fp8", "fp8", 133)
-    timer(path, "fp8", "load", 0)
+    path = large(folder / "8gib.fp8", "fp8", 34, widening=2)
+    timer(path, "fp8", "token", 0)
     peak = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss * 1024
     size = sum(file.stat().st_size for file in path.glob("*.safetensors"))
     yield Figure(name, peak / size, 1.25, "copies")
 
 
-def large(path: Path, kind: str, layers: int) -> Path:
-    return path if path.exists() else models.shaped_like_llama_1b(path, kind, layers)
+def large(path: Path, kind: str, layers: int, widening: int = 1) -> Path:
+    return path if path.exists() else models.shaped_like_llama_1b(path, kind, layers, widening)
 
 
 def prompt_ms(report: dict[str, Any]) -> float:
