@@ -193,7 +193,9 @@ fn by_descriptors(context: &mut Context, node: &Node, name: &str) -> Result<Opti
         );
         let (sources, targets) =
             if node.inputs.len() > 2 { (together, apart) } else { (apart, together) };
-        sources.into_iter().for_each(|region| drop(round.send(region)));
+        for region in sources {
+            round.send(region);
+        }
         let bytes = height * width * size;
         let (sent, block_bytes) =
             (bytes.next_multiple_of(VECTOR_BYTES), bytes.next_multiple_of(OUT_MESSAGE));
