@@ -25,10 +25,19 @@ struct Shared {
 
 struct View {
     pages: Box<dyn Pages>,
-    /// For each page, whether the CPU has written nothing since its last flush.
-    clean: Vec<bool>,
+    states: Vec<Page>,
     readers: usize,
     writers: usize,
+}
+
+/// How the CPU's cache stands to a page.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Page {
+    Clean,
+    /// The CPU has written it since its last flush.
+    Dirty,
+    /// The device may have.
+    Stale,
 }
 
 impl Buffer {
@@ -69,7 +78,7 @@ impl Buffer {
         // The kernel's zeros may still be in the cache, from where they would overwrite results.
         let view = View {
             pages,
-            clean: vec![false; (bytes as usize).div_ceil(PAGE)],
+            states: vec![Page::Dirty; (bytes as usize).div_ceil(PAGE)],
             readers: 0,
             writers: 0,
         };
@@ -88,10 +97,11 @@ impl Buffer {
 
     /// Lends a range for reading. Fails with [`Error::Busy`] while a command may write the buffer.
     pub fn read<T>(&self, range: Range<u64>, read: impl FnOnce(&[u8]) -> T) -> Result<T, Error> {
-        let (range, view) = (self.check(range)?, lock(&self.0.view));
+        let (range, mut view) = (self.check(range)?, lock(&self.0.view));
         if view.writers > 0 {
             return Err(Error::Busy);
         }
+        view.flush(&range, Page::Stale);
         Ok(read(view.pages.bytes(range)))
     }
 
@@ -105,7 +115,8 @@ impl Buffer {
         if view.readers + view.writers > 0 {
             return Err(Error::Busy);
         }
-        view.clean[pages_of(&range)].fill(false);
+        view.flush(&range, Page::Stale);
+        view.states[pages_of(&range)].fill(Page::Dirty);
         Ok(write(view.pages.bytes_mut(range)))
     }
 
@@ -154,11 +165,10 @@ impl Claim {
 
     /// Lends the first `bytes` of a range that the device only reads.
     pub fn read<T>(&self, bytes: u64, read: impl FnOnce(&[u8]) -> T) -> T {
-        read(
-            lock(&self.buffer.0.view)
-                .pages
-                .bytes(self.range.start..self.range.start + bytes as usize),
-        )
+        let (range, mut view) =
+            (self.range.start..self.range.start + bytes as usize, lock(&self.buffer.0.view));
+        view.flush(&range, Page::Stale);
+        read(view.pages.bytes(range))
     }
 
     /// Whether one of the two may write what the other uses.
@@ -171,18 +181,18 @@ impl Claim {
 
     /// Shows the device what the CPU wrote, and leaves no dirty line to land on its results.
     pub fn give_to_device(&self) {
-        let view = &mut *lock(&self.buffer.0.view);
-        for page in pages_of(&self.range) {
-            if !std::mem::replace(&mut view.clean[page], true) {
-                view.pages.flush(page * PAGE..(page + 1) * PAGE);
-            }
-        }
+        lock(&self.buffer.0.view).flush(&self.range, Page::Dirty);
     }
 
-    /// Shows the CPU what the device wrote.
+    /// Shows the CPU what the device wrote, once it looks. It seldom looks at a state.
     pub fn give_to_cpu(&self) {
         if self.writes {
-            lock(&self.buffer.0.view).pages.flush(self.range.clone());
+            // A job that never started leaves its pages dirty.
+            let states = &mut lock(&self.buffer.0.view).states[pages_of(&self.range)];
+            states
+                .iter_mut()
+                .filter(|state| **state == Page::Clean)
+                .for_each(|state| *state = Page::Stale);
         }
     }
 }
@@ -194,6 +204,16 @@ impl Drop for Claim {
 }
 
 impl View {
+    /// Flushes the pages of a range that are in a state.
+    fn flush(&mut self, range: &Range<usize>, state: Page) {
+        for page in pages_of(range) {
+            if self.states[page] == state {
+                self.states[page] = Page::Clean;
+                self.pages.flush(page * PAGE..(page + 1) * PAGE);
+            }
+        }
+    }
+
     fn users(&mut self, writes: bool) -> &mut usize {
         if writes { &mut self.writers } else { &mut self.readers }
     }

@@ -1,17 +1,21 @@
 //! Memory with two views, as a device that does not snoop the CPU's caches has.
 //!
 //! The CPU's cache is as unhelpful as one may be: it holds every line, and writes one back or
-//! forgets it only when told to.
+//! forgets it only when told to. Only a large buffer that the CPU has just filled leaves it, so that a
+//! model's weights are held once.
 
 use std::io;
 use std::ops::Range;
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, OnceLock};
 
 use super::Machine;
 use super::kernel::{Kernel, refuse, require};
 use crate::node::{CACHE_LINE, Pages, Reservation};
 use crate::uapi::HUGE_PAGE_BYTES;
 use crate::{Mishap, lock};
+
+/// From this size on, a buffer leaves the cache when the CPU's first writes have all been flushed.
+const EVICTED_BYTES: usize = 4 << 20;
 
 /// What the device sees of an object.
 pub(super) type Memory = Arc<Mutex<Box<[u8]>>>;
@@ -56,19 +60,35 @@ impl Space {
         let address = self.range.start + skip;
         assert!(address + bytes as u64 <= self.range.end, "a fixed mapping leaves its reservation");
         self.machine.admit("mmap")?;
-        let (cached, clean) = (zeroed(bytes)?, zeroed(bytes / CACHE_LINE)?);
-        let memory = map(&mut lock(&self.kernel), address)?;
-        Ok(Box::new(Mapping { kernel: self.kernel, address, memory, cached, clean }))
+        let (cached, states) = (OnceLock::from(zeroed(bytes)?), zeroed(bytes / CACHE_LINE)?);
+        let (memory, may_leave) = (map(&mut lock(&self.kernel), address)?, bytes >= EVICTED_BYTES);
+        Ok(Box::new(Mapping {
+            kernel: self.kernel,
+            address,
+            memory,
+            cached,
+            states,
+            written: 0,
+            may_leave,
+        }))
     }
 }
+
+/// A line's states. It starts dirty, from the kernel's zeroing.
+const ZEROED: u8 = 0;
+const WRITTEN: u8 = 1;
+const CLEAN: u8 = 2;
 
 struct Mapping {
     kernel: Arc<Mutex<Kernel>>,
     address: u64,
     memory: Memory,
-    cached: Box<[u8]>,
-    /// For each line. All start dirty, from the kernel's zeroing.
-    clean: Box<[bool]>,
+    /// Empty from the buffer's leaving the cache until the CPU next uses it.
+    cached: OnceLock<Box<[u8]>>,
+    states: Box<[u8]>,
+    /// How many lines are [`WRITTEN`].
+    written: usize,
+    may_leave: bool,
 }
 
 fn lines(range: &Range<usize>) -> Range<usize> {
@@ -77,22 +97,33 @@ fn lines(range: &Range<usize>) -> Range<usize> {
 
 impl Pages for Mapping {
     fn bytes(&self, range: Range<usize>) -> &[u8] {
-        &self.cached[range]
+        &self.cached.get_or_init(|| lock(&self.memory).clone())[range]
     }
 
     fn bytes_mut(&mut self, range: Range<usize>) -> &mut [u8] {
-        self.clean[lines(&range)].fill(false);
-        &mut self.cached[range]
+        let states = &mut self.states[lines(&range)];
+        self.written += states.iter().filter(|&&state| state != WRITTEN).count();
+        states.fill(WRITTEN);
+        self.bytes(0..0);
+        &mut self.cached.get_mut().expect("it has just been read")[range]
     }
 
     fn flush(&mut self, range: Range<usize>) {
-        let mut memory = lock(&self.memory);
+        let (mut memory, written) = (lock(&self.memory), self.written);
         for line in lines(&range) {
             let bytes = line * CACHE_LINE..(line + 1) * CACHE_LINE;
-            match std::mem::replace(&mut self.clean[line], true) {
-                true => self.cached[bytes.clone()].copy_from_slice(&memory[bytes]),
-                false => memory[bytes.clone()].copy_from_slice(&self.cached[bytes]),
+            match (std::mem::replace(&mut self.states[line], CLEAN), self.cached.get_mut()) {
+                (ZEROED, _) => memory[bytes].fill(0),
+                (WRITTEN, Some(cached)) => {
+                    memory[bytes.clone()].copy_from_slice(&cached[bytes]);
+                    self.written -= 1;
+                }
+                (_, Some(cached)) => cached[bytes.clone()].copy_from_slice(&memory[bytes]),
+                (_, None) => {}
             }
+        }
+        if written > 0 && self.written == 0 && std::mem::take(&mut self.may_leave) {
+            self.cached.take();
         }
     }
 }

@@ -60,6 +60,30 @@ fn each_missing_flush_loses_the_data() {
 }
 
 #[test]
+fn what_the_cpu_wrote_outlasts_a_job_that_never_started_and_leaving_the_cache() {
+    for bytes in [8, 6 << 20] {
+        let mut rig = rig();
+        let [input, output] =
+            [(); 2].map(|()| Buffer::allocate(&rig.client, bytes, PAGE_BYTES).unwrap());
+        input.write(0..bytes, |bytes| bytes.fill(7)).unwrap();
+        output.write(0..bytes, |bytes| bytes.fill(9)).unwrap();
+        Claim::new(&input, 0, bytes, true).unwrap().give_to_cpu();
+        let claims = [(&input, false), (&output, true)]
+            .map(|(buffer, writes)| Claim::new(buffer, 0, bytes, writes).unwrap());
+        claims.iter().for_each(Claim::give_to_device);
+        let (addresses, handles) =
+            (claims.each_ref().map(Claim::address), claims.each_ref().map(Claim::handle));
+        rig.context.submit(0, &rig.stream, &addresses, &handles).unwrap();
+        rig.context.finish_all().unwrap();
+        claims.into_iter().for_each(|claim| claim.give_to_cpu());
+        output.write(0..1, |bytes| bytes.fill(1)).unwrap();
+        let mut wanted = vec![9; bytes as usize];
+        wanted[..8].copy_from_slice(&[1, 7, 7, 7, 7, 7, 7, 7]);
+        assert!(output.read(0..bytes, |found| found == wanted).unwrap());
+    }
+}
+
+#[test]
 fn a_buffer_that_is_not_listed_or_is_closed_early_fails_the_command() {
     for (listed, reason) in
         [(false, "DMA outside the buffers"), (true, "closed before its command ended")]
