@@ -10,7 +10,7 @@ import tempfile
 from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
-from typing import Any, Literal
+from typing import Literal
 
 import llm_models as models
 import numpy as np
@@ -65,10 +65,8 @@ def divergence(found: Array, wanted: Array) -> float:
     return float((theirs.exp() * (theirs - ours)).sum(-1).mean())
 
 
-def by_transformers(folder: Path, tokens: list[int], **options: Any) -> Array:
-    model = transformers.AutoModelForCausalLM.from_pretrained(
-        folder, dtype=torch.float32, **options
-    )
+def by_transformers(folder: Path, tokens: list[int]) -> Array:
+    model = transformers.AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32)
     with torch.no_grad():
         logits: Array = model(torch.tensor([tokens])).logits[0].numpy()
     return logits

@@ -58,7 +58,7 @@ def smollm2_token(
 
 def smollm2_prompt(timer: Timer, name: str) -> Iterator[Figure]:
     report = timer(models.download(), "none", "exact", 512)
-    yield Figure(name, prompt_ms(report), 25, "ms simulated", 58)
+    yield Figure(name, prompt_ms(report), 25, "ms simulated", 45.5)
 
 
 def large_token(
@@ -75,7 +75,7 @@ def large_prompt(timer: Timer, folder: Path, name: str) -> Iterator[Figure]:
         prompt_ms(timer(large(folder / f"1b-{n}.gguf", "q4_0", n), "none", "block-float", 1024))
         for n in (2, 3)
     )
-    yield Figure(name, two + (three - two) * (LAYERS_1B - 2), 110, "ms simulated", 300)
+    yield Figure(name, two + (three - two) * (LAYERS_1B - 2), 110, "ms simulated", 278)
 
 
 def largest(timer: Timer, folder: Path, name: str) -> Iterator[Figure]:
@@ -97,10 +97,10 @@ def prompt_ms(report: dict[str, Any]) -> float:
 
 def rows(timer: Timer, folder: Path) -> Iterator[Row]:
     token = partial(smollm2_token, timer)
-    yield "SmolLM2, a token in BF16", partial(token, "none", 5.8, 6.2)
-    yield "SmolLM2, a token in FP8", partial(token, "fp8", 3.2, 3.95)
-    yield "SmolLM2, a token in INT8", partial(token, "int8", 3.2, 3.95)
-    yield "SmolLM2, a token in 4 bits", partial(token, "int4", 2.1, 3.85)
+    yield "SmolLM2, a token in BF16", partial(token, "none", 5.8, None)
+    yield "SmolLM2, a token in FP8", partial(token, "fp8", 3.2, 3.7)
+    yield "SmolLM2, a token in INT8", partial(token, "int8", 3.2, 3.62)
+    yield "SmolLM2, a token in 4 bits", partial(token, "int4", 2.1, 3.07)
     yield "1B, a token in FP8", partial(large_token, timer, folder / "1b.fp8", "fp8", "fp8", 24.5)
     file = folder / "1b.Q4_0.gguf"
     yield "1B, a token in Q4_0", partial(large_token, timer, file, "q4_0", "none", 14.0)
