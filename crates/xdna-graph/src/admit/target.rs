@@ -42,10 +42,16 @@ impl Target {
         self.descriptor().target.to_identity()
     }
 
-    /// The target that these words name, if it is one of ours.
+    /// The target that these words name. Any other subset of the full one counts as that.
     pub fn from_identity(identity: TargetIdentity) -> Option<Self> {
-        let place = CAPABILITIES.iter().position(|each| each.target.to_identity() == identity)?;
-        Some(*Self::ALL.get(place).unwrap_or(&Self::Full))
+        let (named, full) =
+            (tosa::Target::from_identity(identity).ok()?, Self::Full.descriptor().target);
+        let extensions = named.extensions.union(full.extensions);
+        let is_subset = tosa::Target { profiles: full.profiles, extensions, ..named } == full;
+        Self::ALL
+            .into_iter()
+            .find(|own| own.identity() == identity)
+            .or(is_subset.then_some(Self::Full))
     }
 }
 

@@ -1,6 +1,6 @@
 //! The targets, their descriptors, and the table behind them.
 
-use virtio_accel_tosa::ValueRoles;
+use virtio_accel_tosa::{ExtensionSet, Level, ProfileSet, ValueRoles};
 use virtio_accel_xdna::{
     XDNA_TOSA_CAPABILITY, XDNA_TOSA_FP8_CAPABILITY, XDNA_TOSA_INTEGER_CAPABILITY,
 };
@@ -24,6 +24,22 @@ fn the_three_older_targets_keep_their_meaning() {
     }
     assert_eq!(Target::from_identity(Target::Full.identity()), Some(Target::Full));
     Target::Full.descriptor().target.validate().unwrap();
+}
+
+#[test]
+fn any_other_subset_of_the_full_target_counts_as_that() {
+    let full = Target::Full.descriptor().target;
+    let named = |profiles, extensions, level| {
+        Target::from_identity(
+            virtio_accel_tosa::Target { profiles, extensions, level, ..full }.to_identity(),
+        )
+    };
+    let (floats, none) = (ProfileSet::FLOATING_POINT, ExtensionSet::NONE);
+    assert_eq!(named(floats, none, full.level), Some(Target::Full));
+    assert_eq!(named(ProfileSet::INTEGER, ExtensionSet::INT16, full.level), Some(Target::Full));
+    assert_eq!(named(floats, ExtensionSet::FFT, full.level), None);
+    assert_eq!(named(floats, ExtensionSet::INT16, full.level), None);
+    assert_eq!(named(floats, none, Level::Unbounded), None);
 }
 
 fn casts(types: &[DType]) -> Graph {
