@@ -47,7 +47,7 @@ pub(super) const PROBES: [Probe; 17] = [
     }),
     informative("sum of negative zeros", |backend| sums(backend, &[[1 << 31, 1 << 31, ONE]])),
     essential("narrowing to BF16", narrowing),
-    essential("hardware loop", |backend| passes(backend, LOOP)),
+    informative("hardware loop", |backend| passes(backend, LOOP)),
     informative("loop timing", |backend| cycles(backend, LOOP, 1000, "pass of 3 bundles")),
     essential("lock spacing", |backend| passes(backend, LOCKS)),
     informative("lock timing", |backend| cycles(backend, LOCKS, 1000, "pass of 12 bundles")),

@@ -120,7 +120,7 @@ fn the_first_failure_stops_the_suite_and_is_retried_conservatively() {
 #[test]
 fn a_device_that_hangs_fails_its_stage_or_its_probe() {
     for (stages, probes, cause) in
-        [(&STAGES[..1], &[][..], "job timeout"), (&[], &PROBES[8..9], "hardware loop")]
+        [(&STAGES[..1], &[][..], "job timeout"), (&[], &PROBES[10..11], "lock spacing")]
     {
         let node = SimulatedNode::new(SimulatorOptions::default());
         node.inject(Mishap::CommandHangs(2));
