@@ -61,6 +61,12 @@ pub enum Error {
          later with firmware 1.1.2, both from one source; `dmesg | grep -i amdxdna` has the reason"
     )]
     FirstCommand(Box<Error>),
+    /// A copy by DMA alone completed, and left other bytes than it was given.
+    #[error(
+        "the NPU completed a copy and left the wrong bytes, so no result can be trusted. Use Linux 7.0 or \
+         later with firmware 1.1.2, both from one source, and report what `selftest` writes"
+    )]
+    WrongCopy,
     /// The driver stopped a command at its job timeout.
     #[error(
         "the command hung, or outlasted the driver's job timeout (amdxdna's `tdr_timeout_ms`), and its outputs are not valid{}",
@@ -103,8 +109,21 @@ impl Error {
 
     /// Whether memory ran out.
     pub fn is_out_of_memory(&self) -> bool {
-        matches!(self.errno(), Some(libc::ENOMEM | libc::ENOSPC))
+        match self {
+            Self::Call { call, source } => ran_out(call, source),
+            _ => matches!(self.errno(), Some(libc::ENOMEM | libc::ENOSPC)),
+        }
     }
+}
+
+/// A driver whose heap can grow answers `EAGAIN` when it is full, and a context takes blocks of it too
+/// (documented: `amdxdna_gem.c` in Linux 7.2).
+fn ran_out(call: &str, error: &io::Error) -> bool {
+    matches!(
+        (call, error.raw_os_error()),
+        (_, Some(libc::ENOMEM | libc::ENOSPC))
+            | ("AMDXDNA_CREATE_BO" | "AMDXDNA_CREATE_HWCTX", Some(libc::EAGAIN))
+    )
 }
 
 fn suffix(detail: &Option<String>) -> String {
@@ -141,7 +160,7 @@ fn call_remedy(call: &str, error: &io::Error) -> &'static str {
             "Either all 16 hardware contexts are taken (close another NPU program), or firmware refused the heap, \
              which must be mapped on a 64 MiB boundary (`dmesg` then shows status 0x4000003)"
         }
-        (_, Some(libc::ENOMEM | libc::ENOSPC)) => "Memory ran out. Free buffers or programs",
+        _ if ran_out(call, error) => "Memory ran out. Free buffers or programs",
         (_, Some(libc::ENOTTY)) => "The node is not amdxdna's",
         _ => "`dmesg | grep -i amdxdna` may have the reason",
     }

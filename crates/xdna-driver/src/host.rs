@@ -84,7 +84,7 @@ impl Host {
         Device::at(&self.node()?)
     }
 
-    /// Says what is there, then opens the NPU and runs a command that does nothing.
+    /// Says what is there, then opens the NPU and has it copy some bytes.
     pub fn examine(&self) -> Diagnosis {
         self.examine_with(Device::at)
     }
@@ -100,11 +100,7 @@ impl Host {
                 "unknown: this driver is too old to tell, and Linux 7.0 or later is advised".into()
             };
             findings.push(("firmware", firmware.unwrap_or_else(unknown)));
-            let probe = Executable::new(Artifact::loopback(4).expect("4 is in range"))
-                .expect("the loopback is safe");
-            device.warm_up(&device.load(probe)?)?;
-            findings.push(("first command", "completed".into()));
-            Ok(())
+            loopback(&device, &mut findings)
         });
         Diagnosis { findings, verdict }
     }
@@ -126,6 +122,11 @@ impl Host {
                 _ => ("not a known one", "17f0_10"),
             };
             findings.push(("revision", format!("{revision} ({name})")));
+            // Reported: `docs/install.md` in artlite-project/artlite.
+            if revision == "0x11" {
+                let warning = "Strix Halo is reported to reset the machine when its NPU and its GPU are both busy";
+                findings.push(("warning", warning.into()));
+            }
             let folder = Path::new("lib/firmware/amdnpu").join(folder);
             let files: Vec<_> =
                 entries(self.root.join(&folder)).iter().map(|file| file_name(file)).collect();
@@ -156,6 +157,24 @@ impl Host {
         findings.push(("pages", huge_pages::forecast(&self.root, &kernel, memlock)));
         findings
     }
+}
+
+/// A command that does nothing may complete on a driver that runs nothing else, so it copies too.
+fn loopback(device: &Device, findings: &mut Vec<(&'static str, String)>) -> Result<(), Error> {
+    const SENT: [u8; 8] = *b"loopback";
+    const BYTES: u64 = SENT.len() as u64;
+    let artifact = Artifact::loopback(BYTES as u32).expect("it is in range");
+    let program = device.load(Executable::new(artifact).expect("the loopback is safe"))?;
+    device.warm_up(&program)?;
+    findings.push(("first command", "completed".into()));
+    let (input, output) = (device.allocate(BYTES, 4)?, device.allocate(BYTES, 4)?);
+    input.write(0..BYTES, |bytes| bytes.copy_from_slice(&SENT))?;
+    device.run(program.bind(&[(&input, 0), (&output, 0)])?)?;
+    if output.read(0..BYTES, |bytes| bytes != SENT)? {
+        return Err(Error::WrongCopy);
+    }
+    findings.push(("loopback", "copied its bytes".into()));
+    Ok(())
 }
 
 fn permissions(node: &Path) -> String {

@@ -118,7 +118,7 @@ impl Kernel {
             }
             start = end.next_multiple_of(HEAP_GRANULE);
         }
-        require(start + bytes <= self.heap()?.range.end, libc::ENOSPC)?;
+        require(start + bytes <= self.heap()?.range.end, libc::EAGAIN)?;
         self.blocks.insert(start, start + bytes);
         Ok(start)
     }
@@ -233,7 +233,7 @@ impl Kernel {
             (0..MAX_IN_FLIGHT).map_while(|_| self.take_block(PAGE_BYTES).ok()).collect();
         if blocks.len() < MAX_IN_FLIGHT {
             self.blocks.retain(|start, _| !blocks.contains(start));
-            return refuse(libc::ENOSPC);
+            return refuse(libc::EAGAIN);
         }
         (request.handle, request.syncobj_handle) = (self.new_handle(), self.new_handle());
         let syncobj = request.syncobj_handle;

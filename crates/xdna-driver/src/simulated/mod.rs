@@ -55,6 +55,8 @@ pub enum Mishap {
     CommandHangs(usize),
     /// After this many more commands, firmware aborts one.
     CommandAborts(usize),
+    /// Every command completes, and runs nothing.
+    CommandsDoNothing,
     /// No command makes progress until [`SimulatedNode::resume`].
     Stall,
     /// No command ever ends again, and the driver does not recover.
@@ -251,6 +253,9 @@ impl Machine {
             if let Mishap::JobTimeout(limit) = mishap { Some(limit) } else { None }
         });
         let limit = limit.unwrap_or(JOB_TIMEOUT);
+        let is_idle = conditions
+            .setting(|mishap| (mishap == Mishap::CommandsDoNothing).then_some(()))
+            .is_some();
         drop(conditions);
 
         let outcome = match ending {
@@ -260,6 +265,11 @@ impl Machine {
             Some(State::Aborted) => Err((State::Aborted, "the abort was injected".into())),
             Some(state) => {
                 array.run(dispatch, stages).and(Err((state, "the hang was injected".into())))
+            }
+            None if is_idle => {
+                let stream = xdna_array::stream::write(&[xdna_array::Op::Nop])
+                    .expect("a no-op has no fields");
+                array.run(Dispatch { stream, ..dispatch }, &[])
             }
             None => array.run(dispatch, stages),
         };

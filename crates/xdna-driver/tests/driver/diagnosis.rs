@@ -65,6 +65,8 @@ fn a_working_machine_with_8_mib_of_memlock_is_described() {
         "has mode",
         "1.1.2.65",
         "completed",
+        "copied its bytes",
+        "reported to reset",
     ] {
         assert!(text.contains(finding), "no {finding} in\n{text}");
     }
@@ -79,7 +81,7 @@ fn a_driver_without_the_optional_queries_still_works() {
 #[test]
 fn each_failure_has_its_own_cause_and_remedy() {
     let fails = |call, errno| Some(Mishap::CallFails(call, errno));
-    let cases: [(&[&str], _, _, _); 11] = [
+    let cases: [(&[&str], _, _, _); 14] = [
         (&[NPU], None, "no NPU", "--device sim"),
         (&["/accel", "amdxdna"], None, "has no driver", "modprobe amdxdna"),
         (&["/accel"], None, "firmware is missing, or too new", "Linux 7.0 or later"),
@@ -90,12 +92,16 @@ fn each_failure_has_its_own_cause_and_remedy() {
         (&[], fails("mmap", libc::EAGAIN), "locked-memory limit", "ulimit -l"),
         (&[], Some(Mishap::ContextsTaken(16)), "16 hardware contexts", "close another NPU program"),
         (&[], Some(Mishap::CommandAborts(0)), "driver and firmware do not match", "firmware 1.1.2"),
+        (&[], fails("AMDXDNA_CREATE_BO", libc::EAGAIN), "Memory ran out", "Free buffers"),
+        (&[], fails("AMDXDNA_CREATE_BO", libc::ENOSPC), "Memory ran out", "Free buffers"),
+        (&[], Some(Mishap::CommandsDoNothing), "left the wrong bytes", "selftest"),
         (&[], Some(Mishap::CommandHangs(1)), "job timeout", "tdr_timeout_ms"),
     ];
     for (missing, mishap, cause, remedy) in cases {
         let message = examine(missing, mishap).verdict.unwrap_err().to_string();
         assert!(message.contains(cause) && message.contains(remedy), "{cause}: {message}");
     }
+    assert!(!examine(&["revision"], None).to_string().contains("reported to reset"));
     assert!(examine(&["iommu"], None).to_string().contains("off, and the driver needs it"));
 }
 
