@@ -5,6 +5,8 @@ by what PyTorch or LiteRT gave, in data/. The exit status is 1 if any is refused
 """
 
 import argparse
+import json
+import re
 import subprocess
 import sys
 import tempfile
@@ -22,6 +24,9 @@ Array = NDArray[Any]
 TOLERANCES = {"fp32": 1e-3, "bf16": 5e-2, "int8": 0.0}
 # A decoder's step has keys and values for each of two layers.
 CACHES = 4
+ROW_BYTES = 2 * 16 * 2
+# A head's rows are read in parts of one message.
+LONG_ROWS, PART_ROWS = 2048, 256
 
 
 def numbers(array: Array) -> Array:
@@ -69,6 +74,34 @@ def states(graph: Path, binary: str, scratch: Path) -> int:
     return subprocess.check_output([binary, "inspect", artifact], text=True).count("\nstate: ")
 
 
+def lengthened(text: str, rows: int) -> str:
+    """torch-mlir's decoder with longer caches. Its own 32 rows are less than a pipe's message."""
+    sizes = ["{}x2x16x", "x{}x16x", "1x{}x32x", "6x16x{}x", "6x1x{}x", "1x{}xi", "[1, {}, 32]"]
+    for size in [*sizes, "[{}, 2, 16]", ", {}, 16]"]:
+        text = text.replace(size.format(32), size.format(rows))
+    shape = f"{{values = dense<[1, 1, {rows}]> : tensor<3xindex>}} : () -> !tosa.shape<3>"
+    mask = rf"%mask = tosa.const_shape {shape}\n \1%mask\2"
+    text = re.sub(r"(%\d+ = tosa.reshape %\d+, )%\d+( : .*xi1>)", mask, text)
+    angles, places = r'(_32_16_\S+ "0x\w{8})(\w+)', r'(_32_torch.int32: "0x\w{8})\w+'
+    text = re.sub(angles, lambda found: found[1] + found[2] * (rows // 32), text)
+    return re.sub(places, lambda found: found[1] + np.arange(rows, dtype="<i4").data.hex(), text)
+
+
+def unread_rows(graph: Path, binary: str, scratch: Path) -> int:
+    """How many fewer rows of each lengthened cache the first position reads than the last."""
+    longer, report, read = scratch / "longer.mlir", scratch / "report.json", []
+    longer.write_text(lengthened(graph.read_text(), LONG_ROWS))
+    run: list[str | Path] = [binary, "run", longer, "--device", "sim"]
+    subprocess.run([*run, "--save-inputs", scratch], check=True, capture_output=True)
+    for position in [0, LONG_ROWS - 1]:
+        np.save(scratch / "input-1.npy", np.array([position], "i4"))
+        files = sorted(scratch.glob("input-*.npy"))
+        checked = [*run, *files, "--verify", "--report", report]
+        subprocess.run(checked, check=True, capture_output=True)
+        read.append(int(json.loads(report.read_text())["ddr_read_bytes"]))
+    return (read[1] - read[0]) // (CACHES * ROW_BYTES)
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("binary")
@@ -89,6 +122,10 @@ def main() -> int:
                 if "step_decode" in model:
                     found = states(graph, options.binary, Path(scratch))
                     passed, words = passed and found == CACHES, f"{words}; {found} states"
+                if graph.name == "llama_step_decode_bf16.mlir":
+                    unread = unread_rows(graph, options.binary, Path(scratch))
+                    passed = passed and unread == LONG_ROWS - PART_ROWS
+                    words += f"; with {LONG_ROWS} rows, position 0 leaves {unread} unread"
             except subprocess.CalledProcessError as failure:
                 passed, words = False, failure.stderr.decode().strip().splitlines()[-1]
         failures += not passed

@@ -158,3 +158,65 @@ func.func private @attend(%first: i32, %first_sums: i32, %position: memref<?xi32
   } {min_trips = 1}
   return
 }
+
+// @attend for any sizes, and slower. It takes keys or values of %length elements, 64 at most, in parts of
+// 2^%shift up to the part that has the %position, and %most of them at most. Each block comes to %staging first.
+func.func private @attend_ragged(%first: i32, %first_sums: i32, %position: memref<?xi32>, %most: i32, %arrival: i32, %spare: i32,
+    %staging: i32, %shift: i32, %length: i32) {
+  %c0 = arith.constant 0 : index
+  %c1 = arith.constant 1 : index
+  %c64 = arith.constant 64 : index
+  %zero = arith.constant 0 : i32
+  %one = arith.constant 1 : i32
+  %side = arith.constant 64 : i32
+  %term_bytes = arith.constant 128 : i32
+  %sum_bytes = arith.constant 256 : i32
+  %pipe = arith.constant #COLUMN_PIPE
+  %index = memref.load %position[%c0] : memref<?xi32>
+  %last = arith.shrui %index, %shift : i32
+  %parts = arith.addi %last, %one : i32
+  %needed = arith.shli %parts, %shift : i32
+  %keys = arith.minui %needed, %most : i32
+  %bytes = arith.addi %length, %length : i32
+  %c31 = arith.constant 31 : i32
+  %whole_runs = arith.constant -32 : i32
+  %beyond = arith.addi %bytes, %c31 : i32
+  %filled = arith.andi %beyond, %whole_runs : i32
+  %is_idle = arith.cmpi eq, %arrival, %zero : i32
+  %has_keys = arith.cmpi ne, %spare, %zero : i32
+  %term_step = arith.select %has_keys, %zero, %term_bytes : i32
+  %sum_step = arith.select %has_keys, %sum_bytes, %zero : i32
+  %b_address = arith.select %has_keys, %spare, %arrival : i32
+  %end:2 = scf.for %key = %zero to %keys step %side iter_args(%a = %first, %sums_address = %first_sums) -> (i32, i32) : i32 {
+    %left = arith.subi %keys, %key : i32
+    %rows = arith.minui %left, %side : i32
+    %all = arith.muli %rows, %bytes : i32
+    scf.if %is_idle {
+      func.call @pass_bytes(%pipe, %zero, %all) : (i32, i32, i32) -> ()
+    } else {
+      func.call @take_bytes(%pipe, %staging, %all) : (i32, i32, i32) -> ()
+      func.call @spread(%arrival, %staging, %bytes, %filled, %rows, %term_bytes, %bytes, %one, %zero, %zero)
+          : (i32, i32, i32, i32, i32, i32, i32, i32, i32, i32) -> ()
+      scf.if %has_keys {
+        func.call @transpose_step(%arrival, %spare) : (i32, i32) -> ()
+      }
+      // The rest of the block is garbage, which reaches only lanes that nothing reads.
+      %count = arith.select %has_keys, %length, %rows : i32
+      %terms = arith.index_cast %count : i32 to index
+      %b = "aie.buffer"(%b_address) {bank = 2} : (i32) -> memref<?xbf16>
+      %sums = "aie.buffer"(%sums_address) : (i32) -> memref<?xf32>
+      %before = vector.load %sums[%c0] : memref<?xf32>, vector<64xf32>
+      %after = scf.for %row = %c0 to %terms step %c1 iter_args(%so_far = %before) -> vector<64xf32> {
+        %at = arith.muli %row, %c64 : index
+        %weights = vector.load %b[%at] : memref<?xbf16>, vector<64xbf16>
+        %more = func.call @add_term(%so_far, %a, %row, %weights) : (vector<64xf32>, i32, index, vector<64xbf16>) -> vector<64xf32>
+        scf.yield %more : vector<64xf32>
+      } {min_trips = 1}
+      vector.store %after, %sums[%c0] : memref<?xf32>, vector<64xf32>
+    }
+    %next_a = arith.addi %a, %term_step : i32
+    %next_sums = arith.addi %sums_address, %sum_step : i32
+    scf.yield %next_a, %next_sums : i32, i32
+  } {min_trips = 1}
+  return
+}

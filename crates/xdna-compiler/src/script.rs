@@ -50,7 +50,7 @@ impl Step {
         Self::call("pass", [pipe.address(), address, bytes as u32])
     }
 
-    /// Discards a multiple of 64 bytes of an input pipe, or sends as much garbage out.
+    /// Discards bytes of an input pipe, or sends a multiple of 64 bytes of garbage out.
     pub fn skip(pipe: Pipe, bytes: usize) -> Self {
         Self::pass(pipe, 0, bytes)
     }

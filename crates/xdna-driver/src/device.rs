@@ -126,12 +126,11 @@ impl Device {
     /// Gives a program its constants and scratch. This never waits for a running job.
     pub fn load(&self, mut executable: Executable) -> Result<Program, Error> {
         self.check()?;
-        let (constants, mut own) = (executable.take_constants(), Vec::new());
+        let (mut constants, mut own) = (executable.take_constants(), Vec::new());
         for argument in &executable.arguments()[executable.artifact().slots.len()..] {
             let buffer = self.allocate(argument.bytes, PAGE_BYTES)?;
             if argument.buffer == artifact::Buffer::Constants {
-                buffer
-                    .write(0..constants.len() as u64, |bytes| bytes.copy_from_slice(&constants))?;
+                move_into(&buffer, std::mem::take(&mut constants))?;
             }
             own.push(buffer);
         }
@@ -185,6 +184,18 @@ impl Device {
         }
         outcome
     }
+}
+
+/// Gives each piece back once it is copied, so that the host holds about one copy throughout.
+fn move_into(buffer: &Buffer, mut bytes: Vec<u8>) -> Result<(), Error> {
+    const PIECE_BYTES: usize = 16 << 20;
+    while !bytes.is_empty() {
+        let start = bytes.len().saturating_sub(PIECE_BYTES);
+        buffer.write(start as u64..bytes.len() as u64, |to| to.copy_from_slice(&bytes[start..]))?;
+        bytes.truncate(start);
+        bytes.shrink_to_fit();
+    }
+    Ok(())
 }
 
 impl Program {

@@ -160,7 +160,15 @@ fn keys_that_keep_some_weight_are_all_read() {
 }
 
 #[test]
-fn short_heads_and_ragged_caches_still_update_in_place() {
-    let found = check(Step { head_size: 24, rows: 50, ..STEP }, 49, 8);
-    assert_eq!(found.compiled.artifact.states.len(), 2);
+fn short_heads_and_ragged_caches_are_read_up_to_the_position() {
+    // The rows of each band that fill whole messages, for the first and the last position.
+    for (head_size, rows, left_out) in
+        [(16, 1024, 768 * 16), (80, 600, 512 * 64 + 256 * 16), (64, 202, 128 * 64), (24, 50, 0)]
+    {
+        let step = Step { head_size, rows, ..STEP };
+        let [first, _, last] = [0, rows / 2, rows - 1].map(|position| check(step, position, 8));
+        assert_eq!(first.compiled.artifact.states.len(), 2);
+        let saved = last.report.ddr_read_bytes - first.report.ddr_read_bytes;
+        assert_eq!(saved, (2 * 2 * step.kv_heads * left_out) as u64, "{step:?}");
+    }
 }

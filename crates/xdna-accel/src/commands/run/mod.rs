@@ -5,6 +5,7 @@ mod profile;
 
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use inputs::{Early, Port};
@@ -82,7 +83,8 @@ pub(crate) fn run(args: &Args) -> Result<()> {
         // Only random inputs need these, and loading reports a damaged file.
         let artifact = args.inputs.is_empty().then(|| Artifact::parse(&file).ok()).flatten();
         let indices = artifact.map_or(Vec::new(), |artifact| artifact.indices);
-        let session = load(args, &runtime, file)?;
+        let session = runtime.load(&file).with_context(|| name.to_string())?;
+        drop(file);
         let mut ports: Ports = [session.inputs(), session.outputs()]
             .map(|slots| slots.iter().map(Port::of_slot).collect());
         for Indices { slot, rows, .. } in indices {
@@ -110,11 +112,11 @@ pub(crate) fn run(args: &Args) -> Result<()> {
     let Built { compiled, seconds, floor } = file.compile(&args.compile)?;
     let stages = counted(compiled.stages.len(), "stage");
     log::info!("compiled {name} to {stages} in {seconds:.2} s");
-    let artifact = compiled.artifact.to_bytes()?;
-    drop(compiled.artifact);
+    let session = runtime.load_compiled(compiled.artifact, Duration::from_secs_f64(seconds));
+    let session = session.with_context(|| name.to_string())?;
     let planned = Planned { stages: compiled.stages, products };
-    let source = Source { to_verify, external_files, seconds, floor, planned };
-    execute(args, &load(args, &runtime, artifact)?, &ports, &inputs, Some(&source))
+    let source = Source { to_verify, external_files, floor, planned };
+    execute(args, &session, &ports, &inputs, Some(&source))
 }
 
 /// The inputs, and the outputs.
@@ -135,13 +137,8 @@ fn parse(args: &Args, file: Vec<u8>) -> Result<(GraphFile<'_>, Vec<Early<'_>>)> 
 struct Source<'a> {
     to_verify: Option<GraphFile<'a>>,
     external_files: Vec<PathBuf>,
-    seconds: f64,
     floor: Floor,
     planned: Planned,
-}
-
-fn load(args: &Args, runtime: &Runtime, artifact: Vec<u8>) -> Result<Session> {
-    runtime.load(&artifact).with_context(|| args.program.display().to_string())
 }
 
 fn input_values(args: &Args, [inputs, outputs]: &Ports, early: Vec<Early>) -> Result<Vec<Value>> {
@@ -179,9 +176,8 @@ fn execute(
     inputs: &[Value],
     source: Option<&Source>,
 ) -> Result<()> {
-    let (results, mut report) =
+    let (results, report) =
         submit(session, inputs).with_context(|| args.program.display().to_string())?;
-    report.compile_seconds = source.map(|source| source.seconds);
     say_cost(&report);
 
     let mut values = Vec::new();

@@ -4,9 +4,7 @@
 //! has one query. If a [`mask`](super::mask) hides the keys after a position, the pipe stops there.
 
 use std::collections::{BTreeSet, HashMap};
-use std::num::NonZeroU32;
 
-use xdna_array::artifact::Cut;
 use xdna_array::packing::SIDE;
 use xdna_graph::{DType, Quoted};
 
@@ -15,6 +13,7 @@ use super::super::operators;
 use super::super::product::packed::WIDE_BYTES;
 use super::super::round::CORES;
 use super::super::tiles::{joined, region};
+use super::cache::{Cache, Places};
 use super::local::Local;
 use super::mask::Position;
 use super::{Planner, feed};
@@ -26,7 +25,7 @@ use crate::lanes::VECTOR_BYTES;
 use crate::pattern::Pattern;
 use crate::script::{Step, append_run};
 use crate::stage::{Region, Stage, words};
-use crate::work::{Id, Row};
+use crate::work::Id;
 
 /// The most kernels from one product to the other.
 const MAX_KERNELS: usize = 12;
@@ -52,10 +51,12 @@ struct Attention {
 struct Core {
     position: u32,
     query: u32,
+    /// The keys and the values.
+    caches: [Cache; 2],
+    places: [Places; 2],
+    is_quick: bool,
     /// The steps and the regions from the keys to the values.
-    scoring: Vec<Step>,
     softmax: Local,
-    weighing: Vec<Step>,
     finishing: Local,
     result: u32,
 }
@@ -144,7 +145,7 @@ impl Planner<'_, '_> {
                 .all(|at| view.is_words(at))
         };
         let (total, heads) = (queries.elements() / depth, keys.elements() / (depth * count));
-        let is_served = [depth, count, width].iter().all(|size| size.is_multiple_of(SIDE))
+        let is_served = [depth, width].into_iter().all(|size| keys.is_words(size))
             && [across, along] == [1; 2]
             && rows == count
             && keys.is_words(down)
@@ -171,10 +172,14 @@ impl Planner<'_, '_> {
         let group = Some(total / heads * sharing).filter(|&group| is_even && group <= MAX_GROUP)?;
         let core = self.attention_core(&scoring, &weighing, output, total)?;
         let position = self.position(&scoring, &weighing[0].inputs[0], [&keys, &values]);
+        let is_cut = position.is_some() && core.caches.iter().any(|cache| cache.can_be_cut());
+        // Tiles are quicker on ragged sizes, unless the pipe can stop early.
+        (core.is_quick || is_cut).then_some(())?;
         let tensor = &self.context.work[output.tensor];
         let name = format!(
-            "{} of {total} queries, {count} keys -> {} {}",
+            "{} of {total} queries, {}{count} keys -> {} {}",
             operators(&[scoring, weighing].concat()),
+            if is_cut { "up to " } else { "" },
             tensor.dtype,
             Quoted(&tensor.name)
         );
@@ -212,45 +217,30 @@ impl Planner<'_, '_> {
         );
         let (work, mut local) = (&*self.context.work, Local::default());
         let (position, query) = (local.reserve(VECTOR_BYTES)?, local.reserve(2 * depth)?);
-        let attend = |first: u32, sums: u32, arrival: u32, spare: u32| {
-            Step::call("attend", [first, sums, position, (keys / SIDE) as u32, arrival, spare])
-        };
-
         let buffers = [local.reserve(WIDE_BYTES)?, local.reserve(WIDE_BYTES)?];
-        let scores = local.hold(&own(&scoring[0].output)?)?;
-        let terms = (0..depth)
-            .step_by(SIDE)
-            .map(|term| attend(query + 2 * term as u32, scores, buffers[0], buffers[1]));
-        let scoring_steps = [fill(scores, 4 * keys, 0)].into_iter().chain(terms).collect();
+        let sums = local.hold(&own(&scoring[0].output)?)?;
+        let [arrival, spare] = buffers;
+        let for_keys = Places { terms: query, sums, arrival, spare: Some(spare), staging: spare };
         buffers.into_iter().for_each(|buffer| local.release(buffer));
 
         let weights = own(&weighing[0].inputs[0])?;
         local.run(work, &own_nodes(&scoring[1..])?, &[weights.tensor])?;
-        let first = local.array(&weights)?;
+        let terms = local.array(&weights)?;
         let softmax = local.take_work();
 
         let (arrival, sums) = (local.reserve(WIDE_BYTES)?, local.hold(&own(&weighing[0].output)?)?);
-        let columns = (0..width)
-            .step_by(SIDE)
-            .map(|column| attend(first, sums + 4 * column as u32, arrival, 0));
-        let weighing_steps = [fill(sums, 4 * width, 0)].into_iter().chain(columns).collect();
+        let staging = local.reserve(WIDE_BYTES).inspect(|&staging| local.release(staging));
         local.release(arrival);
         local.run(work, &own_nodes(&weighing[1..])?, &[output.tensor])?;
         let result = local.array(&own(output)?)?;
-        // Keys and values are taken from where a vector starts.
-        (4 * (words(&softmax.regions) + words(&local.regions)))
-            .is_multiple_of(VECTOR_BYTES)
-            .then_some(())?;
-        (4 * words(&softmax.regions)).is_multiple_of(VECTOR_BYTES).then_some(())?;
-        Some(Core {
-            position,
-            query,
-            scoring: scoring_steps,
-            softmax,
-            weighing: weighing_steps,
-            finishing: local,
-            result,
-        })
+        let caches = [depth, width].map(|length| Cache { rows: keys, length });
+        let is_quick = caches.iter().all(|cache| cache.is_whole_blocks())
+            && [&softmax, &local]
+                .iter()
+                .all(|work| (4 * words(&work.regions)).is_multiple_of(VECTOR_BYTES));
+        let staging = if is_quick { 0 } else { staging? };
+        let places = [for_keys, Places { terms, sums, arrival, spare: None, staging }];
+        Some(Core { position, query, caches, places, is_quick, softmax, finishing: local, result })
     }
 
     fn attention_stage(&mut self, attention: &Attention, name: String) -> Result<Stage> {
@@ -292,19 +282,12 @@ impl Planner<'_, '_> {
                         .collect(),
                 );
                 let head = first / each_head;
-                regions.extend(self.blocks(
-                    attention,
-                    keys,
-                    keys.locate(head * depth * count),
-                    [depth, keys.inner::<1>().1[0]],
-                ));
+                let (work, position) = (&mut *self.context.work, position.as_ref());
+                let layout = [keys.locate(head * depth * count), keys.inner::<1>().1[0]];
+                regions.extend(core.caches[0].regions(work, keys, layout, position));
                 regions.extend(core.softmax.regions.clone());
-                regions.extend(self.blocks(
-                    attention,
-                    values,
-                    values.locate(head * count * width),
-                    [width, values.inner::<2>().1[0]],
-                ));
+                let layout = [values.locate(head * count * width), values.inner::<2>().1[0]];
+                regions.extend(core.caches[1].regions(work, values, layout, position));
                 regions.extend(core.finishing.regions.clone());
                 feed(&mut stage.rows, row, step, regions);
             }
@@ -316,45 +299,17 @@ impl Planner<'_, '_> {
                 .flat_map(|column| (0..width).step_by(SIDE).map(move |part| (column, part)))
             {
                 let first = (top * group + left + column) * width + part;
-                let target = region(output, first, SIDE, &[(rows, group * width)]);
-                let drain = self.drain(column, step, SIDE * output.size() / 4, vec![target]);
+                let length = SIDE.min(width - part);
+                let target = region(output, first, length, &[(rows, group * width)]);
+                let drain = self.drain(column, step, length * output.size() / 4, vec![target]);
                 stage.drains.entry(column as u8).or_default().push(drain);
             }
-            stage.core_cycles += (count / SIDE * depth / SIDE * BLOCK_CYCLES
+            stage.core_cycles += (count.div_ceil(SIDE) * depth.div_ceil(SIDE) * BLOCK_CYCLES
                 + core.softmax.cycles
                 + core.finishing.cycles) as u64;
         }
         stage.macs = (groups * group * count * (depth + width)) as u64;
         Ok(stage)
-    }
-
-    /// Each 64 of the `length` elements of every key or value, from element `first` on and `stride` apart.
-    fn blocks(
-        &mut self,
-        attention: &Attention,
-        view: &View,
-        first: usize,
-        [length, stride]: [usize; 2],
-    ) -> Vec<Region> {
-        let [count] = attention.keys.inner().0;
-        let part = |start: usize| {
-            let mut own = region(view, first + start, SIDE, &[(count, stride)]);
-            if let Some(Position { index, element, rows }) = &attention.position {
-                let [parts, each] = [count / SIDE, SIDE]
-                    .map(|count| NonZeroU32::new(count as u32).expect("no axis is empty"));
-                let row = Row {
-                    table: view.tensor,
-                    input: index.tensor,
-                    element: *element,
-                    rows: *rows,
-                    step_bytes: 0,
-                    cut: Some(Cut { parts, rows: each }),
-                };
-                own.tensor = self.context.work.chosen_row(row);
-            }
-            own
-        };
-        (0..length).step_by(SIDE).map(part).collect()
     }
 }
 
@@ -364,16 +319,21 @@ impl Attention {
         let (core, [depth, count], [width]) =
             (&self.core, self.keys.inner().0, self.values.inner().0);
         let skip = |pipe, bytes: usize| (bytes > 0).then(|| Step::skip(pipe, bytes));
-        let (parts, mut steps) = (width / SIDE, Vec::new());
+        let (parts, mut steps) = (width.div_ceil(SIDE), Vec::new());
+        let pass =
+            |cache: usize, places| core.caches[cache].steps(core.position, places, core.is_quick);
         if !is_fed {
             steps.extend(skip(Pipe::Out, usize::from(column < busy) * parts * OUT_MESSAGE));
         } else if column < busy {
             steps.extend(skip(BY_ROW, column * 2 * depth));
             steps.push(take(BY_ROW, core.query, 2 * depth));
             steps.extend(skip(BY_ROW, (busy - 1 - column) * 2 * depth));
-            let mut work =
-                [&core.scoring[..], &core.softmax.steps, &core.weighing, &core.finishing.steps]
-                    .concat();
+            let mut work = vec![fill(core.places[0].sums, 4 * count, 0)];
+            work.extend(pass(0, Some(core.places[0])));
+            work.extend_from_slice(&core.softmax.steps);
+            work.push(fill(core.places[1].sums, 4 * width, 0));
+            work.extend(pass(1, Some(core.places[1])));
+            work.extend_from_slice(&core.finishing.steps);
             let bytes = SIDE * self.output.size();
             for part in 0..parts {
                 work.extend([
@@ -383,13 +343,12 @@ impl Attention {
             }
             steps.push(Step::Repeat(1, work));
         } else {
-            let passing = Step::call("attend", [0, 0, core.position, (count / SIDE) as u32, 0, 0]);
             let others = busy * 2 * depth
                 + 4 * (words(&core.softmax.regions) + words(&core.finishing.regions));
-            steps.extend([
-                Step::skip(BY_ROW, others),
-                Step::Repeat((depth / SIDE + parts) as u32, vec![passing]),
-            ]);
+            steps.push(Step::skip(BY_ROW, others));
+            let passing = [pass(0, None), pass(1, None)].concat();
+            let alike = passing.chunk_by(|step, next| step == next);
+            steps.extend(alike.map(|run| Step::Repeat(run.len() as u32, run[..1].into())));
         }
         steps
     }

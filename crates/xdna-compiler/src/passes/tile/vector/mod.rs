@@ -5,6 +5,7 @@
 //! [`local`]ly.
 
 mod attention;
+mod cache;
 mod local;
 mod mask;
 mod product;
