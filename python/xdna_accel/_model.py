@@ -90,7 +90,7 @@ class Model:
     inputs: tuple[Input, ...]
     output_names: tuple[str, ...]
     device: str
-    """Either "npu" or "sim"."""
+    """One of "npu", "sim" and "virtio"."""
 
     def __init__(self, native: _native.Model) -> None:
         self._native = native

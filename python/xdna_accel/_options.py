@@ -4,7 +4,7 @@ import operator
 from collections.abc import Mapping
 from typing import Literal
 
-Device = Literal["auto", "npu", "sim"]
+Device = Literal["auto", "npu", "sim", "virtio"]
 Numerics = Literal["exact", "bf16", "block-float"]
 
 

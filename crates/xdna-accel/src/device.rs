@@ -1,35 +1,56 @@
 //! The choice of device, which several commands share.
 
 use anyhow::Result;
+use clap::ValueEnum;
+use clap::builder::{PossibleValuesParser, TypedValueParser};
 use xdna_backend::{Backend, SimulatorOptions};
 use xdna_driver::SimulatedNode;
 
 use crate::simulator::{Pages, SimulatorArgs};
 
-#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
 pub(crate) enum Device {
-    /// The NPU if there is one, or else the simulator
+    /// The NPU if there is one, or else the simulator. `run` and `generate` look for a virtio device too
     Auto,
     /// The NPU
     Npu,
     /// The simulator
     Sim,
+    /// In a virtual machine, the device that its host serves
+    Virtio,
 }
 
+/// Only a command that needs nothing but results can work `IN_A_GUEST`.
 #[derive(clap::Args)]
-pub(crate) struct DeviceArgs {
+pub(crate) struct DeviceArgs<const IN_A_GUEST: bool = false> {
     /// What to run on
-    #[arg(long, value_enum, default_value_t = Device::Auto)]
+    #[arg(long, default_value = "auto", value_parser = devices(IN_A_GUEST))]
     pub(crate) device: Device,
     #[command(flatten)]
     pub(crate) simulator: SimulatorArgs,
 }
 
-impl DeviceArgs {
-    /// Whether the choice comes to the simulator. An NPU that is there but cannot be used is an
-    /// error, never a reason to simulate.
+fn devices(with_virtio: bool) -> impl TypedValueParser<Value = Device> {
+    let offered =
+        Device::value_variants().iter().filter(|&&one| with_virtio || one != Device::Virtio);
+    PossibleValuesParser::new(offered.filter_map(Device::to_possible_value))
+        .try_map(|name| Device::from_str(&name, false))
+}
+
+impl<const IN_A_GUEST: bool> DeviceArgs<IN_A_GUEST> {
+    /// What the choice comes to. A device that is there but cannot be used is an error, never a reason to
+    /// simulate.
+    pub(crate) fn chosen(&self) -> Device {
+        match self.device {
+            Device::Auto if Backend::has_npu() => Device::Npu,
+            Device::Auto if IN_A_GUEST && Backend::has_virtio() => Device::Virtio,
+            Device::Auto => Device::Sim,
+            named => named,
+        }
+    }
+
     pub(crate) fn simulates(&self) -> bool {
-        self.device == Device::Sim || self.device == Device::Auto && !Backend::has_npu()
+        self.chosen() == Device::Sim
     }
 
     /// Opens the device. With `trace`, a simulator's reports keep their timelines.
@@ -39,15 +60,16 @@ impl DeviceArgs {
 
     /// The same, with settings other than the user's.
     pub(crate) fn open_with(&self, options: SimulatorOptions, pages: Pages) -> Result<Backend> {
-        open(self.simulates().then_some(options), pages)
+        Ok(match self.chosen() {
+            Device::Virtio => Backend::virtio(),
+            Device::Sim => Backend::on(open(Some(&SimulatedNode::new(options)), pages)?),
+            _ => Backend::on(open(None, pages)?),
+        }?)
     }
 }
 
-/// Opens a simulator if it is given options, and otherwise the NPU.
-pub(crate) fn open(simulator: Option<SimulatorOptions>, pages: Pages) -> Result<Backend> {
-    let device = match simulator {
-        Some(options) => xdna_driver::Device::simulated(&SimulatedNode::new(options)),
-        None => xdna_driver::Device::open(),
-    }?;
-    Ok(Backend::on(if pages == Pages::Small { device.on_small_pages() } else { device })?)
+/// Opens a simulated node if it is given one, and otherwise the NPU.
+pub(crate) fn open(node: Option<&SimulatedNode>, pages: Pages) -> Result<xdna_driver::Device> {
+    let device = node.map_or_else(xdna_driver::Device::open, xdna_driver::Device::simulated)?;
+    Ok(if pages == Pages::Small { device.on_small_pages() } else { device })
 }

@@ -25,7 +25,7 @@ pub(crate) struct Verified {
 pub(crate) fn verify(
     graph: &Graph,
     settings: &Settings,
-    device: &DeviceArgs,
+    device: &DeviceArgs<true>,
     inputs: &[Value],
     outputs: &[Value],
 ) -> Result<Verified> {

@@ -1,6 +1,5 @@
 //! The protocol's lifecycle.
 
-use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, Instant};
@@ -12,7 +11,7 @@ use virtio_accel_core::{
     SubmitFailure, Timeout,
 };
 use virtio_accel_tosa::{CapabilityDescriptor, TosaCapabilityProvider};
-use xdna_array::artifact::Executable;
+use xdna_array::artifact::Artifact;
 
 use crate::error::demand;
 use crate::event::{Ending, Progress};
@@ -43,10 +42,14 @@ fn because(reason: &str) -> impl Fn(BackendError) -> Error {
     move |code| Error::new(code, reason)
 }
 
+/// The identity of the NPU, or of the simulator.
+pub(crate) fn uuid(device_name: &str) -> [u8; 16] {
+    if device_name == "sim" { *b"xdna-accel:sim\0\0" } else { *b"xdna-accel:npu\0\0" }
+}
+
 impl Backend {
     fn info(&self) -> DeviceInfo {
-        let simulated = self.worker.device().is_simulated();
-        let uuid = if simulated { *b"xdna-accel:sim\0\0" } else { *b"xdna-accel:npu\0\0" };
+        let uuid = uuid(self.host_device_name().unwrap_or(self.device_name()));
         DeviceInfo {
             identity: DeviceIdentity {
                 uuid,
@@ -61,14 +64,15 @@ impl Backend {
         }
     }
 
-    /// Gives a verified program its device memory.
+    /// Verifies a program, and gives it at most so much device memory.
     pub(crate) fn adopt(
         &self,
         context: &Context,
-        executable: Executable,
+        artifact: Artifact,
+        resident_bytes: u64,
         compile_time: Option<Duration>,
     ) -> Result<Program, Error> {
-        let loaded = self.worker.device().load(executable)?;
+        let loaded = self.worker.device().load(artifact, resident_bytes)?;
         let counted = self.count(|live| &mut live.programs);
         Ok(Program { context: context.id, loaded, compile_time, counted })
     }
@@ -80,7 +84,7 @@ impl Backend {
         offset: u64,
         data: &dyn ByteSource,
     ) -> Result<(), BackendError> {
-        let copy = |range| buffer.memory.write(range, |bytes| data.read_at(0, bytes));
+        let copy = || buffer.memory.write(offset, data);
         self.transfer(buffer, BufferUsage::TRANSFER_DESTINATION, (offset, data.len()), copy)
     }
 
@@ -90,7 +94,7 @@ impl Backend {
         buffer: &Buffer,
         usage: BufferUsage,
         (offset, bytes): (u64, u64),
-        copy: impl FnOnce(Range<u64>) -> Result<Result<(), BackendError>, xdna_driver::Error>,
+        copy: impl FnOnce() -> Result<(), Error>,
     ) -> Result<(), BackendError> {
         answer(|| {
             let (end, size) = (offset.saturating_add(bytes), buffer.desc.bytes());
@@ -105,7 +109,7 @@ impl Backend {
                 "the transfer ends at byte {end} of a buffer of {size}"
             );
             self.worker.device().check()?;
-            copy(offset..end)?.map_err(because("the caller's memory cannot be reached"))?;
+            copy()?;
             lock(&self.counters).transferred_bytes += bytes;
             Ok(())
         })
@@ -154,7 +158,7 @@ impl Accelerator for Backend {
             let properties = BufferProperties::HOST_VISIBLE | BufferProperties::DIRECT_BINDING;
             let info = BufferInfo::new(
                 desc,
-                memory.bytes().next_multiple_of(PAGE_BYTES),
+                desc.bytes().next_multiple_of(PAGE_BYTES),
                 desc.alignment().max(PAGE_BYTES),
                 properties,
             );
@@ -188,7 +192,7 @@ impl Accelerator for Backend {
         data: &mut dyn ByteSink,
     ) -> Result<(), BackendError> {
         let place = (offset, data.len());
-        let copy = |range| buffer.memory.read(range, |bytes| data.write_at(0, bytes));
+        let copy = || buffer.memory.read(offset, data);
         self.transfer(buffer, BufferUsage::TRANSFER_SOURCE, place, copy)
     }
 
@@ -204,8 +208,8 @@ impl Accelerator for Backend {
     ) -> Result<Program, BackendError> {
         answer(|| {
             self.owns(&context.counted, "context")?;
-            let (executable, compile_time) = prepare(artifact)?;
-            self.adopt(context, executable, compile_time)
+            let (prepared, compile_time) = prepare(artifact)?;
+            self.adopt(context, prepared, artifact.resident_bytes, compile_time)
         })
     }
 
@@ -237,14 +241,17 @@ impl Accelerator for Backend {
         let admitted = answer(|| {
             self.owns(&queue.counted, "queue")?;
             self.worker.device().check()?;
-            let job = bindings::bind(queue, program, bindings)?;
+            let job = self
+                .worker
+                .device()
+                .bind(&program.loaded, &bindings::in_order(queue, program, bindings)?)?;
             let progress = Arc::new(Progress::new(match timeout {
                 Timeout::Infinite => None,
                 Timeout::AfterNs(nanoseconds) => {
                     Instant::now().checked_add(Duration::from_nanos(nanoseconds.get()))
                 }
             }));
-            let report = Report::of(self.device_name(), program, job.commands());
+            let report = Report::of(self.worker.device(), program, job.commands());
             self.worker.push(Queued { job, progress: progress.clone(), report })?;
             lock(&self.counters).bindings += bindings.len() as u64;
             Ok(Event { progress, _counted: self.count(|live| &mut live.events) })

@@ -3,14 +3,15 @@
 use std::fmt;
 use std::sync::{Arc, Mutex};
 
-use xdna_driver::{Device, Host, SimulatedNode};
+use xdna_driver::{Host, SimulatedNode};
 
+use crate::device::Device;
 use crate::error::demand;
 use crate::handles::Counted;
 use crate::worker::Worker;
-use crate::{Counters, Error, Event, Program, Report, SimulatorOptions, lock};
+use crate::{Counters, Error, Event, Program, Report, SimulatorOptions, guest, lock};
 
-/// An XDNA2 NPU, real or simulated, as a [`virtio_accel_core::Accelerator`].
+/// An XDNA2 NPU, real, simulated or served by a virtual machine's host, as a [`virtio_accel_core::Accelerator`].
 ///
 /// One backend serves one guest: its programs share a hardware context, and so the array's memory.
 /// Dropping it cancels queued jobs, and stops the running one or waits for it.
@@ -22,18 +23,34 @@ pub struct Backend {
 impl Backend {
     /// Opens this machine's NPU. This path has not yet run on silicon.
     pub fn npu() -> Result<Self, Error> {
-        Self::on(Device::open()?)
+        Self::on(xdna_driver::Device::open()?)
     }
 
     /// Starts a simulated NPU, which executes the same bytes.
     pub fn simulator(options: SimulatorOptions) -> Result<Self, Error> {
-        Self::on(Device::simulated(&SimulatedNode::new(options))?)
+        Self::on(xdna_driver::Device::simulated(&SimulatedNode::new(options))?)
     }
 
     /// Uses a device that the caller opened, such as a simulated one with injected faults. It is for this
     /// project's tests, and may change in any release.
     #[doc(hidden)]
-    pub fn on(device: Device) -> Result<Self, Error> {
+    pub fn on(device: xdna_driver::Device) -> Result<Self, Error> {
+        Self::start(Device::Driver(device.into()))
+    }
+
+    /// In a virtual machine, opens the device that its host serves, through `/dev/virtio-accelN`.
+    pub fn virtio() -> Result<Self, Error> {
+        Self::start(Device::Guest(guest::Device::open()?))
+    }
+
+    /// The same through something other than a node. It is for this project's tests, and may change in any
+    /// release.
+    #[doc(hidden)]
+    pub fn over(link: impl xdna_virtio::Link + 'static) -> Result<Self, Error> {
+        Self::start(Device::Guest(guest::Device::over(link)?))
+    }
+
+    fn start(device: Device) -> Result<Self, Error> {
         Ok(Self { worker: Worker::start(device)?, counters: Arc::default() })
     }
 
@@ -42,9 +59,19 @@ impl Backend {
         Host::this().has_npu()
     }
 
-    /// `"npu"` or `"sim"`.
+    /// Whether this machine has a virtio-accel node. If it cannot be used, [`Self::virtio`] says why.
+    pub fn has_virtio() -> bool {
+        !xdna_virtio::nodes().is_empty()
+    }
+
+    /// `"npu"`, `"sim"` or `"virtio"`.
     pub fn device_name(&self) -> &'static str {
-        if self.worker.device().is_simulated() { "sim" } else { "npu" }
+        self.worker.device().name()
+    }
+
+    /// What the host of a virtio device runs on: `"npu"` or `"sim"`.
+    pub fn host_device_name(&self) -> Option<&'static str> {
+        self.worker.device().host_name()
     }
 
     /// Pays a program's first-run cost now: the hardware context, and the loading of its cores.
@@ -52,7 +79,7 @@ impl Backend {
     /// The loading is paid again after another program, another process or 5 s of idleness.
     pub fn warm_up(&self, program: &Program) -> Result<(), Error> {
         self.owns(&program.counted, "program")?;
-        Ok(self.worker.device().warm_up(&program.loaded)?)
+        self.worker.device().warm_up(&program.loaded)
     }
 
     /// Blocks until a submission ends, and gives its report or the reason that it failed.

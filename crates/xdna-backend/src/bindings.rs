@@ -1,16 +1,16 @@
 //! The rules that a submission's bindings must meet.
 
 use virtio_accel_core::{AccessMode, BindingRef};
-use xdna_driver::Job;
 
 use crate::error::demand;
 use crate::{Buffer, Error, Program, Queue, Role, Slot};
 
-pub(crate) fn bind(
+/// Checks the bindings, and puts them in the order of the slots.
+pub(crate) fn in_order<'a>(
     queue: &Queue,
     program: &Program,
-    bindings: &[BindingRef<'_, Buffer>],
-) -> Result<Job, Error> {
+    bindings: &'a [BindingRef<'a, Buffer>],
+) -> Result<Vec<&'a BindingRef<'a, Buffer>>, Error> {
     let slots = program.slots();
     let (given, most) = (bindings.len(), xdna_array::artifact::MAX_SLOTS);
     demand!(
@@ -40,9 +40,9 @@ pub(crate) fn bind(
                 format_args!("slot {number} ({:?}): {error}", slots[number].name),
             )
         })?;
-        ordered[number] = Some((&binding.buffer.memory, binding.range.offset));
+        ordered[number] = Some(binding);
     }
-    Ok(program.loaded.bind(&ordered.into_iter().flatten().collect::<Vec<_>>())?)
+    Ok(ordered.into_iter().flatten().collect())
 }
 
 fn check(queue: &Queue, slot: &Slot, binding: &BindingRef<'_, Buffer>) -> Result<(), Error> {

@@ -81,6 +81,18 @@ impl From<xdna_driver::Error> for Error {
     }
 }
 
+impl From<xdna_virtio::Error> for Error {
+    fn from(error: xdna_virtio::Error) -> Self {
+        let code = match error.code() {
+            BackendError::External { code, .. } => {
+                BackendError::External { domain: ERROR_DOMAIN, code }
+            }
+            code => code,
+        };
+        Self::new(code, error)
+    }
+}
+
 impl From<FormatError> for Error {
     fn from(error: FormatError) -> Self {
         Self::new(BackendError::InvalidArgument, error)

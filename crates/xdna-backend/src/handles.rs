@@ -4,6 +4,7 @@ use std::sync::{Arc, Mutex};
 
 use virtio_accel_core::BufferDesc;
 
+use crate::device::Memory;
 use crate::lock;
 
 /// What a backend holds now, and what it has done so far.
@@ -66,7 +67,7 @@ pub struct Context {
 pub struct Buffer {
     pub(crate) context: u64,
     pub(crate) desc: BufferDesc,
-    pub(crate) memory: xdna_driver::Buffer,
+    pub(crate) memory: Memory,
     pub(crate) _counted: Counted,
 }
 

@@ -1,6 +1,6 @@
 //! A virtio-accel backend for the AMD XDNA2 NPU.
 //!
-//! May depend on `xdna-driver` and `xdna-array`, and with the `compile` feature on `xdna-graph` and
+//! May depend on `xdna-driver`, `xdna-virtio` and `xdna-array`, and with the `compile` feature on `xdna-graph` and
 //! `xdna-compiler`. Without that feature it loads artifacts only, and builds without MLIR.
 //!
 //! [`Backend`] implements [`virtio_accel_core::Accelerator`]. To run a graph with no ceremony, use
@@ -22,8 +22,10 @@
 mod accelerator;
 mod backend;
 mod bindings;
+mod device;
 mod error;
 mod event;
+mod guest;
 mod handles;
 mod model;
 mod program;

@@ -10,9 +10,10 @@ use virtio_accel_core::{
 use xdna_array::artifact::Artifact;
 
 use crate::error::demand;
+use crate::program::target_for;
 use crate::{
-    ARTIFACT_FORMAT, BF16_NUMERICS_TARGET, BLOCK_FLOAT_TARGET, Backend, Buffer, Context, Error,
-    Event, Numerics, Program, Queue, Report, Role, Slot, XDNP_FORMAT,
+    ARTIFACT_FORMAT, Backend, Buffer, Context, Error, Event, Program, Queue, Report, Role, Slot,
+    XDNP_FORMAT,
 };
 
 /// A program that is ready to run on plain bytes.
@@ -88,10 +89,9 @@ impl Backend {
 
     pub(crate) fn load_file(&self, context: &Context, file: &[u8]) -> Result<Program, Error> {
         let (format, target) = match file {
-            _ if Artifact::recognise(file) => match Artifact::numerics_of(file) {
-                Some(Numerics::Bf16) => (ARTIFACT_FORMAT, BF16_NUMERICS_TARGET),
-                _ => (ARTIFACT_FORMAT, BLOCK_FLOAT_TARGET),
-            },
+            _ if Artifact::recognise(file) => {
+                (ARTIFACT_FORMAT, target_for(Artifact::numerics_of(file)))
+            }
             _ if Artifact::recognise_xdnp(file) => (XDNP_FORMAT, widest_target()),
             _ => (virtio_accel_tosa::ARTIFACT_FORMAT, widest_target()),
         };

@@ -1,11 +1,12 @@
-//! From the bytes of any supported format to a verified program.
+//! From the bytes of any supported format to an artifact.
 
 use std::borrow::Cow;
 use std::time::Duration;
 
 use virtio_accel_core::{ArtifactFormat, ArtifactRef, BackendError, ByteSource, TargetIdentity};
-use xdna_array::artifact::{Artifact, Executable};
+use xdna_array::artifact::Artifact;
 
+use crate::device::Loaded;
 use crate::error::demand;
 use crate::handles::Counted;
 use crate::{Error, Numerics, Slot};
@@ -27,7 +28,7 @@ pub(crate) const MAX_ARTIFACT_BYTES: u64 = xdna_array::artifact::MAX_FILE_BYTES;
 #[derive(Debug)]
 pub struct Program {
     pub(crate) context: u64,
-    pub(crate) loaded: xdna_driver::Program,
+    pub(crate) loaded: Loaded,
     pub(crate) compile_time: Option<Duration>,
     pub(crate) counted: Counted,
 }
@@ -44,8 +45,13 @@ impl Program {
     }
 }
 
-/// Parses or compiles an artifact, and verifies it. Gives the time that compiling took, if any.
-pub(crate) fn prepare(source: ArtifactRef<'_>) -> Result<(Executable, Option<Duration>), Error> {
+/// The target under which an artifact with these numerics loads.
+pub(crate) fn target_for(numerics: Option<Numerics>) -> TargetIdentity {
+    if numerics == Some(Numerics::Bf16) { BF16_NUMERICS_TARGET } else { BLOCK_FLOAT_TARGET }
+}
+
+/// Parses or compiles an artifact. Gives the time that compiling took, if any.
+pub(crate) fn prepare(source: ArtifactRef<'_>) -> Result<(Artifact, Option<Duration>), Error> {
     let bytes = contiguous(source.payload)?;
     let (artifact, compile_time) = match source.format {
         ARTIFACT_FORMAT => (Artifact::parse(&bytes)?, None),
@@ -76,14 +82,7 @@ pub(crate) fn prepare(source: ArtifactRef<'_>) -> Result<(Executable, Option<Dur
         Incompatible,
         "the artifact stores FP32 as BF16, which is outside TOSA's bound: ask for it with BF16_NUMERICS_TARGET"
     );
-    let executable = Executable::new(artifact)?;
-    let (needed, allowed) = (executable.resident_bytes(), source.resident_bytes);
-    demand!(
-        needed <= allowed,
-        ResourceLimit,
-        "the program keeps {needed} bytes resident, and resident_bytes is {allowed}"
-    );
-    Ok((executable, compile_time))
+    Ok((artifact, compile_time))
 }
 
 fn contiguous(payload: &dyn ByteSource) -> Result<Cow<'_, [u8]>, Error> {

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 use std::time::Duration;
-use xdna_array::artifact::{Artifact, Executable};
+use xdna_array::artifact::Artifact;
 
 use virtio_accel_core::{
     Accelerator, BufferDesc, BufferUsage, ContextDesc, MemoryDomain, QueueDesc,
@@ -92,10 +92,9 @@ impl Runtime {
     /// release.
     #[doc(hidden)]
     pub fn load_compiled(&self, artifact: Artifact, time: Duration) -> Result<Session, Error> {
-        let executable = Executable::new(artifact)?;
         Ok(Session::new(
             self.clone(),
-            self.0.backend.adopt(&self.0.context, executable, Some(time))?,
+            self.0.backend.adopt(&self.0.context, artifact, u64::MAX, Some(time))?,
         ))
     }
 

@@ -7,8 +7,8 @@ use std::thread::{self, JoinHandle};
 use std::time::Instant;
 
 use virtio_accel_core::{BackendError, EventState};
-use xdna_driver::{Device, Job};
 
+use crate::device::{Device, Job};
 use crate::error::demand;
 use crate::event::{Ending, Progress};
 use crate::{Error, Report, lock};
@@ -95,7 +95,7 @@ impl Shared {
         while let Some(Queued { job, progress, report }) = self.next() {
             let start = Instant::now();
             // A fault in the simulator must fail the event, not leave it pending for ever.
-            let run = catch_unwind(AssertUnwindSafe(|| self.device.run(job).map_err(Error::from)));
+            let run = catch_unwind(AssertUnwindSafe(|| self.device.run(job)));
             let run = run.unwrap_or_else(|_| {
                 Err(Error::new(BackendError::DeviceLost, "the job's thread panicked"))
             });

@@ -9,7 +9,7 @@ use crate::Error;
 use crate::client::{Client, Object};
 use crate::heap::Block;
 use crate::node::Pages;
-use crate::packet::{Packet, State};
+use crate::packet::{ENDING_BYTES, Packet, State, stuck_operation};
 use crate::uapi::{
     CONFIGURE_UNITS, ConfigureContext, CreateContext, DestroyContext, DestroySyncobj, Execute,
     MAX_IN_FLIGHT, OBJECT_COMMAND, PAGE_BYTES, QualityOfService, SUBMIT_BUFFER, TimelineWait, Unit,
@@ -31,8 +31,11 @@ pub(crate) struct Context {
     syncobj: u32,
     images: Vec<Block>,
     idle: Vec<PacketObject>,
-    in_flight: VecDeque<(u64, PacketObject)>,
+    in_flight: VecDeque<(u64, PacketObject, Option<Namer>)>,
 }
+
+/// Says what the operation at an index of a stream is.
+pub(crate) type Namer = Box<dyn Fn(usize) -> Option<String> + Send>;
 
 struct PacketObject {
     pages: Box<dyn Pages>,
@@ -87,6 +90,7 @@ impl Context {
         stream: &Block,
         arguments: &[u64],
         objects: &[u32],
+        namer: Option<Namer>,
     ) -> Result<(), Error> {
         // A fifth command would block in the ioctl, where no deadline applies.
         if self.idle.is_empty() {
@@ -114,7 +118,7 @@ impl Context {
             arg_count,
             ..Default::default()
         })?;
-        self.in_flight.push_back((submitted.seq, packet));
+        self.in_flight.push_back((submitted.seq, packet, namer));
         Ok(())
     }
 
@@ -131,7 +135,7 @@ impl Context {
     }
 
     fn finish_oldest(&mut self) -> Result<(), Error> {
-        let Some(&(point, _)) = self.in_flight.front() else { return Ok(()) };
+        let Some(&(point, ..)) = self.in_flight.front() else { return Ok(()) };
         let timeout_nsec = self.client.node.now() + PATIENCE_NANOSECONDS;
         let mut target = WaitTarget { point, syncobj: self.syncobj, pad: 0 };
         let waited = self.client.call_with(target.as_mut_bytes(), |target| TimelineWait {
@@ -144,15 +148,24 @@ impl Context {
         });
         waited.map_err(|error| Error::Lost(error.to_string()))?;
 
-        let Some((_, mut packet)) = self.in_flight.pop_front() else { return Ok(()) };
-        packet.pages.flush(0..4);
-        let state = State::of(packet.pages.bytes(0..4));
+        let Some((_, mut packet, namer)) = self.in_flight.pop_front() else { return Ok(()) };
+        packet.pages.flush(0..ENDING_BYTES);
+        let ending = packet.pages.bytes(0..ENDING_BYTES);
+        let (state, stuck) = (State::of(ending), stuck_operation(ending));
         self.idle.push(packet);
         // A signalled fence says only that the command has ended.
         let state = match state {
             State::Completed => return Ok(()),
             State::TimedOut => {
-                return Err(Error::TimedOut(self.client.node.take_observations().fault));
+                let place = stuck.map(|index| {
+                    let name = namer.and_then(|name| name(index)).unwrap_or_default();
+                    format!("firmware stopped at operation {index}{name}")
+                });
+                let parts =
+                    [place, self.client.node.take_observations().fault].into_iter().flatten();
+                return Err(Error::TimedOut(
+                    parts.reduce(|place, fault| format!("{place}; {fault}")),
+                ));
             }
             State::New => "never started",
             State::Error => "failed",

@@ -97,7 +97,7 @@ impl<'a> Design<'a> {
         claims.iter().for_each(Claim::give_to_device);
         let addresses: Vec<_> = arguments.iter().map(|&buffer| claims[buffer].address()).collect();
         let objects: Vec<_> = claims.iter().map(Claim::handle).collect();
-        context.submit(0, &stream, &addresses, &objects)?;
+        context.submit(0, &stream, &addresses, &objects, None)?;
         context.finish_all()?;
         claims.into_iter().for_each(|claim| claim.give_to_cpu());
 

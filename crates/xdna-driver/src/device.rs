@@ -4,9 +4,9 @@ use std::fmt;
 use std::ops::Range;
 use std::path::Path;
 use std::sync::{Arc, Mutex, OnceLock, Weak};
-use xdna_array::artifact::State;
 
-use xdna_array::artifact::{self, Executable, Setup};
+use xdna_array::artifact::{self, Artifact, Executable, Setup, State};
+use xdna_array::verify::Violation;
 
 use crate::buffer::Claim;
 use crate::client::Client;
@@ -23,6 +23,8 @@ pub struct Device {
     runner: Mutex<Runner>,
     programs: Mutex<Vec<Weak<Loaded>>>,
     lost: OnceLock<String>,
+    /// If tile memory is to be cleared: the program that does only that, and its one buffer.
+    clearer: Option<(Program, Buffer)>,
 }
 
 /// A verified program with its constants and scratch. Clones share it.
@@ -92,7 +94,14 @@ impl Device {
             return Err(Error::Geometry { columns: array.cols, core_rows: array.core.row_count });
         }
         let runner = Mutex::new(Runner::new(&client)?);
-        Ok(Self { client, simulated, runner, programs: Mutex::default(), lost: OnceLock::new() })
+        Ok(Self {
+            client,
+            simulated,
+            runner,
+            programs: Mutex::default(),
+            lost: OnceLock::new(),
+            clearer: None,
+        })
     }
 
     /// Keeps every later buffer on 4 KiB pages, as a machine without huge pages does.
@@ -100,6 +109,21 @@ impl Device {
     pub fn on_small_pages(mut self) -> Self {
         self.client.huge_pages = false;
         self
+    }
+
+    /// Leaves nothing in tile memory for the array's next user. Make its programs with [`Self::verify`].
+    pub fn clearing_tiles(mut self) -> Result<Self, Error> {
+        self.clearer = Some((self.load(Executable::clearing_all())?, self.allocate(4, 4)?));
+        Ok(self)
+    }
+
+    /// Makes an artifact ready for this device.
+    pub fn verify(&self, artifact: Artifact) -> Result<Executable, Violation> {
+        if self.clearer.is_some() {
+            Executable::clearing(artifact)
+        } else {
+            Executable::new(artifact)
+        }
     }
 
     /// Whether this is the simulator.
@@ -146,7 +170,25 @@ impl Device {
     /// After any failure but [`Error::Lost`] the device has stopped, and the next job starts afresh.
     pub fn run(&self, job: Job) -> Result<Run, Error> {
         self.with_runner(|runner, others| {
-            let run = runner.run(&job, others);
+            let mut run = runner.run(&job, others);
+            if let Some((program, buffer)) = &self.clearer {
+                match &run {
+                    // It did not come to its own clearing.
+                    Err(Error::TimedOut(_) | Error::Command { .. }) => {
+                        match program.bind(&[(buffer, 0)]).and_then(|job| runner.run(&job, others))
+                        {
+                            Err(lost @ Error::Lost(_)) => run = Err(lost),
+                            Err(error) => {
+                                log::warn!("tile memory may not have been cleared: {error}")
+                            }
+                            Ok(_) => {}
+                        }
+                    }
+                    // Clearing has reset cores that were waiting, whose requests only a new context forgets.
+                    Ok(_) if job.program.executable.is_exclusive() => runner.end_session(),
+                    _ => {}
+                }
+            }
             match run {
                 // The device may write this memory at any time from now on.
                 Err(Error::Lost(_)) => std::mem::forget(job),

@@ -111,7 +111,8 @@ impl Error {
     pub fn is_out_of_memory(&self) -> bool {
         match self {
             Self::Call { call, source } => ran_out(call, source),
-            _ => matches!(self.errno(), Some(libc::ENOMEM | libc::ENOSPC)),
+            Self::Open { source, .. } => ran_out("open", source),
+            _ => false,
         }
     }
 }
@@ -159,6 +160,10 @@ fn call_remedy(call: &str, error: &io::Error) -> &'static str {
         ("AMDXDNA_CREATE_HWCTX", Some(libc::EINVAL | libc::ENOENT | libc::EBUSY)) => {
             "Either all 16 hardware contexts are taken (close another NPU program), or firmware refused the heap, \
              which must be mapped on a 64 MiB boundary (`dmesg` then shows status 0x4000003)"
+        }
+        ("AMDXDNA_EXEC_CMD", Some(libc::EINVAL)) => {
+            "Before Linux 7.0, starting a child process destroys its parent's hardware contexts. The next job gets \
+             a new one; `dmesg | grep -i amdxdna` may have another reason"
         }
         _ if ran_out(call, error) => "Memory ran out. Free buffers or programs",
         (_, Some(libc::ENOTTY)) => "The node is not amdxdna's",

@@ -39,6 +39,26 @@ impl State {
     }
 }
 
+/// After a timeout the driver fills the packet past its header with ones, and then with firmware's report, if
+/// there is one: version 1, generation 0, and an operation's index (documented: `aie2_ctx.c` in amd/xdna-driver).
+const HEALTH_HEADER: [u8; 8] = [1, 0, 0, 0, 0, 0, 0, 0];
+/// The packet's header and that much of the report.
+pub(crate) const ENDING_BYTES: usize = 16;
+
+/// The index of the stream's operation at which a command timed out.
+pub(crate) fn stuck_operation(packet: &[u8]) -> Option<usize> {
+    let index = u32::from_le_bytes(*packet.get(4..)?.strip_prefix(&HEALTH_HEADER)?.first_chunk()?);
+    (index != u32::MAX).then_some(index as usize)
+}
+
+pub(crate) fn store_health(packet: &mut [u8], operation: Option<usize>) {
+    packet[4..].fill(0xFF);
+    if let Some(index) = operation {
+        packet[4..ENDING_BYTES]
+            .copy_from_slice(&[&HEALTH_HEADER[..], &(index as u32).to_le_bytes()].concat());
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Packet {
     /// The position of the PDI in the context's list.
@@ -108,5 +128,12 @@ mod tests {
             assert_eq!(layout["states"][format!("{state:?}")], bytes[0]);
             assert_eq!(State::of(&bytes), state);
         }
+        store_health(&mut bytes, None);
+        assert_eq!(stuck_operation(&bytes), None);
+        for (field, value) in [("version", 1_u32), ("npu_gen", 0), ("txn_op_idx", 77)] {
+            let at = layout["offsets_after_a_timeout"][field].as_u64().unwrap() as usize;
+            bytes[at..at + 4].copy_from_slice(&value.to_le_bytes());
+        }
+        assert_eq!(stuck_operation(&bytes), Some(77));
     }
 }

@@ -12,7 +12,7 @@ use xdna_array::{Op, Register, Tile, pdi, stream};
 
 use crate::buffer::Claim;
 use crate::client::Client;
-use crate::context::Context;
+use crate::context::{Context, Namer};
 use crate::device::Loaded;
 use crate::heap::{Block, Heap};
 use crate::node::Node;
@@ -57,6 +57,15 @@ fn is(weak: &Weak<Loaded>, program: &Arc<Loaded>) -> bool {
     weak.as_ptr() == Arc::as_ptr(program)
 }
 
+fn namer(program: Arc<Loaded>, command: usize, setup: Setup, relocated_slots: usize) -> Namer {
+    Box::new(move |index| {
+        let stages = program.executable.streamed(command, setup, relocated_slots);
+        let (layer, op) =
+            stages.flat_map(|(name, ops)| ops.map(move |op| (name, op))).nth(index)?;
+        Some(format!(" (`{op}`) of command {command}, in {layer:?}"))
+    })
+}
+
 impl Runner {
     pub fn new(client: &Client) -> Result<Self, Error> {
         Ok(Self { client: client.clone(), session: None, heap: Some(Heap::create(client)?) })
@@ -77,12 +86,19 @@ impl Runner {
         Ok(Run { setup, simulated: node.take_observations().figures })
     }
 
+    /// The next job gets a new context.
+    pub fn end_session(&mut self) {
+        self.session = None;
+    }
+
     pub fn warm_up(&mut self, program: &Arc<Loaded>, others: &[Weak<Loaded>]) -> Result<(), Error> {
         self.in_session(
             program,
             others,
             |_| true,
-            |session, _| session.context.submit(session.unit(program), &session.no_op, &[], &[]),
+            |session, _| {
+                session.context.submit(session.unit(program), &session.no_op, &[], &[], None)
+            },
         )
     }
 
@@ -169,7 +185,7 @@ impl Session {
     /// Runs a no-op. It shows that driver and firmware agree, and uses up timeline point 0, which a
     /// wait takes to mean "the newest".
     fn probe(&mut self) -> Result<(), Error> {
-        self.context.submit(0, &self.no_op, &[], &[])?;
+        self.context.submit(0, &self.no_op, &[], &[], None)?;
         self.context.finish_all().map_err(|error| match error {
             Error::Lost(_) | Error::TimedOut(_) => error,
             _ => Error::FirstCommand(Box::new(error)),
@@ -220,7 +236,8 @@ impl Session {
                 });
             }
             let block = &self.streams[stored.unwrap_or(self.streams.len() - 1)].block;
-            self.context.submit(unit, block, arguments, &objects)?;
+            let namer = namer(program.clone(), command, setup, arguments.len());
+            self.context.submit(unit, block, arguments, &objects, Some(namer))?;
             if setup == Setup::Stream {
                 self.streamed_setup_bytes +=
                     executable.artifact().setup.iter().map(stream::size).sum::<usize>();

@@ -77,8 +77,7 @@ pub struct Job(Event);
 
 /// A virtio-accel device. Dropping it resets the device, which releases everything.
 ///
-/// `QUEUE` is the virtqueue's size: a power of two that the transport offers, and no less than the
-/// device's longest chain.
+/// `QUEUE` is the virtqueue's size: a power of two that the transport offers.
 pub struct Device<H: Hal, T: Transport, W, const QUEUE: usize = 64> {
     link: Link<H, T, W, QUEUE>,
     session: Session,

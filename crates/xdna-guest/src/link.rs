@@ -32,8 +32,10 @@ impl<H: Hal, T: Transport, W: Wait, const SIZE: usize> Link<H, T, W, SIZE> {
 
     pub fn new(transport: T, wait: W) -> Result<Self, Error> {
         let mut queue = Queue::new(transport)?;
-        let config =
-            GuestConfig::new(queue.config(), 0, Self::IN_FLIGHT as u16).map_err(Error::Setup)?;
+        // The client refuses a device that allows longer chains than the queue holds.
+        let mut wire = queue.config();
+        wire.max_chain_descriptors = wire.max_chain_descriptors.get().min(SIZE as u16).into();
+        let config = GuestConfig::new(wire, 0, Self::IN_FLIGHT as u16).map_err(Error::Setup)?;
         queue.configure(Queue::<H, T, SIZE>::SIZE).map_err(queue_error)?;
         queue.set_ready(true).map_err(queue_error)?;
         let client = GuestClient::new(queue, config).map_err(|error| match error {

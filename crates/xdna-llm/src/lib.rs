@@ -24,6 +24,7 @@
 mod chunks;
 mod generation;
 mod graph;
+mod layout;
 mod model;
 mod parameters;
 mod upload;

@@ -5,12 +5,13 @@ use std::iter::repeat_n;
 use std::thread;
 use std::time::{Duration, Instant};
 
-use xdna_backend::{Element, Numerics, Report, Runtime, Session};
+use xdna_backend::{Numerics, Report, Runtime, Session};
 use xdna_checkpoint::{Checkpoint, Config, Matrix, Part, Quantize};
 
 use crate::chunks::{self, BLOCK, Shape};
+use crate::layout::{Layout, Tensors};
 use crate::parameters::Parameters;
-use crate::upload::{self, Tensors, bf16_bytes};
+use crate::upload::{self, bf16_bytes};
 use crate::{Error, Result, graph};
 
 /// The default context, unless the model was trained on less.
@@ -68,6 +69,7 @@ pub struct LanguageModel {
     context: usize,
     parameters: Parameters,
     embedding: Matrix,
+    layout: Layout,
     tensors: Tensors,
     /// The last that ran comes first.
     programs: VecDeque<(Shape, Session)>,
@@ -94,17 +96,10 @@ impl Footprint {
     pub fn of(checkpoint: &Checkpoint, options: &Options) -> Result<Self> {
         let (config, parameters) =
             (checkpoint.config(), Parameters::of(checkpoint, options.quantize)?);
-        let linears = parameters.linears().map(|linear| {
-            linear.packing().bytes()
-                + linear.row_scales().map_or(0, |_| 2 * linear.packing().columns)
-        });
-        let weight_bytes: usize =
-            linears.chain(parameters.vectors().map(|vector| 2 * vector.values.len())).sum();
         let context = options.context_of(config)?;
-        let [rows, columns] = graph::cache_shape(config, chunks::cache_rows(context));
         Ok(Self {
-            weight_bytes: weight_bytes as u64,
-            cache_bytes: (2 * config.layers * rows * columns) as u64,
+            weight_bytes: parameters.sizes().map(|part| part.1 as u64).sum(),
+            cache_bytes: cache_sizes(config, context).map(|part| part.1 as u64).sum(),
             context,
         })
     }
@@ -120,20 +115,26 @@ impl LanguageModel {
     /// when they are first needed.
     pub fn load(runtime: Runtime, checkpoint: &Checkpoint, options: &Options) -> Result<Self> {
         let (start, config) = (Instant::now(), checkpoint.config().clone());
+        let (context, parameters) =
+            (options.context_of(&config)?, Parameters::of(checkpoint, options.quantize)?);
         let mut model = Self {
             runtime,
-            context: options.context_of(&config)?,
+            context,
+            layout: Layout::default()
+                .with("parameters", parameters.sizes())
+                .with("caches", cache_sizes(&config, context)),
             config,
             options: options.clone(),
-            parameters: Parameters::of(checkpoint, options.quantize)?,
+            parameters,
             embedding: checkpoint.matrix(Part::Embedding, None)?,
             tensors: Tensors::new(),
             programs: VecDeque::new(),
             history: Vec::new(),
             load_time: Duration::ZERO,
         };
-        let (shape, upload) =
-            (chunks::token(0, model.rows()), || upload::all(&model.runtime, &model.parameters));
+        let (shape, upload) = (chunks::token(0, model.rows()), || {
+            upload::all(&model.runtime, &model.layout, &model.parameters)
+        });
         let (session, tensors) = thread::scope(|scope| {
             let uploading = thread::Builder::new().spawn_scoped(scope, upload);
             let session = model.compile(shape);
@@ -147,15 +148,6 @@ impl LanguageModel {
         });
         model.programs.push_front((shape, session?));
         model.tensors = tensors?;
-        for name in (0..model.config.layers).map(graph::cache_name) {
-            let cache = upload::tensor(
-                &model.runtime,
-                &name,
-                Element::Bf16,
-                &graph::cache_shape(&model.config, model.rows()),
-            )?;
-            model.tensors.insert(name, cache);
-        }
         model.load_time = start.elapsed();
         Ok(model)
     }
@@ -172,13 +164,17 @@ impl LanguageModel {
 
     /// What it was loaded with, and how long that took.
     pub(crate) fn describe(&self) -> serde_json::Value {
-        serde_json::json!({
+        let mut words = serde_json::json!({
             "device": self.runtime.backend().device_name(),
             "numerics": self.options.numerics.to_string(),
             "quantize": self.options.quantize.map(|quantize| quantize.to_string()),
             "context": self.context,
             "load_seconds": self.load_time.as_secs_f64(),
-        })
+        });
+        if let Some(host) = self.runtime.backend().host_device_name() {
+            words["host_device"] = host.into();
+        }
+        words
     }
 
     pub(crate) fn check(&self, tokens: &[u32]) -> Result<()> {
@@ -277,7 +273,7 @@ impl LanguageModel {
                 )));
             }
         }
-        Ok(self.runtime.load_compiled(compiled.artifact, start.elapsed())?)
+        Ok(self.runtime.load_compiled(self.layout.apply(compiled.artifact), start.elapsed())?)
     }
 
     /// Makes a shape's program the first.
@@ -339,6 +335,12 @@ impl LanguageModel {
         self.history.extend(&tokens[first..positions.end.min(tokens.len())]);
         Ok(logits.as_chunks().0.iter().copied().map(f32::from_le_bytes).collect())
     }
+}
+
+/// The name and the bytes of each layer's cache.
+fn cache_sizes(config: &Config, context: usize) -> impl Iterator<Item = (String, usize)> {
+    let [rows, columns] = graph::cache_shape(config, chunks::cache_rows(context));
+    (0..config.layers).map(move |layer| (graph::cache_name(layer), 2 * rows * columns))
 }
 
 fn indices(all: impl Iterator<Item = usize>) -> Vec<u8> {

@@ -111,6 +111,15 @@ impl Parameters {
         });
         layers.chain([&self.norm])
     }
+
+    /// The name and the bytes of each, as the device holds it.
+    pub fn sizes(&self) -> impl Iterator<Item = (String, usize)> {
+        let linears = self.linears().flat_map(|linear| {
+            let scales = linear.row_scales().map(|name| (name, 2 * linear.packing().columns));
+            [(linear.name.clone(), linear.packing().bytes())].into_iter().chain(scales)
+        });
+        linears.chain(self.vectors().map(|vector| (vector.name.clone(), 2 * vector.values.len())))
+    }
 }
 
 impl Linear {

@@ -380,6 +380,9 @@ unsafe extern "C" fn compute(kernel: &Kernel, _: Handle, context: Handle) -> Sta
             compiled.run(&inputs, &mut outputs, || true).map_err(|error| error.to_string())?;
         let time = match &report.simulated {
             Some(simulated) => format!("{:.0} µs simulated", simulated.warm_seconds * 1e6),
+            None if report.host_device == Some("sim") => {
+                format!("{:.0} µs for the host to simulate", report.wall_seconds * 1e6)
+            }
             None => format!("{:.0} µs measured", report.wall_seconds * 1e6),
         };
         kernel

@@ -139,7 +139,7 @@ impl Model {
         &self.output_names
     }
 
-    /// `"npu"` or `"sim"`.
+    /// `"npu"`, `"sim"` or `"virtio"`.
     pub fn device(&self) -> &'static str {
         self.runtime.backend().device_name()
     }

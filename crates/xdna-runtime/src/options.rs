@@ -11,13 +11,15 @@ use crate::{Error, Result};
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Device {
-    /// The NPU if there is one, even if it cannot be used; or else the simulator.
+    /// The NPU or else a virtio device, if there is one, even if it cannot be used; or else the simulator.
     #[default]
     Auto,
     /// The NPU.
     Npu,
     /// The simulator.
     Simulator,
+    /// In a virtual machine, the device that its host serves.
+    Virtio,
 }
 
 /// How to load a model.
@@ -57,7 +59,8 @@ impl Options {
             ("device", "auto", _) => self.device = Device::Auto,
             ("device", "npu", _) => self.device = Device::Npu,
             ("device", "sim", _) => self.device = Device::Simulator,
-            ("device", ..) => return wrong("\"auto\", \"npu\" or \"sim\""),
+            ("device", "virtio", _) => self.device = Device::Virtio,
+            ("device", ..) => return wrong("\"auto\", \"npu\", \"sim\" or \"virtio\""),
             ("numerics", "exact", _) => self.compile.numerics = Numerics::Exact,
             ("numerics", "bf16", _) => self.compile.numerics = Numerics::Bf16,
             ("numerics", "block-float", _) => self.compile.numerics = Numerics::BlockFloat,
@@ -75,16 +78,26 @@ impl Options {
 }
 
 impl Device {
-    /// A process's models share the NPU, which has few hardware contexts. Each has its own simulator.
+    /// A process's models share a real device, which has few contexts. Each has its own simulator.
     pub fn open(self) -> std::result::Result<Arc<Runtime>, xdna_backend::Error> {
-        static NPU: Mutex<Weak<Runtime>> = Mutex::new(Weak::new());
-        if self == Self::Simulator || self == Self::Auto && !Backend::has_npu() {
-            return Runtime::new(Backend::simulator(SimulatorOptions::default())?).map(Arc::new);
-        }
-        let mut shared = NPU.lock().unwrap_or_else(PoisonError::into_inner);
+        static SHARED: [Mutex<Weak<Runtime>>; 2] = [const { Mutex::new(Weak::new()) }; 2];
+        let is_virtio = match self {
+            Self::Npu => false,
+            Self::Auto if Backend::has_npu() => false,
+            Self::Virtio => true,
+            Self::Auto if Backend::has_virtio() => true,
+            _ => {
+                return Runtime::new(Backend::simulator(SimulatorOptions::default())?)
+                    .map(Arc::new);
+            }
+        };
+        let mut shared =
+            SHARED[usize::from(is_virtio)].lock().unwrap_or_else(PoisonError::into_inner);
         let runtime = match shared.upgrade() {
             Some(runtime) => runtime,
-            None => Arc::new(Runtime::new(Backend::npu()?)?),
+            None => {
+                Arc::new(Runtime::new(if is_virtio { Backend::virtio() } else { Backend::npu() }?)?)
+            }
         };
         *shared = Arc::downgrade(&runtime);
         Ok(runtime)

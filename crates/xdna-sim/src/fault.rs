@@ -15,6 +15,8 @@ pub struct Fault {
     pub cycle: u64,
     /// Where it happened, and to what.
     pub message: String,
+    /// The index of the stream's operation that firmware had come to.
+    pub operation: Option<usize>,
 }
 
 /// The names of faults.
@@ -108,5 +110,5 @@ pub(crate) type Step<T = ()> = Result<T, Box<Fault>>;
 /// Fails with a named fault. The simulator fills in the cycle.
 #[cold]
 pub(crate) fn fault<T>(kind: FaultKind, message: impl Into<String>) -> Step<T> {
-    Err(Box::new(Fault { kind, cycle: 0, message: message.into() }))
+    Err(Box::new(Fault { kind, cycle: 0, message: message.into(), operation: None }))
 }

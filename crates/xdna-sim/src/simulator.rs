@@ -49,8 +49,12 @@ impl Simulator {
         Ok(())
     }
 
-    /// Loses all tile state, as a suspend, a timeout or another client does. Every fault does this
-    /// too.
+    /// Loses all tile state but data memory, as a timeout or a new context does. Every fault does this too.
+    pub fn reset(&mut self) {
+        self.array.restart(&self.options, &mut self.random);
+    }
+
+    /// Loses data memory as well, as a suspend or another client's work does.
     pub fn scramble(&mut self) {
         self.array.scramble(&self.options, &mut self.random);
     }
@@ -98,12 +102,17 @@ impl Simulator {
     ) -> Result<Report, Fault> {
         let machine = Machine::new(&mut self.array, command, host, &self.options, &mut self.random);
         machine.in_stages(stages).run().map_err(|fault| {
-            self.scramble();
+            // The chip cannot be stopped, so what a stopped command leaves stands for nothing.
+            if fault.kind == FaultKind::Stopped {
+                self.scramble()
+            } else {
+                self.reset()
+            }
             *fault
         })
     }
 }
 
 fn malformed(error: FormatError) -> Fault {
-    Fault { kind: FaultKind::Malformed, cycle: 0, message: error.to_string() }
+    Fault { kind: FaultKind::Malformed, cycle: 0, message: error.to_string(), operation: None }
 }

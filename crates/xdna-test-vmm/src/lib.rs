@@ -1,9 +1,10 @@
 //! Plays the VMM and the guest, so that tests reach the device through a real socket and vring.
 //! Anything unexpected panics.
 //!
-//! May depend on rust-vmm, `xdna-guest` and `xdna-array`. Only tests and benchmarks depend on it.
+//! May depend on rust-vmm, `xdna-guest`, `xdna-virtio` and `xdna-array`. Only tests and benchmarks depend on it.
 
 pub mod frames;
+mod link;
 pub mod memory;
 mod raw;
 mod serve;
@@ -12,6 +13,7 @@ mod vmm;
 
 use std::time::{Duration, Instant};
 
+pub use link::{Exchanged, PagedLink};
 pub use raw::{Descriptor, INDIRECT, NEXT, Objects, RawGuest, Response, WRITE};
 pub use serve::{Serve, churn};
 pub use transport::{Driver, Polling, Sleeping, Tampering, VmmTransport};

@@ -55,6 +55,20 @@ impl Serve {
         format!("/proc/{}/{name}", self.child.id()).into()
     }
 
+    /// The processes that it has started, and those that they have.
+    pub fn descendants(&self) -> [Vec<u32>; 2] {
+        let children = |pid: &u32| {
+            let threads = fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten().flatten();
+            let lists = String::from_iter(
+                threads.flat_map(|thread| fs::read_to_string(thread.path().join("children"))),
+            );
+            Vec::from_iter(lists.split_whitespace().map(|pid| pid.parse::<u32>().unwrap()))
+        };
+        let first = children(&self.child.id());
+        let second = first.iter().flat_map(children).collect();
+        [first, second]
+    }
+
     /// A field of its `/proc` status that is given in kB, in bytes.
     pub fn memory(&self, field: &str) -> u64 {
         let status = fs::read_to_string(self.proc("status")).unwrap();

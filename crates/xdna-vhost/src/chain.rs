@@ -8,8 +8,6 @@ use virtio_queue::desc::split::Descriptor;
 use virtio_queue::{Queue, QueueT};
 use vm_memory::{Address, Bytes, GuestAddress, GuestMemoryBackend, GuestMemoryMmap};
 
-use crate::settings::MAX_CHAIN_DESCRIPTORS;
-
 const KNOWN_FLAGS: u16 = {
     use virtio_bindings::virtio_ring::{VRING_DESC_F_NEXT, VRING_DESC_F_WRITE};
     (VRING_DESC_F_NEXT | VRING_DESC_F_WRITE) as u16
@@ -19,8 +17,8 @@ const KNOWN_FLAGS: u16 = {
 pub(crate) enum Malformed {
     #[error("descriptor {0} is outside the descriptor table")]
     Index(u16),
-    #[error("the chain loops, or is longer than {MAX_CHAIN_DESCRIPTORS} descriptors")]
-    Endless,
+    #[error("the chain loops, or is longer than {0} descriptors")]
+    Endless(u16),
     #[error("descriptor {0} is indirect, which was not negotiated")]
     Indirect(u16),
     #[error("descriptor {0} has unknown flags {1:#x}")]
@@ -32,16 +30,22 @@ pub(crate) enum Malformed {
 /// A copy of a chain's descriptors, all of which lie in guest memory.
 #[derive(Debug, Default)]
 pub(crate) struct Chain {
+    pub head: u16,
     pub regions: Vec<ChainRegion>,
     addresses: Vec<GuestAddress>,
 }
 
 impl Chain {
     /// Reads each descriptor once, so that the guest cannot change it after the check.
-    pub fn walk(memory: &GuestMemoryMmap, queue: &Queue, head: u16) -> Result<Self, Malformed> {
-        let mut chain = Self::default();
+    pub fn walk(
+        memory: &GuestMemoryMmap,
+        queue: &Queue,
+        head: u16,
+        limit: u16,
+    ) -> Result<Self, Malformed> {
+        let mut chain = Self { head, ..Self::default() };
         let mut index = head;
-        for _ in 0..MAX_CHAIN_DESCRIPTORS {
+        for _ in 0..limit {
             let descriptor: Descriptor = GuestAddress(queue.desc_table())
                 .checked_add(u64::from(index) * size_of::<Descriptor>() as u64)
                 .filter(|_| index < queue.size())
@@ -70,7 +74,7 @@ impl Chain {
             }
             index = descriptor.next();
         }
-        Err(Malformed::Endless)
+        Err(Malformed::Endless(limit))
     }
 
     /// The address and length of each descriptor that points one way, in order.

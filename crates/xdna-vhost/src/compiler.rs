@@ -8,6 +8,7 @@ use std::ffi::OsString;
 use std::io::{self, Read, Write};
 use std::path::PathBuf;
 use std::process::{Child, Command, ExitStatus, Stdio};
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread;
 use std::time::{Duration, Instant};
@@ -16,8 +17,10 @@ use rustix::process::{Pid, Resource, Rlimit, prlimit};
 use virtio_accel_core::{ArtifactFormat, BackendError, TargetIdentity};
 use zerocopy::IntoBytes;
 
+use crate::launcher::{self, Launcher};
+
 /// What a child may answer, by exit code. Losing the device is not among them.
-const REFUSALS: [(i32, BackendError); 5] = [
+pub(crate) const REFUSALS: [(i32, BackendError); 5] = [
     (64, BackendError::InvalidArgument),
     (65, BackendError::Unsupported),
     (66, BackendError::Incompatible),
@@ -25,11 +28,14 @@ const REFUSALS: [(i32, BackendError); 5] = [
     (68, BackendError::OutOfMemory),
 ];
 /// Reaches the guest as `INTERNAL_ERROR`.
-const FAILED: BackendError = BackendError::External { domain: 0, code: 0 };
+pub(crate) const FAILED: BackendError = BackendError::External { domain: 0, code: 0 };
 const MAX_REASON_BYTES: u64 = 4096;
 /// How Rust, libstdc++, LLVM and the C library say that an allocation failed.
 const OUT_OF_MEMORY_WORDS: [&str; 4] =
     ["memory allocation of", "bad_alloc", "out of memory", "cannot allocate memory"];
+
+/// An artifact, or a refusal with its reason.
+pub(crate) type Outcome = Result<Vec<u8>, (BackendError, String)>;
 
 /// A program that turns graphs into artifacts, and the limits that it runs under.
 ///
@@ -39,6 +45,7 @@ const OUT_OF_MEMORY_WORDS: [&str; 4] =
 pub struct Compiler {
     program: PathBuf,
     arguments: Vec<OsString>,
+    launcher: Option<Arc<Launcher>>,
     pub(crate) input: ArtifactFormat,
     pub(crate) output: ArtifactFormat,
     /// A compile that takes longer is ended, and refused with `DEADLINE_EXPIRED`.
@@ -59,6 +66,7 @@ impl Compiler {
         Self {
             program: program.into(),
             arguments: arguments.iter().map(OsString::from).collect(),
+            launcher: None,
             input,
             output,
             time_limit: Duration::from_secs(10),
@@ -66,10 +74,27 @@ impl Compiler {
         }
     }
 
+    /// Starts the program once more, now, to be the parent of every compile. Call this before opening a device
+    /// whose driver suffers when its process forks, as `amdxdna` does.
+    pub fn start_launcher(&mut self) -> io::Result<()> {
+        self.launcher =
+            Some(Arc::new(Launcher::start(Command::new(&self.program).args(&self.arguments))?));
+        Ok(())
+    }
+
+    /// This very process's program and arguments, as a launcher runs them.
+    pub(crate) fn own(time_limit: Duration, memory_limit: u64) -> Self {
+        // This path still names the running program after a package upgrade has replaced its file.
+        // Only the device looks at the formats.
+        let plain = Self::new("/proc/self/exe", &[], crate::staged::FORMAT, crate::staged::FORMAT);
+        Self { arguments: std::env::args_os().skip(1).collect(), time_limit, memory_limit, ..plain }
+    }
+
     /// The child's half: gives `compile` the graph, passes on its artifact or its refusal, and exits.
     pub fn child(
         compile: impl FnOnce(TargetIdentity, &[u8]) -> Result<Vec<u8>, (BackendError, String)>,
     ) -> ! {
+        launcher::serve_if_asked();
         let broken = |error: io::Error| (FAILED, error.to_string());
         let outcome = (|| {
             let (mut target, mut graph) = ([0_u32; 12], Vec::new());
@@ -91,18 +116,36 @@ impl Compiler {
         graph: &[u8],
         abandoned: &AtomicBool,
     ) -> Result<Vec<u8>, BackendError> {
-        let (error, reason) = match self.run(target, graph, abandoned) {
+        let outcome = match &self.launcher {
+            Some(launcher) => launcher.compile(self, target, graph, abandoned),
+            None => self.in_a_child(target, graph, abandoned),
+        };
+        outcome.map_err(|(error, reason)| {
+            let reason = if abandoned.load(Ordering::Relaxed) {
+                "the guest has reset or gone"
+            } else {
+                &reason
+            };
+            log::warn!("a graph of {} bytes was not compiled: {reason}", graph.len());
+            error
+        })
+    }
+
+    pub(crate) fn in_a_child(
+        &self,
+        target: TargetIdentity,
+        graph: &[u8],
+        abandoned: &AtomicBool,
+    ) -> Outcome {
+        Err(match self.run(target, graph, abandoned) {
             Ok(Some((status, artifact, _))) if status.success() => return Ok(artifact),
             Ok(Some((status, _, said))) => self.refusal(status, &String::from_utf8_lossy(&said)),
-            Ok(None) if abandoned.load(Ordering::Relaxed) => (FAILED, "the guest has gone".into()),
             Ok(None) => (
                 BackendError::DeadlineExpired,
                 format!("it took longer than the limit of {:?}", self.time_limit),
             ),
             Err(error) => (FAILED, format!("cannot run {}: {error}", self.program.display())),
-        };
-        log::warn!("a graph of {} bytes was not compiled: {reason}", graph.len());
-        Err(error)
+        })
     }
 
     fn refusal(&self, status: ExitStatus, said: &str) -> (BackendError, String) {
@@ -129,6 +172,7 @@ impl Compiler {
         let (graph_out, mut graph_in) = io::pipe()?;
         let mut child = Command::new(&self.program)
             .args(&self.arguments)
+            .env_remove(launcher::ROLE)
             .stdin(graph_out)
             .stdout(Stdio::piped())
             .stderr(Stdio::piped())

@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use vhost::vhost_user::{VhostUserProtocolFeatures, VhostUserVirtioFeatures};
 use vhost_user_backend::{VhostUserBackend, VringMutex, VringState, VringT};
+use virtio_accel_proto::WireConfig;
 use virtio_bindings::virtio_config::VIRTIO_F_VERSION_1;
 use virtio_queue::QueueT;
 use vm_memory::{GuestAddressSpace, GuestMemoryAtomic, GuestMemoryMmap};
@@ -14,14 +15,16 @@ use vmm_sys_util::epoll::EventSet;
 use vmm_sys_util::event::{
     EventConsumer, EventFlag, EventNotifier, new_event_consumer_and_notifier,
 };
+use vmm_sys_util::eventfd::EventFd;
 use zerocopy::IntoBytes;
 
 use crate::chain::Chain;
 use crate::engine::{Commands, Next};
 use crate::ring::{self, Broken, Position};
-use crate::settings::wire_config;
 
-const MAX_QUEUE_SIZE: usize = 1024;
+pub(crate) const MAX_QUEUE_SIZE: usize = 1024;
+/// The event of a compile that has ended. The queue and the exit have those below.
+pub(crate) const BELL: u16 = 2;
 
 pub(crate) type Memory = GuestMemoryAtomic<GuestMemoryMmap>;
 pub(crate) type SharedEngine = Arc<Mutex<dyn Commands>>;
@@ -34,6 +37,8 @@ pub(crate) fn lock<T: ?Sized>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 /// Locks are taken in the order vring, `progress`, `engine`.
 pub(crate) struct Connection {
     engine: SharedEngine,
+    config: WireConfig,
+    bell: Arc<EventFd>,
     memory: Memory,
     abandoned: Arc<AtomicBool>,
     progress: Mutex<Progress>,
@@ -51,11 +56,21 @@ struct Progress {
 impl Connection {
     pub fn new(
         engine: SharedEngine,
+        config: WireConfig,
+        bell: Arc<EventFd>,
         memory: Memory,
         abandoned: Arc<AtomicBool>,
     ) -> io::Result<Self> {
         let exit = new_event_consumer_and_notifier(EventFlag::NONBLOCK | EventFlag::CLOEXEC)?;
-        Ok(Self { engine, memory, abandoned, progress: Mutex::default(), exit: Some(exit).into() })
+        Ok(Self {
+            engine,
+            config,
+            bell,
+            memory,
+            abandoned,
+            progress: Mutex::default(),
+            exit: Some(exit).into(),
+        })
     }
 
     /// Serves one chain, and says whether there may be another.
@@ -87,20 +102,31 @@ impl Connection {
     }
 
     fn serve(&self, memory: &GuestMemoryMmap, vring: &mut VringState) -> Result<bool, Broken> {
-        let queue = vring.get_queue_mut();
-        let Some(head) = ring::pop(memory, queue)? else {
-            return Ok(queue.enable_notification(memory)?);
-        };
-        if head >= queue.size() {
-            log::warn!("a chain was dropped: its head, {head}, is outside the descriptor table");
-            return Ok(true);
-        }
-        queue.disable_notification(memory)?;
-        let used = match Chain::walk(memory, queue, head) {
-            Ok(chain) => lock(&self.engine).execute(memory, &chain),
-            Err(malformed) => {
-                log::warn!("a chain was returned unused: {malformed}");
-                0
+        let (queue, mut engine) = (vring.get_queue_mut(), lock(&self.engine));
+        let (head, used) = match engine.resume(memory) {
+            Some(answer) => answer,
+            None => {
+                let Some(head) = ring::pop(memory, queue)? else {
+                    return Ok(queue.enable_notification(memory)?);
+                };
+                if head >= queue.size() {
+                    log::warn!(
+                        "a chain was dropped: its head, {head}, is outside the descriptor table"
+                    );
+                    return Ok(true);
+                }
+                queue.disable_notification(memory)?;
+                let used =
+                    match Chain::walk(memory, queue, head, self.config.max_chain_descriptors.get())
+                    {
+                        Ok(chain) => engine.execute(memory, chain),
+                        Err(malformed) => {
+                            log::warn!("a chain was returned unused: {malformed}");
+                            Some(0)
+                        }
+                    };
+                let Some(used) = used else { return Ok(true) };
+                (head, used)
             }
         };
         queue.add_used(memory, head, used)?;
@@ -147,8 +173,7 @@ impl VhostUserBackend for Connection {
 
     /// A borrowed device type may have a longer configuration than ours, which reads as zeros.
     fn get_config(&self, offset: u32, size: u32) -> Vec<u8> {
-        let config = wire_config();
-        let padded = config.as_bytes().iter().copied().chain(std::iter::repeat(0));
+        let padded = self.config.as_bytes().iter().copied().chain(std::iter::repeat(0));
         padded.skip(offset as usize).take(size as usize).collect()
     }
 
@@ -173,7 +198,17 @@ impl VhostUserBackend for Connection {
     }
 
     /// Never fails: an error would end the worker thread, and leave the guest waiting for ever.
-    fn handle_event(&self, _: u16, _: EventSet, vrings: &[VringMutex], _: usize) -> io::Result<()> {
+    fn handle_event(
+        &self,
+        event: u16,
+        _: EventSet,
+        vrings: &[VringMutex],
+        _: usize,
+    ) -> io::Result<()> {
+        if event == BELL {
+            // It is refused only if it is lowered already.
+            let _ = self.bell.read();
+        }
         let vring = &vrings[0];
         if lock(&self.progress).stopped {
             await_interrupt_line(vring);

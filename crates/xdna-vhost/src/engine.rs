@@ -1,22 +1,24 @@
 //! Owns the accelerator and the guest's objects, from one reset to the next.
 
+use std::collections::VecDeque;
 use std::error::Error;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
 
-use virtio_accel_core::Accelerator;
+use virtio_accel_core::{Accelerator, BackendError, ByteSource};
 use virtio_accel_device::{
     CommandOutcome, CommandProcessor, ObjectNamespace, ResetDisposition, ResourcePolicy,
     ResponseWriter,
 };
 use virtio_accel_proto::{HARD_MAX_RESPONSE_BYTES, StatusCode};
 use vm_memory::GuestMemoryMmap;
+use vmm_sys_util::eventfd::EventFd;
 
 use crate::chain::Chain;
+use crate::connection::MAX_QUEUE_SIZE;
 use crate::frame::{Half, Request};
 use crate::guarded::Guarded;
-use crate::settings::wire_config;
+use crate::loads::{Loads, Readiness};
 use crate::{Settings, refusal};
 
 pub(crate) type OpenError = Box<dyn Error + Send + Sync>;
@@ -31,16 +33,20 @@ pub(crate) enum Next {
 
 /// An [`Engine`] with its accelerator's type erased.
 pub(crate) trait Commands: Send {
-    /// Runs the command in a chain, and returns how many bytes of response were written.
-    fn execute(&mut self, memory: &GuestMemoryMmap, chain: &Chain) -> u32;
-    /// Releases every object, and makes its ID stale.
+    /// Runs the command in a chain, and returns how many bytes of response were written. A load that waits
+    /// for a compile is kept instead.
+    fn execute(&mut self, memory: &GuestMemoryMmap, chain: Chain) -> Option<u32>;
+    /// The head and the bytes of response of a kept chain that could now be run.
+    fn resume(&mut self, memory: &GuestMemoryMmap) -> Option<(u16, u32)>;
+    /// Releases every object, makes its ID stale, and forgets every kept chain.
     fn reset(&mut self, next: Next);
 }
 
 pub(crate) struct Engine<A: Accelerator, F> {
     open: F,
     settings: Settings,
-    abandoned: Arc<AtomicBool>,
+    loads: Loads,
+    waiting: VecDeque<Chain>,
     /// `None` once the accelerator has panicked or failed to open again, until the next reset.
     processor: Option<CommandProcessor<Guarded<A>>>,
     namespace: ObjectNamespace,
@@ -53,12 +59,13 @@ pub(crate) struct Engine<A: Accelerator, F> {
 const FIRST_NAMESPACE: ObjectNamespace = ObjectNamespace::new(1).unwrap();
 
 impl<A: Accelerator, F: FnMut() -> Result<A, OpenError>> Engine<A, F> {
-    pub fn new(open: F, settings: Settings, abandoned: Arc<AtomicBool>) -> Result<Self, OpenError> {
+    pub fn new(open: F, settings: Settings, bell: Arc<EventFd>) -> Result<Self, OpenError> {
         let namespace = FIRST_NAMESPACE;
         let mut engine = Self {
             open,
             settings,
-            abandoned,
+            loads: Loads::new(bell),
+            waiting: VecDeque::new(),
             processor: None,
             namespace,
             touched: false,
@@ -72,10 +79,14 @@ impl<A: Accelerator, F: FnMut() -> Result<A, OpenError>> Engine<A, F> {
         let Settings { buffer_quota, program_quota, .. } = self.settings;
         let policy = ResourcePolicy::new(buffer_quota.get(), program_quota.get())
             .ok_or("a quota is zero")?;
-        let accelerator =
-            Guarded::new((self.open)()?, self.settings.clone(), self.abandoned.clone());
-        let processor = CommandProcessor::new(accelerator, &wire_config(), self.namespace, policy)
-            .map_err(|error| format!("the accelerator does not fit the protocol: {error:?}"))?;
+        let accelerator = Guarded::new((self.open)()?, buffer_quota.get());
+        let processor = CommandProcessor::new(
+            accelerator,
+            &self.settings.wire_config(),
+            self.namespace,
+            policy,
+        )
+        .map_err(|error| format!("the accelerator does not fit the protocol: {error:?}"))?;
         (self.processor, self.used) = (Some(processor), false);
         Ok(())
     }
@@ -83,15 +94,67 @@ impl<A: Accelerator, F: FnMut() -> Result<A, OpenError>> Engine<A, F> {
     /// Calls `work` on the processor, and discards both it and the accelerator if that panics.
     fn with_processor<T>(
         &mut self,
-        work: impl FnOnce(&mut CommandProcessor<Guarded<A>>) -> T,
+        work: impl FnOnce(&mut CommandProcessor<Guarded<A>>, &mut Loads, &Settings) -> T,
     ) -> Option<T> {
         let processor = self.processor.as_mut()?;
-        let result = catch_unwind(AssertUnwindSafe(|| work(processor))).ok();
+        let result =
+            catch_unwind(AssertUnwindSafe(|| work(processor, &mut self.loads, &self.settings)))
+                .ok();
         if result.is_none() {
             log::error!("the accelerator panicked, and is discarded");
             self.processor = None;
         }
         result
+    }
+
+    /// `None` if the chain must wait.
+    fn attempt(&mut self, memory: &GuestMemoryMmap, chain: &Chain) -> Option<u32> {
+        let Ok(mut request) = Request::new(memory, chain) else {
+            log::warn!("a chain was returned unused: its request cannot be read");
+            return Some(0);
+        };
+        // Only a driver that offers one chain twice can have more waiting than its queue holds.
+        let (mut response, may_wait) =
+            (Half::response(memory, chain), self.waiting.len() < MAX_QUEUE_SIZE);
+        let used = self.with_processor(|processor, loads, settings| {
+            let program = match loads.prepare(settings, processor, chain, &mut request) {
+                Readiness::Nothing => None,
+                Readiness::Ready(program) => Some(program),
+                Readiness::Waiting if may_wait => return None,
+                Readiness::Waiting => Some(Err(BackendError::Busy)),
+            };
+            let is_load = program.is_some();
+            processor.accelerator().program.replace(program);
+            let outcome = processor.process(&chain.regions, &request, &mut response);
+            processor.accelerator().program.take();
+            match outcome {
+                Ok(CommandOutcome::Response { status, used, .. }) => {
+                    log::debug!(
+                        "opcode {:#06x}: {} bytes in, {used} out",
+                        request.header().opcode,
+                        request.len()
+                    );
+                    if !status.is_success() {
+                        log::warn!("{}", refusal::explain(processor, &request, status));
+                    }
+                    if is_load && status != StatusCode::RESOURCE_LIMIT {
+                        loads.forget_last();
+                    }
+                    return Some(used);
+                }
+                Ok(CommandOutcome::Unusable(frame)) => {
+                    log::warn!("a chain was returned unused: {}", refusal::unusable(frame));
+                }
+                Err(error) => log::error!("a response could not be written: {error:?}"),
+            }
+            Some(0)
+        });
+        used.unwrap_or_else(|| {
+            let id = request.header().request_id.get();
+            log::warn!("request {id} refused: there is no accelerator until the guest resets");
+            let mut writer = ResponseWriter::new(&mut response, HARD_MAX_RESPONSE_BYTES);
+            Some(writer.write_empty(StatusCode::DEVICE_LOST, id).unwrap_or(0))
+        })
     }
 }
 
@@ -99,41 +162,28 @@ impl<A: Accelerator, F: FnMut() -> Result<A, OpenError>> Commands for Engine<A, 
 where
     Self: Send,
 {
-    fn execute(&mut self, memory: &GuestMemoryMmap, chain: &Chain) -> u32 {
+    fn execute(&mut self, memory: &GuestMemoryMmap, chain: Chain) -> Option<u32> {
         (self.touched, self.used) = (true, true);
-        let Ok(mut request) = Request::new(memory, chain) else {
-            log::warn!("a chain was returned unused: its request cannot be read");
-            return 0;
-        };
-        if let Some(charge) = self.settings.unbounded_charge {
-            request.bound_charge(charge);
+        let used = self.attempt(memory, &chain);
+        if used.is_none() {
+            self.waiting.push_back(chain);
         }
-        let mut response = Half::response(memory, chain);
-        let used = self.with_processor(|processor| {
-            match processor.process(&chain.regions, &request, &mut response) {
-                Ok(CommandOutcome::Response { status, used, .. }) => {
-                    if !status.is_success() {
-                        log::warn!("{}", refusal::explain(processor, &request, status));
-                    }
-                    return used;
-                }
-                Ok(CommandOutcome::Unusable(frame)) => {
-                    log::warn!("a chain was returned unused: {}", refusal::unusable(frame));
-                }
-                Err(error) => log::error!("a response could not be written: {error:?}"),
-            }
-            0
-        });
-        used.unwrap_or_else(|| {
-            let id = request.header().request_id.get();
-            log::warn!("request {id} refused: there is no accelerator until the guest resets");
-            ResponseWriter::new(&mut response, HARD_MAX_RESPONSE_BYTES)
-                .write_empty(StatusCode::DEVICE_LOST, id)
-                .unwrap_or(0)
-        })
+        used
+    }
+
+    fn resume(&mut self, memory: &GuestMemoryMmap) -> Option<(u16, u32)> {
+        let is_idle = self.loads.is_idle();
+        let chain = self.waiting.pop_front_if(|_| is_idle)?;
+        let answer = self.attempt(memory, &chain).map(|used| (chain.head, used));
+        if answer.is_none() {
+            self.waiting.push_front(chain);
+        }
+        answer
     }
 
     fn reset(&mut self, next: Next) {
+        self.loads.clear();
+        self.waiting.clear();
         let replace = next == Next::AnotherGuest && self.used;
         if !std::mem::take(&mut self.touched) && !replace && self.processor.is_some() {
             return;
@@ -142,7 +192,7 @@ where
         let namespace = ObjectNamespace::new(self.namespace.get().wrapping_add(1));
         let namespace = namespace.unwrap_or(FIRST_NAMESPACE);
         self.namespace = namespace;
-        match self.with_processor(|processor| processor.reset(namespace)) {
+        match self.with_processor(|processor, _, _| processor.reset(namespace)) {
             Some(Ok(report)) if report.disposition == ResetDisposition::BackendReusable => {
                 log::info!("reset: {} objects released", report.released.total());
                 if !replace {

@@ -70,7 +70,7 @@ impl ByteSink for Half<'_> {
 }
 
 /// A request whose fixed part was copied out of the guest's reach. What follows it (bindings,
-/// buffer contents, a program) is read from guest memory exactly once.
+/// buffer contents, a program) is copied before it is looked at.
 #[derive(Debug)]
 pub(crate) struct Request<'a> {
     half: Half<'a>,
@@ -101,11 +101,16 @@ impl<'a> Request<'a> {
         T::read_from_prefix(&self.prefix[offset..]).map_or_else(|_| T::new_zeroed(), |read| read.0)
     }
 
-    /// Makes a load that declares `u64::MAX` resident bytes declare `charge` instead.
+    /// Whether it is a load that declares `u64::MAX` resident bytes.
+    pub fn is_unbounded(&self) -> bool {
+        self.header().known_opcode() == Ok(KnownOpcode::LoadProgram)
+            && self.payload::<LoadProgramRequest>().resident_bytes == u64::MAX
+    }
+
+    /// Makes such a load declare `charge` instead.
     pub fn bound_charge(&mut self, charge: NonZeroU64) {
-        if self.header().known_opcode() == Ok(KnownOpcode::LoadProgram)
+        if self.is_unbounded()
             && let Ok(load) = LoadProgramRequest::mut_from_bytes(&mut self.prefix[HEADER_BYTES..])
-            && load.resident_bytes == u64::MAX
         {
             load.resident_bytes.set(charge.get());
         }

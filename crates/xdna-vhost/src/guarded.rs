@@ -2,33 +2,22 @@
 //! cannot change between being checked and being used.
 
 use std::cell::RefCell;
-use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
 
 use virtio_accel_core::{
     Accelerator, AllocatedBuffer, ArtifactRef, BackendError, BindingRef, BufferDesc, ByteSink,
     ByteSource, ContextDesc, DeviceInfo, EventState, QueueDesc, ReleaseFailure, SubmitFailure,
-    TargetIdentity, Timeout,
+    Timeout,
 };
 use virtio_accel_proto::{HARD_MAX_BINDINGS, HARD_MAX_REQUEST_BYTES};
 
-use crate::Settings;
 use crate::frame::PREFIX_BYTES;
+use crate::loads::Image;
 
 pub(crate) struct Guarded<A> {
     inner: A,
-    settings: Settings,
-    /// Set when the guest has gone, so that nobody waits for its compile.
-    abandoned: Arc<AtomicBool>,
-    /// A guest cannot know what its graph needs until it is compiled, so it retries with a larger
-    /// charge. That should not cost another compile.
-    undercharged: RefCell<Option<Compiled>>,
-}
-
-struct Compiled {
-    target: TargetIdentity,
-    graph: Vec<u8>,
-    artifact: Vec<u8>,
+    buffer_quota: u64,
+    /// What the next load is to load, in place of the bytes in guest memory, or why it fails.
+    pub program: RefCell<Option<Result<Image, BackendError>>>,
 }
 
 /// Lends a vector as a byte source: the trait is implemented for slices, which are unsized.
@@ -50,8 +39,8 @@ impl ByteSource for Payload<'_> {
 }
 
 impl<A> Guarded<A> {
-    pub fn new(inner: A, settings: Settings, abandoned: Arc<AtomicBool>) -> Self {
-        Self { inner, settings, abandoned, undercharged: RefCell::default() }
+    pub fn new(inner: A, buffer_quota: u64) -> Self {
+        Self { inner, buffer_quota, program: RefCell::default() }
     }
 }
 
@@ -77,7 +66,7 @@ impl<A: Accelerator> Accelerator for Guarded<A> {
         // The published guest client refuses a device whose largest artifact fits no frame.
         let frame = u64::from(HARD_MAX_REQUEST_BYTES) - PREFIX_BYTES as u64;
         limits.max_artifact_bytes = limits.max_artifact_bytes.min(frame);
-        limits.max_buffer_bytes = limits.max_buffer_bytes.min(self.settings.buffer_quota.get());
+        limits.max_buffer_bytes = limits.max_buffer_bytes.min(self.buffer_quota);
         limits.max_bindings_per_submission =
             limits.max_bindings_per_submission.min(HARD_MAX_BINDINGS);
         Ok(info)
@@ -88,29 +77,9 @@ impl<A: Accelerator> Accelerator for Guarded<A> {
         context: &A::Context,
         sent: ArtifactRef<'_>,
     ) -> Result<A::Program, BackendError> {
-        let mut bytes = vec![0; sent.payload.len() as usize];
-        sent.payload.read_at(0, &mut bytes)?;
-        let load = |format, payload: &[u8]| {
-            let payload = &Payload(payload);
-            self.inner.load_program(context, ArtifactRef { format, payload, ..sent })
-        };
-        let Some(compiler) = self.settings.compiler.as_ref().filter(|c| c.input == sent.format)
-        else {
-            return load(sent.format, &bytes);
-        };
-        let compiled = match self.undercharged.take() {
-            Some(last) if last.target == sent.target && last.graph == bytes => last,
-            _ => Compiled {
-                artifact: compiler.compile(sent.target, &bytes, &self.abandoned)?,
-                target: sent.target,
-                graph: bytes,
-            },
-        };
-        let program = load(compiler.output, &compiled.artifact);
-        if matches!(program, Err(BackendError::ResourceLimit)) {
-            self.undercharged.replace(Some(compiled));
-        }
-        program
+        let Image { format, bytes } =
+            self.program.take().ok_or(BackendError::InvalidArgument)??;
+        self.inner.load_program(context, ArtifactRef { format, payload: &Payload(&bytes), ..sent })
     }
 
     forward! {

@@ -21,10 +21,13 @@ mod connection;
 mod engine;
 mod frame;
 mod guarded;
+mod launcher;
+mod loads;
 mod refusal;
 mod ring;
 mod server;
 mod settings;
+mod staged;
 
 pub use compiler::Compiler;
 pub use server::{Error, Server, Stopper};

@@ -84,6 +84,7 @@ fn of_command<A: Accelerator>(
             KnownOpcode::DestroyEvent => "the job has not ended",
             KnownOpcode::CancelEvent => "the job has already started or ended",
             KnownOpcode::Submit => "the accelerator cannot take the job now",
+            KnownOpcode::LoadProgram => "too many loads are waiting for a compile",
             _ => "an event that has not been destroyed still uses the object",
         }
         .into(),
@@ -128,7 +129,7 @@ fn of_limit<A: Accelerator>(
                 limits.max_programs_per_context,
                 used.program_resident,
                 policy.max_program_resident_bytes(),
-                if charge == u64::MAX { "; set --unbounded-charge to admit it" } else { "" },
+                if charge == u64::MAX { "; the device has no way to measure it" } else { "" },
             )
         }
         KnownOpcode::Submit => format!(

@@ -1,6 +1,7 @@
 //! The listening socket: takes one VMM after another until it is told to stop.
 
 use std::io;
+use std::os::fd::AsRawFd;
 use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::{Path, PathBuf};
@@ -10,10 +11,13 @@ use std::sync::{Arc, Mutex};
 use vhost::vhost_user::{Error as VhostError, Listener};
 use vhost_user_backend::{Error as DaemonError, ShutdownHandle, VhostUserDaemon};
 use virtio_accel_core::Accelerator;
+use virtio_accel_proto::WireConfig;
 use vm_memory::GuestMemoryMmap;
+use vmm_sys_util::epoll::EventSet;
+use vmm_sys_util::eventfd::{EFD_CLOEXEC, EFD_NONBLOCK, EventFd};
 
 use crate::Settings;
-use crate::connection::{Connection, Memory, SharedEngine, lock};
+use crate::connection::{BELL, Connection, Memory, SharedEngine, lock};
 use crate::engine::{Engine, Next};
 
 /// Why a server could not start or go on. Nothing that a guest sends causes one.
@@ -42,6 +46,8 @@ pub struct Server {
     socket_file: (u64, u64),
     listener: Listener,
     engine: SharedEngine,
+    config: WireConfig,
+    bell: Arc<EventFd>,
     stopper: Stopper,
 }
 
@@ -102,18 +108,21 @@ impl Server {
         A: Accelerator<Context: Send, Buffer: Send, Program: Send, Queue: Send, Event: Send>,
         A: Send + 'static,
     {
-        let abandoned = Arc::<AtomicBool>::default();
-        let engine = Engine::new(open, settings, abandoned.clone()).map_err(Error::Open)?;
         let socket_error = |reason| Error::Socket { path: path.into(), reason };
+        let bell = Arc::new(EventFd::new(EFD_NONBLOCK | EFD_CLOEXEC).map_err(socket_error)?);
+        let config = settings.wire_config();
+        let engine = Engine::new(open, settings, bell.clone()).map_err(Error::Open)?;
         let listener = listen(path).map_err(socket_error)?;
         Ok(Self {
             path: path.into(),
             socket_file: identity(path).map_err(socket_error)?,
             listener: listener.try_clone().map_err(socket_error)?.into(),
             engine: Arc::new(Mutex::new(engine)),
+            config,
+            bell,
             stopper: Stopper(Arc::new(Shared {
                 listener,
-                abandoned,
+                abandoned: Arc::default(),
                 state: Mutex::new(State::Listening),
             })),
         })
@@ -140,9 +149,18 @@ impl Server {
         let abandoned = &self.stopper.0.abandoned;
         abandoned.store(false, Ordering::Relaxed);
         let memory = Memory::new(GuestMemoryMmap::new());
-        let connection = Connection::new(self.engine.clone(), memory.clone(), abandoned.clone())
-            .map_err(|error| refused(&error))?;
+        let connection = Connection::new(
+            self.engine.clone(),
+            self.config,
+            self.bell.clone(),
+            memory.clone(),
+            abandoned.clone(),
+        )
+        .map_err(|error| refused(&error))?;
         let mut daemon = VhostUserDaemon::new("vhost-user".into(), Arc::new(connection), memory)
+            .map_err(|error| refused(&error))?;
+        daemon.get_epoll_handlers()[0]
+            .register_listener(self.bell.as_raw_fd(), EventSet::IN, BELL.into())
             .map_err(|error| refused(&error))?;
         daemon.start(&mut self.listener).map_err(|error| refused(&error))?;
         log::info!("a VMM has connected");

@@ -12,7 +12,7 @@ use xdna_llm::{
     Quantize, Sampler, Tokenizer,
 };
 
-use crate::device::DeviceArgs;
+use crate::device::{Device, DeviceArgs};
 use crate::files::Outputs;
 use crate::memory::ensure_memory;
 use crate::program::Contract;
@@ -53,7 +53,7 @@ pub(crate) struct Args {
     #[arg(long, value_name = "FILE")]
     report: Option<PathBuf>,
     #[command(flatten)]
-    device: DeviceArgs,
+    device: DeviceArgs<true>,
 }
 
 struct Conversation<'a> {
@@ -84,7 +84,9 @@ pub(crate) fn run(args: &Args) -> Result<()> {
     {
         return Err(Error::ContextFull { context: footprint.context, needed }.into());
     }
-    ensure_memory(footprint.bytes() as usize, "the model")?;
+    if args.device.chosen() != Device::Virtio {
+        ensure_memory(footprint.bytes() as usize, "the model")?;
+    }
     let mut model =
         LanguageModel::load(Runtime::new(args.device.open(false)?)?, &checkpoint, &options)?;
     let outcome = match prompt {
@@ -154,8 +156,13 @@ impl Conversation<'_> {
                 counted(generation.tokens().len(), "token"),
                 report["times"].as_str().unwrap_or_default(),
             );
+            let of = if report["host_device"] == "sim" {
+                ", of the host's simulator at work"
+            } else {
+                ""
+            };
             log::info!(
-                "{tokens}: {:.2} ms to the first, and {:.2} ms for each ({times})",
+                "{tokens}: {:.2} ms to the first, and {:.2} ms for each ({times}{of})",
                 1e3 * prefill,
                 1e3 * decode
             );

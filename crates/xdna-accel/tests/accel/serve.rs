@@ -5,14 +5,18 @@ use xdna_array::artifact::Artifact;
 use xdna_backend::{Backend, SimulatorOptions};
 use xdna_graph::{Builder, DType, Graph, Target, Value};
 use xdna_guest::{Error, Image};
-use xdna_test_vmm::{Driver, RawGuest, Serve, Sleeping, VmmTransport, churn, eventually, frames};
+use xdna_test_vmm::memory::Block;
+use xdna_test_vmm::{
+    Descriptor, Driver, NEXT, RawGuest, Serve, Sleeping, VmmTransport, WRITE, churn, eventually,
+    frames,
+};
 
-const PROGRAM: &str = env!("CARGO_BIN_EXE_xdna-accel");
+pub const PROGRAM: &str = env!("CARGO_BIN_EXE_xdna-accel");
 /// Far more than any of these graphs needs, so that a busy machine does not fail a test.
 const PATIENT: [&str; 2] = ["--compile-time", "100"];
 
 /// The fused FP8 matmul of a square matrix with another, which is `weights` if that is given.
-fn matmul(size: usize, weights: Option<u64>) -> Graph {
+pub fn matmul(size: usize, weights: Option<u64>) -> Graph {
     let (mut builder, shape, dtype) = (Builder::new(), [1, size, size], DType::Fp8E4M3);
     let a = builder.input("a", dtype, &shape).unwrap();
     let b = match weights {
@@ -25,7 +29,7 @@ fn matmul(size: usize, weights: Option<u64>) -> Graph {
 }
 
 /// What the library gives, with no transport.
-fn on_the_host(graph: &Graph, inputs: &[Value]) -> Vec<u8> {
+pub fn on_the_host(graph: &Graph, inputs: &[Value]) -> Vec<u8> {
     let backend = Backend::simulator(SimulatorOptions::default()).unwrap();
     let inputs: Vec<_> = inputs.iter().map(Value::bytes).collect();
     backend.load(&graph.to_tosa()).unwrap().run(&inputs).unwrap().outputs.remove(0)
@@ -110,22 +114,37 @@ fn loopback() -> Vec<u8> {
 }
 
 #[test]
-fn a_charge_that_is_too_small_or_unbounded_is_refused_unless_the_setting_bounds_it() {
+fn a_charge_that_is_too_small_is_refused_and_an_unbounded_one_is_the_real_size() {
     let artifact = loopback();
     let needed = Artifact::parse(&artifact).unwrap().resident_bytes();
     let (ok, limit) = (StatusCode::OK, StatusCode::RESOURCE_LIMIT);
-    for (arguments, unbounded) in [(&[][..], limit), (&["--unbounded-charge", "8MiB"], ok)] {
-        let serve = Serve::start(PROGRAM, arguments);
+    let [thrice, twice] = [3, 2].map(|times| (times * needed).to_string());
+    for (more, statuses) in
+        [(&[][..], [ok, ok, limit]), (&["--unbounded-charge", &twice], [ok, limit, limit])]
+    {
+        let serve = Serve::start(PROGRAM, &[&["--program-quota", &thrice], more].concat());
         let mut guest = RawGuest::connect(&serve.socket);
         let context = guest.context();
-        let mut load = |charge| {
-            guest.call(&frames::load(context, Image::artifact(&artifact), charge)).status()
+        let mut load = |bytes: &[u8], charge| {
+            guest.call(&frames::load(context, Image::artifact(bytes), charge)).status()
         };
-        assert_eq!(
-            [needed - 1, needed, u64::MAX, u64::MAX].map(&mut load),
-            [limit, ok, unbounded, unbounded]
-        );
+        assert_eq!(load(&artifact[1..], u64::MAX), StatusCode::INVALID_ARGUMENT);
+        assert_eq!([needed - 1, needed].map(|charge| load(&artifact, charge)), [limit, ok]);
+        assert_eq!([u64::MAX; 3].map(|charge| load(&artifact, charge)), statuses);
     }
+}
+
+/// As upstream's Python SDK asks: TOSA 1.0 with floating point alone, and no bound on the charge.
+#[test]
+fn a_graph_for_a_subset_of_the_target_with_no_bound_is_loaded() {
+    let mut builder = Builder::new();
+    let x = builder.input("x", DType::Fp32, &[1, 32]).unwrap();
+    let sum = builder.op(xdna_graph::Op::Add, &[x, x]).unwrap();
+    let tosa = builder.finish(&[sum]).unwrap().to_tosa();
+    let mut image = Image::tosa(&tosa);
+    (image.target[5], image.target[7]) = (0b10, 0);
+    let serve = Serve::start(PROGRAM, &PATIENT);
+    RawGuest::connect(&serve.socket).set_up(image, u64::MAX);
 }
 
 #[test]
@@ -174,6 +193,32 @@ fn a_costly_graph_is_refused_within_the_limits_of_time_and_memory() {
         assert!(serve.log().contains(words));
         churn(&mut driver, 1);
     }
+}
+
+#[test]
+fn the_device_never_forks_and_a_compile_holds_up_neither_commands_nor_a_reset() {
+    let (mut serve, graph) = (Serve::start(PROGRAM, &PATIENT), costly_graph());
+    let [launcher, none] = serve.descendants();
+    assert_eq!((launcher.len(), none.len()), (1, 0));
+    let mut guest = RawGuest::connect(&serve.socket);
+    let context = guest.context();
+    let (request, response) =
+        (Block::new(&frames::load(context, Image::tosa(&graph), u64::MAX)), Block::new(&[0; 24]));
+    let bytes = 96 + graph.len() as u32;
+    guest.describe(
+        2,
+        &[Descriptor(request.address, bytes, NEXT, 3), Descriptor(response.address, 24, WRITE, 0)],
+    );
+    guest.offer(2);
+    guest.vmm.kick();
+    eventually("the launcher's child compiles", || serve.descendants()[1].len() == 1);
+    assert_eq!(serve.descendants()[0], launcher);
+    guest.call(&frames::allocate(context, 64)).ok();
+    guest.vmm.reset();
+    eventually("the compile is ended", || serve.log().contains("the guest has reset or gone"));
+    eventually("its process too", || serve.descendants()[1].is_empty());
+    assert!(serve.terminate().success());
+    assert!(!std::path::Path::new(&format!("/proc/{}", launcher[0])).exists());
 }
 
 /// Starts a job that would take the simulator minutes, and returns its event.

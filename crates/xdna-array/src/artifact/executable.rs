@@ -3,9 +3,12 @@
 use std::collections::HashMap;
 
 use super::loader::{Additions, starts_work};
-use super::{Artifact, BadInput, Buffer, Inspect, MAX_RESTORE_BYTES, Role, Stage};
+use super::{
+    Artifact, BadInput, Buffer, Command, Element, Inspect, MAX_RESTORE_BYTES, Role, Slot, Stage,
+    clearing,
+};
 use crate::verify::{self, Rule, Violation};
-use crate::{DDR_BIAS, FIRMWARE_BIASED_ARGUMENTS, Op, Register, Tile, pdi, stream};
+use crate::{COLUMNS, DDR_BIAS, FIRMWARE_BIASED_ARGUMENTS, Op, Register, Tile, pdi, stream};
 
 /// An artifact with the loader's additions, which the verifier has passed.
 #[derive(Clone, Debug)]
@@ -44,9 +47,63 @@ pub enum Setup {
 
 impl Executable {
     /// Adds the clearing of stale state to an artifact, and verifies the result.
-    pub fn new(mut artifact: Artifact) -> Result<Self, Violation> {
+    pub fn new(artifact: Artifact) -> Result<Self, Violation> {
+        Self::with_additions(artifact, false)
+    }
+
+    /// The same, but each command ends by zeroing the tile memory that it could have written. The program
+    /// is charged no more for that.
+    pub fn clearing(mut artifact: Artifact) -> Result<Self, Violation> {
+        let constants = std::mem::take(&mut artifact.constants);
+        // Verified alone too, so that the added stage makes nothing pass. Untouched zeros take no memory.
+        let plain =
+            Self::new(Artifact { constants: vec![0; constants.len()], ..artifact.clone() })?;
+        if plain.exclusive {
+            // Putting back the routes that clearing changes would stop what a PDI has started.
+            let [command] = &mut artifact.commands[..] else {
+                let problem =
+                    "its set-up starts work that clearing ends, so it may have only one command";
+                return Err(Violation {
+                    rule: Rule::Limit,
+                    place: "the artifact".into(),
+                    problem: problem.into(),
+                });
+            };
+            let ops = std::mem::take(&mut artifact.setup);
+            command.stages.insert(0, Stage { name: "set-up".into(), ops, ..Stage::default() });
+        }
+        artifact.constants = constants;
+        let columns = clearing::reached(&artifact);
+        clearing::append(&mut artifact, &columns);
+        let Self { resident_bytes, working_set_bytes, exclusive, .. } = plain;
+        Ok(Self {
+            resident_bytes,
+            working_set_bytes,
+            exclusive,
+            ..Self::with_additions(artifact, true)?
+        })
+    }
+
+    /// A program that only zeroes all tile memory. Its one slot is a word, which it leaves alone.
+    pub fn clearing_all() -> Self {
+        let slot = Slot {
+            name: "unused".into(),
+            role: Role::Output,
+            element: Element::Int32,
+            shape: vec![1],
+        };
+        let mut artifact = Artifact {
+            slots: vec![slot],
+            commands: vec![Command::default()],
+            ..Artifact::default()
+        };
+        clearing::append(&mut artifact, &(0..COLUMNS).collect());
+        Self::with_additions(artifact, true).expect("clearing is safe")
+    }
+
+    fn with_additions(mut artifact: Artifact, clears: bool) -> Result<Self, Violation> {
         verify::sizes(&artifact)?;
-        let additions = Additions::of(&artifact);
+        let additions = Additions::of(&artifact, clears);
         let restores = restores(&artifact, &additions).ok_or_else(|| Violation {
             rule: Rule::Limit,
             place: "the artifact".into(),
@@ -114,6 +171,36 @@ impl Executable {
     /// The set-up as a PDI.
     pub fn pdi(&self) -> Vec<u8> {
         pdi::write(&self.artifact.setup).expect("a verified set-up is short, and only writes")
+    }
+
+    /// The operations of a command's stream, by stage, if firmware relocates so many of the first slots.
+    ///
+    /// # Panics
+    ///
+    /// If there is no such command.
+    pub fn streamed(
+        &self,
+        command: usize,
+        setup: Setup,
+        relocated_slots: usize,
+    ) -> impl Iterator<Item = (&str, impl Iterator<Item = &Op>)> {
+        let is_streamed = move |op: &&Op| {
+            let Op::Patch { argument, .. } = op else { return true };
+            let buffer = match Buffer::from_argument(*argument) {
+                Some(Buffer::Row(row)) => {
+                    self.artifact.chosen_rows[usize::from(row)].table.argument()
+                }
+                _ => *argument,
+            };
+            // The host has written every other address into its descriptor.
+            (buffer as usize) < relocated_slots
+        };
+        let head = (setup == Setup::Stream).then_some(("set-up", &self.artifact.setup));
+        let own = self.artifact.commands[command]
+            .stages
+            .iter()
+            .map(|stage| (&stage.name[..], &stage.ops));
+        head.into_iter().chain(own).map(move |(name, ops)| (name, ops.iter().filter(is_streamed)))
     }
 
     /// Checks a submission's inputs, and gives the rows that they choose. `lend` calls what it is
@@ -241,7 +328,7 @@ fn restores(artifact: &Artifact, additions: &Additions) -> Option<Vec<Vec<Op>>> 
 }
 
 pub(super) fn resident_bytes(artifact: &Artifact) -> u64 {
-    let additions = Additions::of(artifact);
+    let additions = Additions::of(artifact, false);
     restores(artifact, &additions)
         .map_or(u64::MAX, |restores| charge(artifact, &additions, &restores))
 }

@@ -177,7 +177,7 @@ impl Artifact {
                 file.error(format!("it has a type or a contract that version {version} lacks"))
             );
         }
-        Ok(artifact)
+        Ok(artifact.without_unused_steps())
     }
 }
 

@@ -22,7 +22,8 @@ pub(super) struct Additions {
 }
 
 impl Additions {
-    pub fn of(artifact: &Artifact) -> Self {
+    /// If its commands `clear` tile memory, each must bring what the set-up keeps there.
+    pub fn of(artifact: &Artifact, clear: bool) -> Self {
         let mut setup: Vec<Op> = Tile::all().flat_map(quiesce).collect();
         for tile in Tile::all() {
             setup.extend(clean_slate(tile).expect("every tile has these registers"));
@@ -34,7 +35,11 @@ impl Additions {
                 *word = *word & !mask | value;
             }
         }
-        let mut disturbed = Words::new();
+        let is_cleared =
+            |address| clear && matches!(Register::decode(address), Some((_, Register::Data(_))));
+        let mut disturbed = Words::from_iter(
+            configured.iter().filter(|word| is_cleared(*word.0)).map(|(&at, &word)| (at, word)),
+        );
         for (address, mask, value) in
             artifact.commands.iter().flat_map(Command::ops).flat_map(lasting_writes)
         {
@@ -78,7 +83,7 @@ impl Additions {
 }
 
 /// Holds a tile's core in reset, and empties its channels.
-fn quiesce(tile: Tile) -> Vec<Op> {
+pub(super) fn quiesce(tile: Tile) -> Vec<Op> {
     let mut writes = Vec::new();
     if tile.kind() == TileKind::Core {
         writes.push((Register::CoreControl, CORE_RESET));
@@ -96,7 +101,7 @@ fn quiesce(tile: Tile) -> Vec<Op> {
 }
 
 /// Clears a tile's routes, and readies a shim for DMA and tokens.
-fn clean_slate(tile: Tile) -> Result<Vec<Op>, FieldError> {
+pub(super) fn clean_slate(tile: Tile) -> Result<Vec<Op>, FieldError> {
     let zeros = |first: Register, count: u8| {
         Ok::<_, FieldError>(Op::BlockWrite {
             address: first.address(tile)?,

@@ -3,13 +3,16 @@
 //! An [`Artifact`] is plain data that anyone may build or parse. It reaches a device only as an
 //! [`Executable`], which the verifier has passed.
 
+mod clearing;
 mod executable;
 mod file;
 mod indices;
 mod loader;
 mod loopback;
+mod slots;
 #[cfg(test)]
 mod tests;
+mod unused_steps;
 mod xdnp;
 
 use std::fmt;
@@ -17,6 +20,7 @@ use std::time::Duration;
 
 pub use executable::{Argument, Choices, Executable, Setup};
 pub use indices::{BadInput, ChosenRow, Cut, Indices, Inspect, MAX_INDEX_RECORDS};
+pub use slots::Merge;
 
 use crate::{FieldError, Op};
 
@@ -40,8 +44,9 @@ pub const MAX_CODE_BYTES: usize = 256 << 20;
 pub const MAX_FILE_BYTES: u64 = MAX_BUFFER_BYTES + (512 << 20);
 /// The most that the loader adds to all commands together, to put back what they change of the set-up.
 pub const MAX_RESTORE_BYTES: usize = 32 << 20;
-/// The longest estimate of a command: half the shortest job timeout (documented: `tdr_timeout_ms`
-/// in amd/xdna-driver).
+/// The shortest job timeout of any driver (documented: `tdr_timeout_ms` in amd/xdna-driver).
+pub const JOB_TIMEOUT: Duration = Duration::from_secs(2);
+/// The longest estimate of a command that loads. The compiler keeps to half of this.
 pub const MAX_COMMAND_DURATION: Duration = Duration::from_secs(1);
 
 /// A compiled program.
@@ -277,46 +282,5 @@ impl Artifact {
     /// `load_program` must authorise at least this much.
     pub fn resident_bytes(&self) -> u64 {
         executable::resident_bytes(self)
-    }
-
-    /// Turns the constants into one more input, `packed_weights`, after the others, and returns their bytes.
-    ///
-    /// The artifact then fits a protocol frame, and a guest uploads the weights once. An artifact
-    /// with no constants stays as it is.
-    pub fn lift_constants(mut self) -> (Self, Vec<u8>) {
-        let weights = std::mem::take(&mut self.constants);
-        if weights.is_empty() {
-            return (self, weights);
-        }
-        let position = self.slots_for(Role::Input).count();
-        let shape = vec![weights.len() as u64];
-        self.slots.insert(
-            position,
-            Slot {
-                name: "packed_weights".into(),
-                role: Role::Input,
-                element: Element::Int8,
-                shape,
-            },
-        );
-        let stages = self.commands.iter_mut().flat_map(|command| &mut command.stages);
-        for op in stages.flat_map(|stage| &mut stage.ops) {
-            if let Op::Patch { argument, .. } = op {
-                match Buffer::from_argument(*argument) {
-                    Some(Buffer::Constants) => *argument = position as u32,
-                    Some(Buffer::Slot(slot)) if usize::from(slot) >= position => *argument += 1,
-                    _ => {}
-                }
-            }
-        }
-        for row in &mut self.chosen_rows {
-            match &mut row.table {
-                Buffer::Constants => row.table = Buffer::Slot(position as u16),
-                Buffer::Slot(slot) if usize::from(*slot) >= position => *slot += 1,
-                _ => {}
-            }
-        }
-        self.states.iter_mut().for_each(|state| state.output += 1);
-        (self, weights)
     }
 }

@@ -64,12 +64,8 @@ impl Artifact {
         let setup = [cleared_locks(&configuration), configuration].concat();
         let stage =
             Stage { name: "transfers".into(), ops: with_waits(transfers), ..Stage::default() };
-        Ok(Self {
-            slots,
-            setup,
-            commands: vec![Command { stages: vec![stage] }],
-            ..Self::default()
-        })
+        let commands = vec![Command { stages: vec![stage] }];
+        Ok(Self { slots, setup, commands, ..Self::default() }.without_unused_steps())
     }
 }
 

@@ -10,7 +10,7 @@
 //!
 //! It does not prove that a command ends (the job timeout does that), that a core or memory tile's
 //! descriptors are reused in order (they reach only the array), or that tile memory is written
-//! before it is read (a hardware context serves one process, and a process one guest).
+//! before it is read (a guest's programs clear it as they end).
 
 mod map;
 mod replay;
@@ -40,7 +40,7 @@ pub enum Rule {
     Register,
     /// The set-up holds no shim descriptor, shim task, relocation or wait.
     Setup,
-    /// A shim descriptor is written whole, with the fixed bus attributes and no address.
+    /// A shim descriptor is written whole, with the fixed bus attributes, no address and no unused step.
     ShimDescriptor,
     /// A shim descriptor's address comes from exactly one relocation, to a buffer that exists.
     Relocation,

@@ -125,6 +125,13 @@ impl Shim {
         let step = |word| field(word, 0, 20) + 1;
         let wrapping = |word| (field(word, 20, 10), step(word));
         let dimensions = [wrapping(words[3]), wrapping(words[4]), (0, step(words[5]))];
+        // That a wrap of 0 never wraps is not documented. With these at one word, a wrap reaches no further.
+        let mut beyond = dimensions.iter().skip_while(|&&(wrap, _)| wrap != 0).skip(1);
+        ensure!(
+            beyond.all(|&unused| unused == (0, 1)) && (last_iteration > 0 || step(words[6]) == 1),
+            ShimDescriptor,
+            "the fields of an unused dimension or iteration must be 0"
+        );
         self.descriptors[index] = Some(Transfer {
             reach: furthest(words[0].into(), &dimensions) + 1,
             iteration_step: step(words[6]),

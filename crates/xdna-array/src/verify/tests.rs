@@ -426,3 +426,27 @@ fn a_refusal_names_its_place() {
          token`): descriptor 1 reaches byte 256 of slot 1, which has 100 (rule Bounds)"
     );
 }
+
+#[test]
+fn an_unused_step_is_refused_and_a_file_that_has_one_loses_it() {
+    let with_dims =
+        |dims: [Dim; 3]| Descriptor { dims: [dims[0], dims[1], dims[2], Dim::LINEAR], ..WHOLE };
+    let (far, rows) = (Dim::new(0, 1 << 20), Dim::new(8, 1));
+    for descriptor in [
+        with_dims([Dim::LINEAR, far, Dim::LINEAR]),
+        with_dims([Dim::LINEAR, rows, Dim::LINEAR]),
+        with_dims([Dim::LINEAR, Dim::LINEAR, far]),
+        with_dims([rows, Dim::new(0, 8), far]),
+        WHOLE.iterating(1, 1 << 20),
+    ] {
+        let mut artifact = base();
+        ops(&mut artifact).extend(describe(2, descriptor, Buffer::Scratch, 0));
+        let stored = Artifact::parse(&artifact.to_bytes().unwrap()).unwrap();
+        assert_eq!(
+            Executable::new(artifact).unwrap_err().rule,
+            Rule::ShimDescriptor,
+            "{descriptor}"
+        );
+        Executable::new(stored).unwrap();
+    }
+}

@@ -81,21 +81,25 @@ impl Array {
         Self { simulator, loaded: None, interloper }
     }
 
-    pub fn forget(&mut self) {
+    /// Tile memory is kept.
+    pub fn reset(&mut self) {
         if self.loaded.take().is_some() {
-            self.simulator.scramble();
+            self.simulator.reset();
         }
     }
 
-    pub fn run(
-        &mut self,
-        dispatch: Dispatch,
-        stages: &[Stage],
-    ) -> Result<Simulated, (State, String)> {
+    pub fn forget(&mut self) {
+        self.loaded = None;
+        self.simulator.scramble();
+    }
+
+    pub fn run(&mut self, dispatch: Dispatch, stages: &[Stage]) -> Result<Simulated, Failure> {
         let Dispatch { context, unit, pdi, stream, arguments, memory } = dispatch;
         let lent = self.interloper.as_mut().is_some_and(fastrand::Rng::bool);
-        if lent || self.loaded.is_some_and(|loaded| loaded.context != context) {
+        if lent && self.loaded.is_some() {
             self.forget();
+        } else if self.loaded.is_some_and(|loaded| loaded.context != context) {
+            self.reset();
         }
         let mut host =
             Listed(memory.iter().map(|(extent, memory)| (*extent, lock(memory))).collect());
@@ -128,7 +132,21 @@ impl Array {
     }
 }
 
-fn ending(fault: Fault) -> (State, String) {
+/// How a command ended, if it did not complete.
+pub(super) struct Failure {
+    pub state: State,
+    pub reason: String,
+    /// Where firmware was in the stream.
+    pub operation: Option<usize>,
+}
+
+impl Failure {
+    pub fn new(state: State, reason: impl Into<String>) -> Self {
+        Self { state, reason: reason.into(), operation: None }
+    }
+}
+
+fn ending(fault: Fault) -> Failure {
     let state = match fault.kind {
         FaultKind::Deadlock | FaultKind::CycleLimit | FaultKind::MissingTokenRoute => {
             State::TimedOut
@@ -136,7 +154,7 @@ fn ending(fault: Fault) -> (State, String) {
         FaultKind::Stopped => State::Aborted,
         _ => State::Error,
     };
-    (state, fault.to_string())
+    Failure { state, reason: fault.to_string(), operation: fault.operation }
 }
 
 /// The device's view of each buffer that a command lists.

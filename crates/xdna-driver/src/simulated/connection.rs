@@ -8,17 +8,17 @@ use std::ops::Range;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
 
-use xdna_array::Op;
 use xdna_array::artifact::{Executable, Setup};
 use xdna_sim::Stage;
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use super::Machine;
+use super::array::Failure;
 use super::kernel::{Kernel, refuse, require};
 use super::pages::Space;
 use crate::context::{COLUMNS, CORE_ROWS};
 use crate::node::{Node, Observations, Reservation};
-use crate::packet::State;
+use crate::packet::{self, State};
 use crate::uapi::{
     AddressRange, AddressTable, ArrayMetadata, CONFIGURE_UNITS, CloseObject, ConfigureContext,
     CreateContext, CreateObject, DestroyContext, DestroySyncobj, Execute, FirmwareVersion, GetInfo,
@@ -99,23 +99,28 @@ impl Connection {
         let Some((packet, dispatch)) = lock(&self.kernel).dequeue(context) else { return Ok(()) };
         let stages = lock(&self.announced).pop_front().unwrap_or_default();
         let ran = dispatch
-            .map_err(|reason| (State::New, reason.to_owned()))
+            .map_err(|reason| Failure::new(State::New, reason))
             .and_then(|dispatch| self.machine.execute(dispatch, &stages));
         let mut observations = lock(&self.observations);
-        let state = match ran {
+        let (state, operation) = match ran {
             Ok(figures) => {
                 observations.figures = Some(match observations.figures.take() {
                     Some(earlier) => earlier.then(figures),
                     None => figures,
                 });
-                State::Completed
+                (State::Completed, None)
             }
-            Err((state, fault)) => {
-                observations.fault.get_or_insert(fault);
-                state
+            Err(Failure { state, reason, operation }) => {
+                observations.fault.get_or_insert(reason);
+                (state, operation)
             }
         };
-        packet.inspect(|packet| state.store(&mut lock(packet)));
+        if let Some(packet) = packet {
+            state.store(&mut lock(&packet));
+            if state == State::TimedOut {
+                packet::store_health(&mut lock(&packet), operation);
+            }
+        }
         Ok(())
     }
 }
@@ -161,6 +166,9 @@ impl Node for Connection {
                 kernel().destroy_syncobj(request.handle)
             }),
             Execute::NUMBER => self.serve(argument, |request: &mut Execute| {
+                if self.machine.takes(Mishap::ChildClosesDescriptor) {
+                    kernel().destroy_contexts()?;
+                }
                 let listed = user.list(request.args, request.arg_count.into())?;
                 let in_flight = kernel().submit(request, listed)?;
                 self.machine.note_in_flight(in_flight);
@@ -225,20 +233,9 @@ impl Node for Connection {
         relocated_slots: usize,
         commands: Range<usize>,
     ) {
-        // The host has written every other address into its descriptor.
-        let is_streamed = |op: &&Op| match op {
-            Op::Patch { argument, .. } => (*argument as usize) < relocated_slots,
-            _ => true,
-        };
-        let artifact = executable.artifact();
-        let head = (setup == Setup::Stream).then_some(("set-up", artifact.setup.len()));
-        let commands = artifact.commands[commands].iter().map(|command| {
-            let own = command
-                .stages
-                .iter()
-                .map(|stage| (&stage.name[..], stage.ops.iter().filter(is_streamed).count()));
-            let stages = head.into_iter().chain(own);
-            stages.map(|(name, operations)| Stage { name: name.into(), operations }).collect()
+        let commands = commands.map(|command| {
+            let stages = executable.streamed(command, setup, relocated_slots);
+            stages.map(|(name, ops)| Stage { name: name.into(), operations: ops.count() }).collect()
         });
         *lock(&self.announced) = commands.collect();
     }

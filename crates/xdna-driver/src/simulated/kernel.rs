@@ -264,6 +264,11 @@ impl Kernel {
         Ok(())
     }
 
+    pub fn destroy_contexts(&mut self) -> io::Result<()> {
+        let handles = Vec::from_iter(self.contexts.keys().copied());
+        handles.into_iter().try_for_each(|handle| self.destroy_context(handle))
+    }
+
     pub fn destroy_syncobj(&mut self, handle: u32) -> io::Result<()> {
         require(self.syncobjs.remove(&handle), libc::EINVAL)
     }

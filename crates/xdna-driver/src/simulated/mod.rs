@@ -12,20 +12,19 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Condvar, Mutex, PoisonError, Weak};
 use std::time::Duration;
 
+use xdna_array::artifact::JOB_TIMEOUT;
 use xdna_sim::Simulator;
 
 use crate::node::Node;
 use crate::packet::State;
 use crate::{SimulatorOptions, lock};
-use array::Array;
 pub use array::Simulated;
+use array::{Array, Failure};
 use connection::Connection;
 use kernel::{Dispatch, refuse, require};
 
 /// Documented: `npu4_regs.c` in amd/xdna-driver.
 const MACHINE_CONTEXTS: usize = 16;
-/// The shortest of any driver (documented: `tdr_timeout_ms` in amd/xdna-driver).
-const JOB_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// A simulated NPU with its kernel driver. Clones share it, as processes share a machine.
 #[derive(Clone)]
@@ -49,8 +48,11 @@ pub enum Mishap {
     NoHugePages,
     /// A process may pin this many bytes. Without this there is no limit.
     MemlockLimit(u64),
-    /// The device is suspended, or serves another process: the array forgets everything.
+    /// The device is suspended: the array forgets everything.
     Suspend,
+    /// Before the next command, a child process closes the descriptor that it inherited. Older drivers then
+    /// destroy the parent's contexts (documented: `amdxdna_flush` in Linux 6.14).
+    ChildClosesDescriptor,
     /// After this many more commands, one writes its outputs and then hangs until the job timeout.
     CommandHangs(usize),
     /// After this many more commands, firmware aborts one.
@@ -199,6 +201,11 @@ impl Machine {
         Ok(conditions.census.contexts_created)
     }
 
+    /// Whether a mishap that happens once is due.
+    fn takes(&self, mishap: Mishap) -> bool {
+        lock(&self.conditions).take(|due| (*due == mishap).then_some(())).is_some()
+    }
+
     fn suffers(&self, mishap: Mishap) -> bool {
         lock(&self.conditions).mishaps.contains(&mishap)
     }
@@ -237,8 +244,11 @@ impl Machine {
         &self,
         dispatch: Dispatch,
         stages: &[xdna_sim::Stage],
-    ) -> Result<Simulated, (State, String)> {
+    ) -> Result<Simulated, Failure> {
         let mut array = lock(&self.array);
+        if self.takes(Mishap::Suspend) {
+            array.forget();
+        }
         let mut conditions = lock(&self.conditions);
         conditions.census.commands += 1;
         let ending = conditions.take(|mishap| match mishap {
@@ -246,9 +256,6 @@ impl Machine {
             Mishap::CommandAborts(remaining) => is_due(remaining).then_some(State::Aborted),
             _ => None,
         });
-        if conditions.take(|mishap| (*mishap == Mishap::Suspend).then_some(())).is_some() {
-            array.forget();
-        }
         let limit = conditions.setting(|mishap| {
             if let Mishap::JobTimeout(limit) = mishap { Some(limit) } else { None }
         });
@@ -260,11 +267,11 @@ impl Machine {
 
         let outcome = match ending {
             _ if self.interrupted.load(Ordering::Relaxed) => {
-                Err((State::Aborted, "the simulator was interrupted".into()))
+                Err(Failure::new(State::Aborted, "the simulator was interrupted"))
             }
-            Some(State::Aborted) => Err((State::Aborted, "the abort was injected".into())),
+            Some(State::Aborted) => Err(Failure::new(State::Aborted, "the abort was injected")),
             Some(state) => {
-                array.run(dispatch, stages).and(Err((state, "the hang was injected".into())))
+                array.run(dispatch, stages).and(Err(Failure::new(state, "the hang was injected")))
             }
             None if is_idle => {
                 let stream = xdna_array::stream::write(&[xdna_array::Op::Nop])
@@ -275,13 +282,13 @@ impl Machine {
         };
         let outcome =
             outcome.and_then(|figures| match Duration::from_secs_f64(figures.report.seconds()) {
-                taken if taken > limit => Err((
+                taken if taken > limit => Err(Failure::new(
                     State::TimedOut,
                     format!("it takes {taken:?}, simulated, and the limit is {limit:?}"),
                 )),
                 _ => Ok(figures),
             });
         // The driver restarts a context that failed.
-        outcome.inspect_err(|_| array.forget())
+        outcome.inspect_err(|_| array.reset())
     }
 }

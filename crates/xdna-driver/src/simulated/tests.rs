@@ -43,7 +43,7 @@ fn copy(flush_input: bool, flush_fresh_output: bool, flush_result: bool) -> Vec<
     flush_fresh_output.then(|| claims[1].give_to_device());
     let (addresses, handles) =
         (claims.each_ref().map(Claim::address), claims.each_ref().map(Claim::handle));
-    rig.context.submit(0, &rig.stream, &addresses, &handles).unwrap();
+    rig.context.submit(0, &rig.stream, &addresses, &handles, None).unwrap();
     rig.context.finish_all().unwrap();
     flush_result.then(|| claims[1].give_to_cpu());
     drop(claims);
@@ -73,7 +73,7 @@ fn what_the_cpu_wrote_outlasts_a_job_that_never_started_and_leaving_the_cache() 
         claims.iter().for_each(Claim::give_to_device);
         let (addresses, handles) =
             (claims.each_ref().map(Claim::address), claims.each_ref().map(Claim::handle));
-        rig.context.submit(0, &rig.stream, &addresses, &handles).unwrap();
+        rig.context.submit(0, &rig.stream, &addresses, &handles, None).unwrap();
         rig.context.finish_all().unwrap();
         claims.into_iter().for_each(|claim| claim.give_to_cpu());
         output.write(0..1, |bytes| bytes.fill(1)).unwrap();
@@ -92,7 +92,7 @@ fn a_buffer_that_is_not_listed_or_is_closed_early_fails_the_command() {
         let claim =
             Claim::new(&Buffer::allocate(&rig.client, 8, PAGE_BYTES).unwrap(), 0, 8, true).unwrap();
         rig.context
-            .submit(0, &rig.stream, &[claim.address(); 2], &[claim.handle()][..listed.into()])
+            .submit(0, &rig.stream, &[claim.address(); 2], &[claim.handle()][..listed.into()], None)
             .unwrap();
         drop(claim);
         let error = rig.context.finish_all().unwrap_err();

@@ -98,6 +98,54 @@ fn a_deadlock_is_a_timeout_that_says_who_waits() {
 }
 
 #[test]
+fn a_timeout_names_the_operation_and_its_layer_wherever_the_set_up_is() {
+    let mut artifact = loopback(8, 2);
+    let stage = &mut artifact.commands[1].stages[0];
+    (stage.name, stage.ops[0]) =
+        ("stuck".into(), Op::lock(xdna_array::Tile::memory(1), 0, 0).unwrap());
+    for is_listed in [true, false] {
+        let (_, device) = machine();
+        if !is_listed {
+            copy(&device, &load(&device, loopback(8, 1))).unwrap();
+        }
+        let error = copy(&device, &load(&device, artifact.clone())).unwrap_err().to_string();
+        assert!(
+            error
+                .contains("(`wait for a token from shim (1,0) S2MM 0`) of command 1, in \"stuck\""),
+            "{error}"
+        );
+        assert_eq!(error.contains("stopped at operation 11 "), is_listed, "{error}");
+    }
+    let (node, device) = machine();
+    let program = load(&device, loopback(8, 1));
+    node.inject(Mishap::CommandHangs(1));
+    assert!(!copy(&device, &program).unwrap_err().to_string().contains("stopped at"));
+}
+
+#[test]
+fn a_child_that_destroys_the_context_costs_one_job() {
+    let (node, device) = machine();
+    let program = load(&device, loopback(8, 1));
+    copy(&device, &program).unwrap();
+    node.inject(Mishap::ChildClosesDescriptor);
+    assert!(copy(&device, &program).unwrap_err().to_string().contains("starting a child process"));
+    copy(&device, &program).unwrap();
+}
+
+#[test]
+fn a_program_whose_set_up_starts_work_runs_again_after_clearing() {
+    let mut artifact = loopback(8, 1);
+    let started: Vec<Op> = artifact.commands[0].stages[0].ops.drain(..4).collect();
+    artifact.setup.extend(started);
+    let device = machine().1.clearing_tiles().unwrap();
+    let program = load(&device, artifact.clone());
+    assert_eq!(program.executable().resident_bytes(), artifact.resident_bytes());
+    (0..3).for_each(|_| drop(copy(&device, &program).unwrap()));
+    artifact.commands.push(artifact.commands[0].clone());
+    assert!(device.verify(artifact).unwrap_err().problem.contains("only one command"));
+}
+
+#[test]
 fn a_lost_device_keeps_the_memory_that_it_may_still_write() {
     let (node, device) = machine();
     let program = load(&device, loopback(8, 1));

@@ -15,7 +15,7 @@ mod vendor;
 use std::cell::RefCell;
 
 use fastrand::Rng;
-use xdna_array::artifact::{Artifact, Executable};
+use xdna_array::artifact::Artifact;
 use xdna_driver::{Device, Error, Program, Run, SimulatedNode, SimulatorOptions};
 
 fn machine() -> (SimulatedNode, Device) {
@@ -25,7 +25,7 @@ fn machine() -> (SimulatedNode, Device) {
 }
 
 fn load(device: &Device, artifact: Artifact) -> Program {
-    device.load(Executable::new(artifact).unwrap()).unwrap()
+    device.load(device.verify(artifact).unwrap()).unwrap()
 }
 
 /// A loopback that is repeated in each of several commands.

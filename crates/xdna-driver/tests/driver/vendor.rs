@@ -11,8 +11,9 @@ use crate::{load, machine, random_bytes};
 fn int8_products_pass_the_verifier_and_stay_exact() {
     let [m, k, n] = [128, 2048, 1024];
     let sizes = [m * k, k * n, 4 * m * n].map(|bytes| bytes as u64);
-    for commit in
-        ["0f6d145911806e35e66958cc9aca2204d7d8f777", "eed71c0e2f998ff278df1d549fef72dd31ccc691"]
+    let commits =
+        ["0f6d145911806e35e66958cc9aca2204d7d8f777", "eed71c0e2f998ff278df1d549fef72dd31ccc691"];
+    for (commit, clears) in commits.into_iter().flat_map(|commit| [(commit, false), (commit, true)])
     {
         let source = Source::find("1bit-MONSTER/1bit-MONSTER", commit, "engine/npu/xclbins");
         let parts = ["final_i8_O_qwen3_0_6b.xclbin", "insts_i8_O_qwen3_0_6b.txt"]
@@ -25,6 +26,7 @@ fn int8_products_pass_the_verifier_and_stay_exact() {
         container.extend(parts.concat());
 
         let (_, device) = machine();
+        let device = if clears { device.clearing_tiles().unwrap() } else { device };
         let program = load(&device, Artifact::from_xdnp(&container).unwrap());
         let buffers = sizes.map(|bytes| device.allocate(bytes, 4).unwrap());
         for _ in 0..2 {

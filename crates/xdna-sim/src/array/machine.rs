@@ -78,6 +78,9 @@ impl<'a> Machine<'a> {
             Ok(end) => Ok(self.into_report(end)),
             Err(mut fault) => {
                 fault.cycle = self.elapsed();
+                let Firmware { command, ops, done, .. } = self.firmware;
+                fault.operation =
+                    (matches!(command, Command::Stream { .. }) && done < ops.len()).then_some(done);
                 Err(fault)
             }
         }

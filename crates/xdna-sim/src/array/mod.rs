@@ -107,6 +107,11 @@ impl Array {
     /// Resets the array, and fills its memories with garbage.
     pub(crate) fn scramble(&mut self, options: &Options, random: &mut fastrand::Rng) {
         self.memories.iter_mut().for_each(|memory| random.fill(memory));
+        self.restart(options, random);
+    }
+
+    /// Resets the array and the path to DDR. Data memory is kept (measured: artlite-project/artlite).
+    pub(crate) fn restart(&mut self, options: &Options, random: &mut fastrand::Rng) {
         self.ddr = ddr::Ddr::default();
         self.reset(options, random);
     }

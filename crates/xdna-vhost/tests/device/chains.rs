@@ -1,6 +1,7 @@
 //! Descriptor chains and rings that break the rules, or change while the device reads them.
 
 use std::sync::atomic::{AtomicBool, Ordering};
+use xdna_vhost::Settings;
 
 use virtio_accel_mock::reference::ReferenceArtifact;
 use virtio_accel_proto::{KnownOpcode, StatusCode};
@@ -10,6 +11,7 @@ use zerocopy::IntoBytes;
 
 use crate::harness::{Harness, assert_logged, image, logged};
 use crate::scenarios::Posted;
+use crate::scripted::Script;
 
 /// Each chain, made from the two descriptors of a good `CREATE_CONTEXT`, must come back unused
 /// with nothing written, never reach the accelerator, and leave the queue working.
@@ -43,12 +45,17 @@ fn descriptor_loops_are_returned_unused() {
 
 #[test]
 fn a_chain_one_longer_than_the_limit_is_returned_unused() {
-    returned_unused("longer than 64", |r, w| {
-        vec![[r].into_iter().chain((2..65).map(|next| linked(w, next))).chain([w]).collect()]
-    });
-    let harness = Harness::new();
-    let response = harness.guest().call_split(&frames::device_info(), &[1; 16], &[2; 48]);
-    assert_eq!(response.ok().len(), 76);
+    let (harness, info) = (Harness::new(), frames::device_info());
+    assert_eq!(harness.guest().call_split(&info, &[1; 16], &[1; 240]).ok().len(), 76);
+
+    let mut settings = Settings::default();
+    settings.chain_descriptors = 64;
+    let harness = Harness::with(settings, Script::default());
+    let mut guest = harness.guest();
+    assert_eq!(guest.vmm.config(16)[6..8], [64, 0]);
+    assert!(guest.call_split(&info, &[1; 16], &[2; 49]).0.is_empty());
+    assert_logged(&["returned unused", "longer than 64"]);
+    assert_eq!(guest.call_split(&info, &[1; 16], &[2; 48]).ok().len(), 76);
 }
 
 #[test]

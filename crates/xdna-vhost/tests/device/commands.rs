@@ -216,7 +216,7 @@ fn the_program_quota_counts_declared_charges() {
     let program = guest.call(&load(64)).word();
     guest.call(&load(64)).ok();
     harness.refuses(&mut guest, &load(64), LIMIT, "hold 128 of the program quota of 150");
-    harness.refuses(&mut guest, &load(u64::MAX), LIMIT, "--unbounded-charge");
+    harness.refuses(&mut guest, &load(u64::MAX), LIMIT, "no way to measure it");
     guest.call(&frames::on(UnloadProgram, program)).ok();
     guest.call(&load(64)).ok();
 }

@@ -213,10 +213,13 @@ fn the_driver_accepts_no_feature_of_the_devices_own() {
 }
 
 #[test]
-fn a_queue_shorter_than_the_longest_chain_is_refused() {
-    let harness = Harness::new();
-    let driver = Driver::<_, 32>::new(VmmTransport::connect(&harness.socket), Spin);
-    assert!(matches!(driver.err(), Some(Error::Setup(_))));
+fn a_queue_shorter_than_the_longest_chain_sends_shorter_ones() {
+    let (harness, data) =
+        (Harness::new(), Vec::from_iter((0..5_u32 << 20).map(|at| (at % 251) as u8)));
+    let mut driver = Driver::<_, 4>::new(VmmTransport::connect(&harness.socket), Spin).unwrap();
+    let (buffer, mut back) = (driver.upload(&data).unwrap(), vec![0; data.len()]);
+    driver.read(&buffer, 0, &mut back).unwrap();
+    assert!(back == data);
 }
 
 #[test]

@@ -57,7 +57,7 @@ pub(crate) struct Args {
     #[arg(long)]
     profile: bool,
     #[command(flatten)]
-    device: DeviceArgs,
+    device: DeviceArgs<true>,
     #[command(flatten)]
     compile: CompileArgs,
 }
@@ -235,6 +235,12 @@ fn add_arrays(
 fn say_cost(report: &Report) {
     if let Some(simulated) = &report.simulated {
         simulator::say_cost(&simulated.report);
+    } else if let Some(host) = report.host_device {
+        let (place, what) = if host == "sim" { ("simulator", " to simulate") } else { ("NPU", "") };
+        log::info!(
+            "ran on the host's {place} (device virtio): {:.0} µs{what}, measured",
+            report.wall_seconds * 1e6
+        );
     } else {
         log::info!("ran on the NPU (device npu): {:.0} µs measured", report.wall_seconds * 1e6);
     }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use xdna_array::artifact::{MAX_COMMAND_BYTES, MAX_COMMAND_DURATION};
+use xdna_array::artifact::{JOB_TIMEOUT, MAX_COMMAND_BYTES};
 
 use crate::error::{Error, Result};
 use crate::ir::schedule::{Buffers, Dma};
@@ -10,6 +10,9 @@ use crate::passes::dma::chains;
 use crate::passes::emit::CYCLES_PER_SECOND;
 use crate::stage::{Stage, groups};
 
+/// Estimates are for 1.8 GHz, and the clock falls to 792 MHz to save power (documented: `npu4_regs.c` in
+/// amd/xdna-driver).
+const MAX_TIME: Duration = JOB_TIMEOUT.checked_div(4).unwrap();
 /// What loading every core's program adds to a stream, at most.
 const PROGRAM_LOAD_BYTES: usize = 640 << 10;
 /// What restarting every core and memory tile adds, at most.
@@ -45,25 +48,24 @@ impl Cost {
         let cycles = buffers.cycles(stage).max(slowest);
         let seconds = cycles as f64 / CYCLES_PER_SECOND + firmware_microseconds / 1e6;
         let time = Duration::from_secs_f64(seconds);
-        if time > MAX_COMMAND_DURATION
-            || stream_bytes + PROGRAM_LOAD_BYTES + RESTART_BYTES > MAX_COMMAND_BYTES
+        if time > MAX_TIME || stream_bytes + PROGRAM_LOAD_BYTES + RESTART_BYTES > MAX_COMMAND_BYTES
         {
             return Err(Error::TooLarge(format!(
                 "{} takes about {time:.1?} and {stream_bytes} bytes of DMA commands, and the limits \
-                 for one job are {MAX_COMMAND_DURATION:?} and {MAX_COMMAND_BYTES} bytes; split the tensor",
+                 for one job are {MAX_TIME:?} and {MAX_COMMAND_BYTES} bytes; split the tensor",
                 stage.name
             )));
         }
         Ok(Self { time, stream_bytes })
     }
 
-    /// With a further stage, if the command stays within half of each limit.
+    /// With a further stage, if the command stays within its time, and half of its size.
     pub fn and(self, stage: Self, restarts: bool, reloads: bool) -> Option<Self> {
         let loading =
             usize::from(restarts) * RESTART_BYTES + usize::from(reloads) * PROGRAM_LOAD_BYTES;
         let time = self.time + stage.time;
         let stream_bytes = self.stream_bytes + stage.stream_bytes + loading;
-        (2 * time <= MAX_COMMAND_DURATION && 2 * stream_bytes <= MAX_COMMAND_BYTES)
+        (time <= MAX_TIME && 2 * stream_bytes <= MAX_COMMAND_BYTES)
             .then_some(Self { time, stream_bytes })
     }
 }
