@@ -12,15 +12,7 @@ root=$(mktemp -d)
 trap 'rm -rf --one-file-system "$root"' EXIT
 chmod 755 "$root"
 
-# The tree takes its release, its mirrors and its network settings from this machine.
-release=$(. /etc/os-release && echo "$VERSION_CODENAME")
-# shellcheck disable=SC2016
-sources=$(apt-get indextargets --format 'deb $(REPO_URI) $(CODENAME) main' 'Origin: Debian' | sort -u)
-mirror=$(echo "$sources" | awk -v release="$release" '$3 == release { print $2; exit }')
-debootstrap --variant=minbase --include=ca-certificates,gcc,libc6-dev,make "$release" "$root" "$mirror"
-echo "$sources" > "$root/etc/apt/sources.list"
-cp -L --parents /etc/hosts /etc/resolv.conf /etc/ssl/certs/ca-certificates.crt "$root"
-apt-config dump Acquire::http Acquire::https > "$root/etc/apt/apt.conf.d/90network"
+"$repository/ci/debian-tree.sh" "$root" gcc,libc6-dev,make
 
 git clone --quiet "$repository" "$root/clone"
 cp "$package" "$root/package.deb"

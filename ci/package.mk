@@ -3,7 +3,7 @@
 CHECKS += package-check without-mlir-check
 .PHONY: package install-check fresh-check wheel
 
-package: release-build wheel ## Make the Debian package, the tarball and the wheel, in target/packages
+package: release-build wheel ## Make the Debian packages, the tarball and the wheel, in target/packages
 	@ci/install-packages.sh package
 	ci/package.sh $(RELEASE_BIN) $(TARGET_DIR)/packages
 
@@ -15,7 +15,7 @@ package-check: test-build
 	@ci/install-packages.sh package
 	@rm -rf $(TOOLS)/packages
 	ci/package.sh $(TEST_BIN) $(TOOLS)/packages
-	test -s $(TOOLS)/packages/*.deb
+	test -s $(TOOLS)/packages/xdna-accel_*.deb -a -s $(TOOLS)/packages/xdna-guest-dkms_*.deb
 	@rm -r $(TOOLS)/packages
 
 without-mlir-check:
@@ -30,4 +30,4 @@ install-check: setup ## Try `cargo install` and an outside crate, on the last co
 
 fresh-check: package ## Try the package and `make demo` in a fresh debootstrap tree, as root
 	@ci/install-packages.sh fresh
-	ci/fresh-check.sh $$(ls -t $(TARGET_DIR)/packages/*.deb | head -n 1) $(RELEASE_BIN)/xdna-accel
+	ci/fresh-check.sh $$(ls -t $(TARGET_DIR)/packages/xdna-accel_*.deb | head -n 1) $(RELEASE_BIN)/xdna-accel

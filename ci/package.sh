@@ -1,5 +1,5 @@
 #!/bin/sh
-# Makes the Debian package and the tarball from built programs, and runs the demo from each.
+# Makes the Debian packages and the tarball from built programs, and runs the demo from each that has them.
 #
 #   ci/package.sh BINARIES OUT
 set -eu
@@ -25,6 +25,14 @@ install -D -m 644 -t "$usr/share/doc/xdna-accel" README.md CONTEXT.md LICENSE-AP
 cp -r docs "$usr/share/doc/xdna-accel"
 install -m 644 packaging/copyright "$usr/share/doc/xdna-accel"
 install -D -m 644 -t "$usr/lib/systemd/system" packaging/xdna-accel@.service
+
+# guest_files PREFIX: the guest module's source, for DKMS, and its udev rule.
+guest_files() {
+    grep -qx "PACKAGE_VERSION=\"$version\"" guest/dkms.conf
+    install -D -m 644 -t "$1/src/xdna-guest-$version" guest/*.[ch] guest/Kbuild guest/dkms.conf
+    install -D -m 644 -t "$1/lib/udev/rules.d" guest/*.rules
+}
+guest_files "$usr"
 
 # try PREFIX COMMAND...: unpacks with COMMAND, and runs the demo in an empty folder.
 try() {
@@ -59,22 +67,42 @@ if ! command -v dpkg-deb >/dev/null; then
     echo "This system has no dpkg-deb, so no Debian package was made." >&2
     exit 0
 fi
+
+# build_package NAME ARCHITECTURE DEPENDS: packs $work/debian/NAME, and names the file in $deb.
+build_package() {
+    tree=$work/debian/$1
+    mkdir -p "$tree/DEBIAN"
+    cat - "packaging/$1.control" > "$tree/DEBIAN/control" <<END
+Package: $1
+Version: $version
+Architecture: $2
+Maintainer: ${MAINTAINER:-$(git log -1 --format='%an <%ae>')}
+Installed-Size: $(du -sk --apparent-size "$tree/usr" | cut -f 1)
+Depends: $3
+END
+    deb=$1_${version}_$2.deb
+    dpkg-deb --root-owner-group -Zgzip -z6 --build "$tree" "$work/$deb" >/dev/null
+}
+
 root=$work/debian/xdna-accel
-mkdir -p "$root/DEBIAN"
+mkdir -p "$root"
+rm -r "$usr/src" "$usr/lib/udev"
 mv "$usr" "$root/usr"
 touch "$work/debian/control"
 depends=$(cd "$work" && dpkg-shlibdeps -O "$root"/usr/bin/* | cut -d = -f 2-)
-architecture=$(dpkg --print-architecture)
-cat - packaging/control > "$root/DEBIAN/control" <<END
-Package: xdna-accel
-Version: $version
-Architecture: $architecture
-Maintainer: ${MAINTAINER:-$(git log -1 --format='%an <%ae>')}
-Installed-Size: $(du -sk --apparent-size "$root/usr" | cut -f 1)
-Depends: ${depends:?}
-END
-deb=xdna-accel_${version}_$architecture.deb
-dpkg-deb --root-owner-group -Zgzip -z6 --build "$root" "$work/$deb" >/dev/null
+build_package xdna-accel "$(dpkg --print-architecture)" "${depends:?}"
 try usr dpkg --extract "$work/$deb" .
+mv "$work/$deb" "$out"
+echo "made $out/$deb"
+
+root=$work/debian/xdna-guest-dkms
+guest_files "$root/usr"
+install -D -m 644 -t "$root/usr/share/doc/xdna-guest-dkms" packaging/copyright LICENSE-MIT
+mkdir "$root/DEBIAN"
+for script in postinst prerm; do
+    sed "s/@VERSION@/$version/" "packaging/xdna-guest-dkms.$script" > "$root/DEBIAN/$script"
+    chmod 755 "$root/DEBIAN/$script"
+done
+build_package xdna-guest-dkms all dkms
 mv "$work/$deb" "$out"
 echo "made $out/$deb"

@@ -5,24 +5,18 @@ check   two guests side by side; one is paused, killed mid-job and rebooted alon
 """
 
 import argparse
-import contextlib
 import re
-import shlex
 import socket
 import subprocess
 import sys
 import tempfile
-import time
-from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
+import qemu
 import vm_tools
 
-BLOCK_DEVICE = "vhost-user-blk-pci,chardev=npu,num-queues=1,disable-legacy=on"
-# Emulated guests can keep the host busy enough to slow a compile many times over.
-PATIENT = ["--compile-time", "100"]
 FRAME_BYTES = 16 << 20
 
 INIT = """#!/bin/busybox sh
@@ -52,20 +46,6 @@ usleep 50000
 kill -KILL $!
 wait
 """
-
-
-def initramfs(files: dict[str, bytes]) -> bytes:
-    """A cpio archive, as in Linux's Documentation/driver-api/early-userspace/buffer-format.rst."""
-    folders = sorted({str(folder) for name in files for folder in Path(name).parents} - {"."})
-    entries = [(folder, 0o40755, b"") for folder in folders]
-    entries += [(name, 0o100755, data) for name, data in files.items()]
-    archive = bytearray()
-    for inode, (name, mode, data) in enumerate([*entries, ("TRAILER!!!", 0, b"")]):
-        fields = [inode, mode, 0, 0, 1, 0, len(data), 0, 0, 0, 0, len(name) + 1, 0]
-        header = "070701" + "".join(f"{field:08x}" for field in fields) + name + "\0"
-        for part in [header.encode(), data]:
-            archive += part + bytes(-len(part) % 4)
-    return bytes(archive)
 
 
 @dataclass
@@ -101,54 +81,25 @@ class Setup:
         artifact = f"/graph.xdna {inputs}" + (" /weights.npy" if weights else "")
         return files, artifact if weights else f"/graph.tosa {inputs}", artifact
 
-    @contextlib.contextmanager
-    def serving(self, path: Path) -> Iterator[None]:
-        program = self.binaries / "xdna-accel"
-        with subprocess.Popen(
-            [program, "serve", "--device", "sim", "--socket", path, *PATIENT]
-        ) as device:
-            try:
-                while not path.exists() and device.poll() is None:
-                    time.sleep(0.01)
-                yield
-            finally:
-                device.terminate()
-        if device.returncode != 0 or path.exists():
-            sys.exit(f"the device did not stop cleanly: status {device.returncode}")
-
     def boot(self, name: str, files: dict[str, bytes], steps: str, boots: int, pause: bool) -> None:
         """Boots a guest, with a device of its own, until it has passed `boots` times."""
         initrd, npu, monitor = (self.work / f"{name}.{kind}" for kind in ["cpio", "npu", "monitor"])
         init = INIT.format(device_id=self.device_id, steps=steps)
-        initrd.write_bytes(initramfs(files | {"init": init.encode()}))
-        command = [
-            *shlex.split("timeout --foreground 900"),
-            *self.tools.qemu,
-            *shlex.split("-accel tcg -M q35,memory-backend=ram -m 512 -bios qboot.rom"),
-            *shlex.split("-object memory-backend-memfd,id=ram,size=512M,share=on"),
-            *shlex.split("-nodefaults -nic none -display none -serial stdio"),
-            *["-chardev", f"socket,id=npu,path={npu}", "-device", self.device],
+        initrd.write_bytes(qemu.initramfs(files | {"init": init.encode()}))
+        options = [
+            *["-bios", "qboot.rom", *qemu.accelerator(npu, self.device)],
             *["-monitor", f"unix:{monitor},server=on,wait=off"],
             *["-kernel", str(self.tools.kernel), "-initrd", str(initrd)],
-            *["-append", "console=ttyS0 quiet no_timer_check hugepages=10"],
+            *["-append", f"{qemu.CONSOLE} hugepages=10"],
         ]
-        with (
-            self.serving(npu),
-            subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE) as qemu,
-        ):
-            try:
-                for raw in qemu.stdout or []:
-                    line = raw.decode(errors="replace").strip()
-                    print(f"[{name}] {line}", flush=True)
-                    if pause and line.startswith("running"):
-                        pause_briefly(monitor)
-                    boots -= "guest: PASSED" in line
-                    if boots == 0 or "guest: FAILED" in line or "Kernel panic" in line:
-                        break
-            finally:
-                qemu.terminate()
-        if boots > 0:
-            sys.exit(f"the {name} guest failed")
+
+        def answer(line: str) -> bool:
+            if pause and line.startswith("running"):
+                pause_briefly(monitor)
+            return False
+
+        with qemu.serving(self.binaries, npu):
+            qemu.boot(name, self.tools, 512, options, answer, boots)
 
 
 def pause_briefly(monitor: Path) -> None:
@@ -168,7 +119,7 @@ def main() -> None:
     parser.add_argument("graph", type=Path)
     parser.add_argument("--binaries", type=Path, required=True)
     parser.add_argument("--cache", type=Path, required=True)
-    parser.add_argument("--device", default=BLOCK_DEVICE, help="QEMU's -device argument")
+    parser.add_argument("--device", default=qemu.BLOCK_DEVICE, help="QEMU's -device argument")
     parser.add_argument("--device-id", type=int, default=2, help="the virtio ID that it has")
     args = parser.parse_args()
 

@@ -11,6 +11,7 @@ import shutil
 import subprocess
 import sys
 import tempfile
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -20,6 +21,14 @@ class Tools:
     qemu: list[str]
     kernel: Path
     busybox: Path
+
+
+@dataclass
+class Headers:
+    """What a module for the guest's kernel is built against."""
+
+    build: Path
+    makefile: Path
 
 
 def output(*command: str | Path) -> str:
@@ -34,9 +43,8 @@ def missing_for(package: str) -> list[str]:
     return [name for name in names if not re.match(r"libc6|libc-", name)]
 
 
-def current_kernel() -> str:
-    depends = output("apt-cache", "depends", "linux-image-cloud-amd64")
-    return str(re.findall(r"Depends: (linux-image-\S+)", depends)[0])
+def dependencies(package: str, pattern: str) -> list[str]:
+    return re.findall(rf"Depends: ({pattern}\S+)", output("apt-cache", "depends", package))
 
 
 def unpack(packages: list[str], folder: Path) -> None:
@@ -49,33 +57,41 @@ def unpack(packages: list[str], folder: Path) -> None:
         (work / "tree").rename(folder)
 
 
-def fetch(folder: Path, with_qemu: bool) -> None:
-    def attempt() -> None:
-        qemu = missing_for("qemu-system-x86") if with_qemu else []
-        unpack([current_kernel(), "busybox-static", *qemu], folder)
-
+def fetch(folder: Path, packages: Callable[[], list[str]]) -> None:
+    if folder.exists():
+        return
     print(f"Unpacking the test guest's tools into {folder}", file=sys.stderr)
     folder.parent.mkdir(parents=True, exist_ok=True)
     try:
-        attempt()
+        unpack(packages(), folder)
     except (subprocess.CalledProcessError, IndexError):
         # The package lists are absent, or name versions that the archive has dropped.
         sudo = [] if os.geteuid() == 0 else ["sudo"]
         subprocess.run([*sudo, "apt-get", "-qq", "update"], check=False)
-        attempt()
+        unpack(packages(), folder)
 
 
 def find(cache: Path) -> Tools:
-    """QEMU is the command in $QEMU, or else the one on PATH, or else Debian's, unpacked."""
+    """QEMU is the command in $QEMU, or else the one on PATH, or else Debian's, unpacked.
+
+    $GUEST_KERNEL names another of Debian's kernel metapackages.
+    """
     qemu = shlex.split(os.environ.get("QEMU") or shutil.which("qemu-system-x86_64") or "")
     folder = cache / ("guest" if qemu else "guest-and-qemu")
-    if not folder.exists():
-        fetch(folder, with_qemu=not qemu)
+    fetch(folder, lambda: ["busybox-static", *([] if qemu else missing_for("qemu-system-x86"))])
     if not qemu:
         libraries = ["usr/lib/x86_64-linux-gnu", "lib/x86_64-linux-gnu", "usr/lib"]
         path = ":".join(str(folder / library) for library in libraries)
         qemu = ["env", f"LD_LIBRARY_PATH={path}", str(folder / "usr/bin/qemu-system-x86_64")]
-        for firmware in [folder / "usr/share/qemu", Path("/usr/share/qemu")]:
-            qemu += ["-L", str(firmware)]
-    kernel = next(folder.glob("boot/vmlinuz-*"))
-    return Tools(qemu, kernel, next(folder.glob("**/bin/busybox")))
+        for firmware in ["usr/share/qemu", "usr/share/seabios"]:
+            qemu += ["-L", str(folder / firmware), "-L", f"/{firmware}"]
+    kernel = cache / os.environ.get("GUEST_KERNEL", "linux-image-cloud-amd64")
+    fetch(kernel, lambda: [dependencies(kernel.name, "linux-image-")[0]])
+    return Tools(qemu, next(kernel.glob("boot/vmlinuz-*")), next(folder.glob("**/bin/busybox")))
+
+
+def headers(tools: Tools, cache: Path) -> Headers:
+    package = tools.kernel.name.replace("vmlinuz", "linux-headers")
+    folder = cache / package
+    fetch(folder, lambda: [package, *dependencies(package, "linux-(?:headers|kbuild)-")])
+    return Headers(folder / "usr/src" / package, next(folder.glob("usr/src/*-common/Makefile")))
