@@ -192,8 +192,13 @@ where
         let namespace = ObjectNamespace::new(self.namespace.get().wrapping_add(1));
         let namespace = namespace.unwrap_or(FIRST_NAMESPACE);
         self.namespace = namespace;
-        match self.with_processor(|processor, _, _| processor.reset(namespace)) {
-            Some(Ok(report)) if report.disposition == ResetDisposition::BackendReusable => {
+        match self.with_processor(|processor, _, settings| {
+            let report = processor.reset(namespace);
+            (report, settings.jobs_outlive_events && processor.accelerator().may_be_busy.get())
+        }) {
+            Some((Ok(report), false))
+                if report.disposition == ResetDisposition::BackendReusable =>
+            {
                 log::info!("reset: {} objects released", report.released.total());
                 if !replace {
                     return;

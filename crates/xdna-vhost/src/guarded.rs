@@ -1,7 +1,7 @@
 //! An accelerator made fit for a guest: limits that the wire can carry, and program bytes that
 //! cannot change between being checked and being used.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 
 use virtio_accel_core::{
     Accelerator, AllocatedBuffer, ArtifactRef, BackendError, BindingRef, BufferDesc, ByteSink,
@@ -18,6 +18,8 @@ pub(crate) struct Guarded<A> {
     buffer_quota: u64,
     /// What the next load is to load, in place of the bytes in guest memory, or why it fails.
     pub program: RefCell<Option<Result<Image, BackendError>>>,
+    /// Whether an event was cancelled or timed out. Its job may still run, and hold memory.
+    pub may_be_busy: Cell<bool>,
 }
 
 /// Lends a vector as a byte source: the trait is implemented for slices, which are unsized.
@@ -40,7 +42,7 @@ impl ByteSource for Payload<'_> {
 
 impl<A> Guarded<A> {
     pub fn new(inner: A, buffer_quota: u64) -> Self {
-        Self { inner, buffer_quota, program: RefCell::default() }
+        Self { inner, buffer_quota, program: RefCell::default(), may_be_busy: false.into() }
     }
 }
 
@@ -82,6 +84,18 @@ impl<A: Accelerator> Accelerator for Guarded<A> {
         self.inner.load_program(context, ArtifactRef { format, payload: &Payload(&bytes), ..sent })
     }
 
+    fn poll_event(&self, event: &A::Event) -> Result<EventState, BackendError> {
+        let state = self.inner.poll_event(event)?;
+        if state == EventState::Failed(BackendError::DeadlineExpired) {
+            self.may_be_busy.set(true);
+        }
+        Ok(state)
+    }
+
+    fn cancel_event(&self, event: &A::Event) -> Result<(), BackendError> {
+        self.inner.cancel_event(event).inspect(|()| self.may_be_busy.set(true))
+    }
+
     forward! {
         fn create_context(desc: ContextDesc) -> Result<A::Context, BackendError>;
         fn destroy_context(context: A::Context) -> Result<(), ReleaseFailure<A::Context>>;
@@ -101,8 +115,6 @@ impl<A: Accelerator> Accelerator for Guarded<A> {
             bindings: &[BindingRef<'_, A::Buffer>],
             timeout: Timeout
         ) -> Result<A::Event, SubmitFailure<A::Event>>;
-        fn poll_event(event: &A::Event) -> Result<EventState, BackendError>;
-        fn cancel_event(event: &A::Event) -> Result<(), BackendError>;
         fn destroy_event(event: A::Event) -> Result<(), ReleaseFailure<A::Event>>;
     }
 }

@@ -28,6 +28,8 @@ pub struct Settings {
     pub measure: Option<fn(ArtifactFormat, &[u8]) -> Option<u64>>,
     /// The longest chain, from 2 to the default of 256. Some drivers refuse more than their queue holds.
     pub chain_descriptors: u16,
+    /// Whether a job may go on after its event is cancelled or times out. A reset then opens a new accelerator.
+    pub jobs_outlive_events: bool,
 }
 
 impl Default for Settings {
@@ -39,6 +41,7 @@ impl Default for Settings {
             unbounded_charge: None,
             compiler: None,
             measure: None,
+            jobs_outlive_events: false,
             chain_descriptors: HARD_MAX_CHAIN_DESCRIPTORS,
         }
     }

@@ -87,6 +87,7 @@ pub(crate) fn run(args: &Args) -> Result<()> {
     settings.unbounded_charge = args.unbounded_charge;
     settings.compiler = Some(compiler);
     settings.measure = Some(resident_bytes);
+    settings.jobs_outlive_events = true;
     settings.chain_descriptors = args.chain_descriptors;
 
     // Chosen once, so that an NPU that goes away is not replaced by the simulator in silence.

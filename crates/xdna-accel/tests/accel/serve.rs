@@ -259,6 +259,31 @@ fn a_long_job_never_blocks_the_queue_and_a_guest_killed_during_it_leaks_nothing(
 }
 
 #[test]
+fn a_reset_ends_a_running_job_even_if_its_event_has_gone() {
+    let serve = Serve::start(PROGRAM, &PATIENT);
+    let mut guest = RawGuest::connect(&serve.socket);
+    for is_cancelled in [false, true] {
+        let event = start_long_job(&mut guest);
+        for opcode in [KnownOpcode::CancelEvent, KnownOpcode::DestroyEvent]
+            .into_iter()
+            .filter(|_| is_cancelled)
+        {
+            guest.call(&frames::on(opcode, event)).ok();
+        }
+        guest.vmm.reset();
+        guest.start_afresh();
+        let objects = guest.set_up(Image::artifact(&loopback()), u64::MAX);
+        let bindings = [1, 2]
+            .map(|access| (guest.call(&frames::allocate(objects.context, 64)).word(), 64, access));
+        let event = guest.call(&frames::submit(objects.queue, objects.program, &bindings)).word();
+        eventually("the next job ends", || {
+            guest.call(&frames::on(KnownOpcode::PollEvent, event)).word() == 1
+        });
+    }
+    assert_eq!(serve.log().matches("is opened anew").count(), 2);
+}
+
+#[test]
 fn sigterm_ends_it_cleanly_when_idle_and_mid_job() {
     for busy in [false, true] {
         let mut serve = Serve::start(PROGRAM, &PATIENT);
