@@ -5,7 +5,10 @@
 //! shows. The crate depends on `xdna-graph` alone.
 
 mod encoder;
+mod int8;
+mod mobilenet;
 mod resnet;
 
 pub use encoder::{Encoder, Exporter};
+pub use mobilenet::mobilenet_v2;
 pub use resnet::ResNet;

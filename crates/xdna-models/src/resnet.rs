@@ -1,12 +1,8 @@
-//! ResNets in INT8, in the operators that ExecuTorch writes.
+//! ResNets in INT8.
 
-use xdna_graph::DType::{self, Int8, Int32};
-use xdna_graph::{Builder, Conv2d, Error, Graph, NanMode, Op, Rescale, TensorId, Value, Window};
+use xdna_graph::{Error, Graph, NanMode, Op, Window};
 
-/// The deviation of uniform INT8, which images and weights are.
-const UNIFORM: f64 = 74.0;
-/// What a residual's operands are multiplied by before they are added.
-const WIDENED: f64 = 524_288.0;
+use crate::int8::{Activation, Network, Then};
 
 /// An image classifier. Its input is `[1, 3, side, side]`.
 #[derive(Clone, Copy, Debug)]
@@ -32,10 +28,7 @@ impl ResNet {
 
     /// The graph, which is the same every time.
     pub fn graph(&self) -> Result<Graph, Error> {
-        let mut net = Network { graph: Builder::new(), random: fastrand::Rng::with_seed(18) };
-        let image = net.graph.input("image", Int8, &[1, 3, self.side, self.side])?;
-        let id = net.graph.transpose(image, &[0, 2, 3, 1])?;
-        let x = Activation { id, zero: -3, rms: UNIFORM };
+        let (mut net, x) = Network::new(18, self.side)?;
         let x = net.convolve(x, self.channels, 7, 2, Then::Relu)?;
         let window = Window { kernel: [3, 3], stride: [2, 2], pad: [1, 0, 1, 0] };
         let id = net.graph.op(Op::MaxPool2d { window, nan: NanMode::Propagate }, &[x.id])?;
@@ -47,120 +40,11 @@ impl ResNet {
                 x = net.block(x, self.channels << stage, stride, self.bottleneck)?;
             }
         }
-        let window = Window { kernel: [net.graph[x.id].shape[1]; 2], stride: [1, 1], pad: [0; 4] };
-        let pool =
-            Op::AvgPool2d { window, input_zp: x.zero, output_zp: x.zero, accumulator: Int32 };
-        let x = Activation { id: net.graph.op(pool, &[x.id])?, ..x };
-        let scores = net.convolve(x, self.classes, 1, 1, Then::Nothing)?;
-        let scores = net.graph.reshape(scores.id, &[1, self.classes])?;
-        net.graph.finish(&[scores])
+        net.classify(x, self.classes)
     }
-}
-
-/// A quantised tensor.
-#[derive(Clone, Copy)]
-struct Activation {
-    id: TensorId,
-    zero: i32,
-    /// An estimate of the root mean square about `zero`, which stands in for calibration.
-    rms: f64,
-}
-
-/// What follows a convolution.
-#[derive(Clone, Copy)]
-enum Then {
-    Nothing,
-    /// With a zero point of -128, the RESCALE's saturation is the ReLU.
-    Relu,
-}
-
-struct Network {
-    graph: Builder,
-    random: fastrand::Rng,
 }
 
 impl Network {
-    fn constant(&mut self, dtype: DType, shape: &[usize]) -> TensorId {
-        let seed = self.random.u64(..);
-        let drawn = Value::random(dtype, shape, seed);
-        let value = Value::from_fn(dtype, shape, |at| match drawn.get(at) {
-            // Biases of 16 bits would drown the sums.
-            bias if dtype == Int32 => (bias / 16.0).trunc(),
-            // Weights are symmetric. Any mean would add up over a long sum of rectified terms.
-            -128.0 => 0.0,
-            weight => weight,
-        });
-        self.graph.constant(&format!("constant_{seed}"), value)
-    }
-
-    /// INT8 becomes INT32, and INT32 INT8, with one scale or one for each channel.
-    fn rescale(
-        &mut self,
-        x: TensorId,
-        [input_zp, output_zp]: [i32; 2],
-        scales: &[f64],
-    ) -> Result<TensorId, Error> {
-        let split = |scale: &f64| {
-            let shift = 30 - scale.log2().floor() as i32;
-            ((scale * 2_f64.powi(shift)) as i32, shift as u8)
-        };
-        let (multipliers, shifts) = scales.iter().map(split).unzip();
-        let to = if self.graph[x].dtype == Int8 { Int32 } else { Int8 };
-        self.graph.op(
-            Op::Rescale(Rescale {
-                multipliers,
-                shifts,
-                input_zp,
-                output_zp,
-                to,
-                mode: Default::default(),
-            }),
-            &[x],
-        )
-    }
-
-    fn convolve(
-        &mut self,
-        x: Activation,
-        channels: usize,
-        kernel: usize,
-        stride: usize,
-        then: Then,
-    ) -> Result<Activation, Error> {
-        let (side, depth) = (self.graph[x.id].shape[1], self.graph[x.id].shape[3]);
-        // TOSA has no partial strides, so the exporter trims the padding, or else the image.
-        let (before, excess) = (kernel / 2, (side - 1) % stride);
-        let after = before.saturating_sub(excess);
-        let mut image = x.id;
-        if excess > before {
-            let size = vec![1, side - excess, side - excess, depth];
-            image = self.graph.op(Op::Slice { start: vec![0; 4], size }, &[image])?;
-        }
-        let convolution = Conv2d {
-            pad: [before, after, before, after],
-            stride: [stride; 2],
-            input_zp: x.zero,
-            local_bound: false,
-            ..Conv2d::plain(Int32)
-        };
-        let weights = self.constant(Int8, &[channels, kernel, kernel, depth]);
-        let bias = self.constant(Int32, &[channels]);
-        let sums = self.graph.op(Op::Conv2d(convolution), &[image, weights, bias])?;
-        let (zero, deviation, rms) = match then {
-            Then::Nothing => (self.random.i32(-20..=20), 32.0, 32.0),
-            Then::Relu => (-128, 64.0, 45.0),
-        };
-        let scale = deviation / (x.rms * UNIFORM * ((kernel * kernel * depth) as f64).sqrt());
-        let scales: Vec<_> =
-            (0..channels).map(|_| scale * (0.8 + 0.4 * self.random.f64())).collect();
-        Ok(Activation { id: self.rescale(sums, [0, zero], &scales)?, zero, rms })
-    }
-
-    /// An operand of a residual's ADD, whose root mean square is `weight` times `WIDENED`.
-    fn widen(&mut self, x: Activation, weight: f64) -> Result<TensorId, Error> {
-        self.rescale(x.id, [x.zero, 0], &[WIDENED * weight / x.rms])
-    }
-
     fn block(
         &mut self,
         x: Activation,
@@ -186,10 +70,8 @@ impl Network {
                 (self.widen(projected, SHORTCUT)?, (SHORTCUT.powi(2) + BRANCH.powi(2)) / 2.0)
             }
         };
-        let sum = self.graph.op(Op::Add, &[y, shortcut])?;
-        let (zero, rms) = (self.random.i32(-20..=20), 28.0);
-        let sum = self.rescale(sum, [0, zero], &[rms / (WIDENED * power.sqrt())])?;
-        let relu = Op::Clamp { min: zero.into(), max: 127.0, nan: NanMode::Propagate };
-        Ok(Activation { id: self.graph.op(relu, &[sum])?, zero, rms })
+        let sum = self.add([y, shortcut], power)?;
+        let relu = Op::Clamp { min: sum.zero.into(), max: 127.0, nan: NanMode::Propagate };
+        Ok(Activation { id: self.graph.op(relu, &[sum.id])?, ..sum })
     }
 }

@@ -1,7 +1,7 @@
 //! The generators give the networks that they name, and no activation dies or saturates.
 
 use xdna_graph::{Class, DType, Graph, Op, Value, eval};
-use xdna_models::{Encoder, ResNet};
+use xdna_models::{Encoder, ResNet, mobilenet_v2};
 
 /// Calls `check` on the result of each node.
 fn each_result(graph: &Graph, inputs: &[Value], mut check: impl FnMut(&Op, &Value)) {
@@ -23,20 +23,29 @@ fn deviation(value: &Value) -> f64 {
     (all.iter().map(|each| (each - mean).powi(2)).sum::<f64>() / all.len() as f64).sqrt()
 }
 
-#[test]
-fn resnet_50_has_its_54_products_and_keeps_its_signal() {
-    let graph = ResNet { side: 64, ..ResNet::RESNET_50 }.graph().unwrap();
+fn check_classifier(graph: &Graph, products_and_weights: (usize, usize)) {
     let products = graph.nodes().iter().filter(|node| node.op.class() == Class::Product);
     let weights: Vec<_> = products.map(|node| graph[node.inputs[1]].elements()).collect();
-    // Its 25,557,032 parameters, less 53,120 of batch normalisation and 1,000 biases.
-    assert_eq!((weights.len(), weights.iter().sum()), (54, 25_502_912));
-    each_result(&graph, &graph.random_inputs(0), |op, result| {
+    assert_eq!((weights.len(), weights.iter().sum()), products_and_weights);
+    each_result(graph, &graph.random_inputs(0), |op, result| {
         if result.dtype() == DType::Int8 {
             let saturated = result.to_f64().iter().filter(|&&each| each == 127.0).count();
             assert!(saturated * 20 < result.elements(), "{} saturates", op.name());
             assert!(deviation(result) > 8.0, "{}: {}", op.name(), deviation(result));
         }
     });
+}
+
+#[test]
+fn resnet_50_has_its_54_products_and_keeps_its_signal() {
+    // Its 25,557,032 parameters, less 53,120 of batch normalisation and 1,000 biases.
+    check_classifier(&ResNet { side: 64, ..ResNet::RESNET_50 }.graph().unwrap(), (54, 25_502_912));
+}
+
+#[test]
+fn mobilenet_v2_has_its_53_products_and_keeps_its_signal() {
+    // Its 3,504,872 parameters, less 34,112 of batch normalisation and 1,000 biases.
+    check_classifier(&mobilenet_v2(96).unwrap(), (53, 3_469_760));
 }
 
 #[test]

@@ -134,3 +134,22 @@ fn guests_that_take_turns_on_one_npu_find_nothing_even_after_a_hang() {
         stop_second.stop();
     }
 }
+
+#[test]
+fn clearing_adds_a_fixed_time_to_a_command() {
+    for size in [64, 512] {
+        let graph = matmul(size, None);
+        let inputs = graph.random_inputs(0);
+        let [kept, cleared] = [false, true].map(|clears| {
+            let device = Device::simulated(&SimulatedNode::new(Default::default())).unwrap();
+            let device = if clears { device.clearing_tiles().unwrap() } else { device };
+            let backend = Backend::on(device).unwrap();
+            let model = backend.load(&graph.to_tosa()).unwrap();
+            let outcome = model.run(&[inputs[0].bytes(), inputs[1].bytes()]).unwrap();
+            assert!(outcome.outputs[0] == on_the_host(&graph, &inputs));
+            1e6 * outcome.report.to_json()["estimated_warm_seconds"].as_f64().unwrap()
+        });
+        println!("{size}³: {kept:.0} µs, and {cleared:.0} with clearing, simulated");
+        assert!(kept < cleared && cleared < kept + 200.0);
+    }
+}

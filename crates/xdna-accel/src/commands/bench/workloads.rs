@@ -4,7 +4,7 @@ use anyhow::Result;
 use xdna_backend::Numerics;
 use xdna_graph::DType::{self, Bf16, Fp8E4M3, Fp32, Int8, Int32};
 use xdna_graph::{Builder, Conv2d, Graph, Op, Rescale, Value};
-use xdna_models::{Encoder, ResNet};
+use xdna_models::{Encoder, ResNet, mobilenet_v2};
 
 pub(super) struct Workload {
     pub(super) name: &'static str,
@@ -54,11 +54,12 @@ const fn plain(name: &'static str, title: &'static str, graph: fn() -> Result<Gr
 }
 
 /// Whole models. They take minutes to check, so they run only when named.
-pub(super) const MODELS: [Workload; 4] = [
+pub(super) const MODELS: [Workload; 5] = [
     plain("minilm", "MiniLM encoder, seeded weights", || Ok(Encoder::MINILM.graph()?)),
     plain("bert-base", "BERT-base encoder, seeded weights", || Ok(Encoder::BERT_BASE.graph()?)),
     plain("resnet-18", "ResNet-18 INT8, seeded weights", || Ok(ResNet::RESNET_18.graph()?)),
     plain("resnet-50", "ResNet-50 INT8, seeded weights", || Ok(ResNet::RESNET_50.graph()?)),
+    plain("mobilenet-v2", "MobileNetV2 INT8, seeded weights", || Ok(mobilenet_v2(224)?)),
 ];
 
 pub(super) const WORKLOADS: [Workload; 11] = [
