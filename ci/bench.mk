@@ -22,4 +22,5 @@ slow-cases: release-build ## Hold awkward shapes to 6 times their floor. CASES=N
 	python3 ci/slow_cases.py $(RELEASE_BIN)/xdna-accel $(CASES)
 
 compile-speed: release-build python-tools ## Measure the time and memory of compiling whole models and long chains
+	cargo build --release $(RELEASED) --package xdna-models --example seeded_model
 	python3 ci/compile_speed.py $(RELEASE_BIN)/xdna-accel $(GRAPHS)

@@ -1,7 +1,7 @@
 """Times whole models on the simulator, and writes one report of them for the chart.
 
-Usage: bench_models.py XDNA_ACCEL REPORT.json [GRAPHS]. GRAPHS is the folder of exported models. A
-model that is not there runs as the same network with seeded weights, if `bench` has one.
+Usage: bench_models.py XDNA_ACCEL REPORT.json [GRAPHS]. The models have seeded weights. GRAPHS is a
+folder of real exports of the same networks, which are held to the same targets.
 """
 
 import json
@@ -11,14 +11,14 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
-# The name that `bench --only` knows, the title of the export and its file, and the target in ms.
+# The name that `bench --only` knows, the file of its export, and the target in ms.
 MODELS = [
-    ("minilm", "MiniLM encoder, exported", "executorch/minilm_encoder_bf16.tosa", 1.2),
-    ("bert-base", None, None, 6.5),
-    ("resnet-18", "ResNet-18 INT8, exported", "executorch/resnet18_int8.tosa", 0.8),
-    ("resnet-50", None, None, 1.6),
+    ("minilm", "executorch/minilm_encoder_bf16.tosa", 1.2),
+    ("bert-base", None, 6.5),
+    ("resnet-18", "executorch/resnet18_int8.tosa", 0.8),
+    ("resnet-50", None, 1.6),
     # It misses its aim of 0.9 ms, and is held to what it reaches.
-    (None, "MobileNetV2 INT8, exported", "executorch/mobilenet_v2_224_int8.tosa", 0.97),
+    ("mobilenet-v2", "executorch/mobilenet_v2_224_int8.tosa", 0.97),
 ]
 LEAST_SHARE_ON_SMALL_PAGES = 0.7
 
@@ -41,17 +41,19 @@ def bench(program: str, *arguments: str | Path) -> dict[str, Any] | None:
 
 def main() -> None:
     program, report, graphs = sys.argv[1], Path(sys.argv[2]), sys.argv[3:]
+    if not graphs:
+        print("ignored, needs ../shared/graphs: the exports of the same networks")
     results = []
-    for name, title, file, milliseconds in MODELS:
-        exports = [Path(folder, file) for folder in graphs if file and Path(folder, file).exists()]
-        if not exports and name is None:
-            print(f"ignored, needs ../shared/graphs: {title}")
-            continue
-        result = bench(program, exports[0] if exports else f"--only={name}", "--small-pages")
-        if result is None:
-            sys.exit(f"{name or title} could not be timed")
-        title = title if exports else result["title"]
-        results.append({**result, "title": title, "target_seconds": milliseconds / 1e3})
+    for name, file, milliseconds in MODELS:
+        exports = [str(Path(folder, file)) for folder in graphs if file]
+        for graph in [*exports, f"--only={name}"]:
+            result = bench(program, graph, "--small-pages")
+            if result is None:
+                sys.exit(f"{graph} could not be timed")
+            if graph in exports and result["fused"]["seconds"]["median"] > milliseconds / 1e3:
+                sys.exit(f"{graph} misses its target of {milliseconds} ms")
+            if graph not in exports:
+                results.append({**result, "target_seconds": milliseconds / 1e3})
     report.write_text(json.dumps({"results": results}, indent=2))
 
 

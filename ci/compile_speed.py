@@ -1,6 +1,7 @@
 """Measures the time and memory of compiling, and fails past their limits.
 
-Usage: compile_speed.py XDNA_ACCEL [GRAPHS]. GRAPHS is the folder of exported models.
+Usage: compile_speed.py XDNA_ACCEL [GRAPHS]. GRAPHS is the folder of exported models. The example
+`seeded_model` must have been built beside XDNA_ACCEL.
 """
 
 import os
@@ -15,8 +16,11 @@ from pathlib import Path
 import numpy as np
 
 MIB = 2**20
-# Each model, with the seconds that it may take.
-MODELS = {"executorch/minilm_encoder_bf16.tosa": 1, "executorch/resnet18_int8.tosa": 3}
+# Each seeded model, its export, and the seconds that either may take.
+MODELS = [
+    ("minilm", "executorch/minilm_encoder_bf16.tosa", 1),
+    ("resnet-18", "executorch/resnet18_int8.tosa", 3),
+]
 MAX_TIMES_THE_FILE, MAX_FIXED_BYTES = 3, 200 * MIB
 MAX_FP32_ARTIFACT_TIMES_THE_FILE = 1.6
 # Ten times the operators may take a little more than ten times as long.
@@ -104,9 +108,11 @@ def large_model_misses(program: str, model: Path, artifact: Path) -> Iterator[st
 
 def misses(program: str, graphs: list[str], folder: Path) -> Iterator[str]:
     artifact, model = folder / "out.xdna", folder / "fp32.tosa"
-    for exports in graphs:
-        for name, most_seconds in MODELS.items():
-            yield from model_misses(program, Path(exports, name), artifact, most_seconds)
+    for name, export, most_seconds in MODELS:
+        seeded = folder / f"{name}.tosa"
+        subprocess.run([Path(program).parent / "examples/seeded_model", name, seeded], check=True)
+        for path in [seeded, *(Path(exports, export) for exports in graphs)]:
+            yield from model_misses(program, path, artifact, most_seconds)
     short, long = (cost(program, chain(folder, length), artifact) for length in (1000, 10_000))
     if any(large > MAX_GROWTH * small for small, large in zip(short, long, strict=True)):
         yield "ten times the operators take out of proportion"
@@ -125,7 +131,7 @@ def misses(program: str, graphs: list[str], folder: Path) -> Iterator[str]:
 def main() -> None:
     program, graphs = sys.argv[1], sys.argv[2:]
     if not graphs:
-        print(f"ignored, needs the exported models: {' '.join(MODELS)}")
+        print("ignored, needs ../shared/graphs: the exported models")
     with tempfile.TemporaryDirectory() as folder:
         missed = list(misses(program, graphs, Path(folder)))
     if missed:

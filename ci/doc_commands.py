@@ -1,4 +1,4 @@
-"""Checks that every command in the manual is run, here or by a make target.
+"""Checks that every command in the manual is run, here or by a make target. Checks its links too.
 
 Commands stand in `sh` fences, or after `$ ` in `console` fences.
 
@@ -82,10 +82,25 @@ def problems(command: str, target: str, folder: Path) -> Iterator[str]:
         yield "nothing runs it; name the target that does, as <!-- make TARGET -->"
 
 
+def anchors(page: Path) -> set[str]:
+    headings = re.findall(r"^#+ (.*)", page.read_text(), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
+
+
+def broken_links(page: Path, prose: str) -> Iterator[str]:
+    for name, anchor in re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)\)", prose):
+        target = page.parent / name if name else page
+        is_inside = target.resolve().is_relative_to(Path.cwd().resolve())
+        if not (is_inside and target.exists()) or (anchor and anchor not in anchors(target)):
+            yield f"{page}: the link to {name}#{anchor} leads nowhere"
+    if "../shared" in prose:
+        yield f"{page}: a user's clone lacks ../shared"
+
+
 def main() -> None:
     os.environ["PATH"] = sys.argv[1] + os.pathsep + os.environ["PATH"]
     count, failures = 0, []
-    for page in [*Path().glob("*.md"), *sorted(Path("docs").glob("*.md"))]:
+    for page in [*Path().glob("*.md"), *sorted(Path("docs").rglob("*.md"))]:
         with tempfile.TemporaryDirectory() as name:
             shutil.copytree("examples", Path(name, "examples"))
             os.environ["XDG_CACHE_HOME"] = str(Path(name, "cache"))
@@ -96,6 +111,7 @@ def main() -> None:
                     found = problems(command, target, Path(name))
                     failures += [f"{page}: {command}\n    {problem}" for problem in found]
             prose = re.sub(FENCE, "", text, flags=flags)
+            failures += broken_links(page, prose)
             for line in re.findall(rf"^    {LOOKS_LIKE_A_COMMAND}", prose, re.MULTILINE):
                 failures.append(f"{page}: put the indented {line[1]} command in a fence")
             for target in re.findall(r"`make ([a-z][\w-]*)", prose):

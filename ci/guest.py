@@ -34,7 +34,7 @@ MOST_COMMANDS, MOST_BYTES = 6, 4096
 
 def build_module(headers: vm_tools.Headers, work: Path) -> Path:
     folder = shutil.copytree(SOURCE / "guest", work / "module")
-    make = ["make", "--silent", "-C", headers.build, "-f", headers.makefile, f"M={folder}"]
+    make = ["make", "--silent", f"-C{headers.build}", f"-f{headers.makefile}", f"M={folder}"]
     # Type information would need pahole.
     settings = ["CC=gcc", "W=1", "KCFLAGS=-Werror", "CONFIG_DEBUG_INFO_BTF_MODULES="]
     subprocess.run([*make, *settings, "modules"], check=True)
@@ -99,7 +99,7 @@ def make_disk(tools: vm_tools.Tools, work: Path, args: argparse.Namespace) -> Pa
     shutil.copy(SCRIPTS / "steps.sh", root)
     shutil.copy(tools.busybox, root / "bin")
     shutil.copy(args.binaries / "xdna-accel", root / "bin")
-    build = ["gcc", *WARNINGS, f"-I{SOURCE}/guest", "-o", root / "bin/ioctls"]
+    build = ["gcc", *WARNINGS, f"-I{SOURCE}/guest", "-o", f"{root}/bin/ioctls"]
     subprocess.run([*build, SCRIPTS / "ioctls.c"], check=True)
     if args.python:
         copy_python(root)

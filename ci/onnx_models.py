@@ -65,6 +65,9 @@ def by_command_line(model: Path, inputs: dict[str, Array]) -> tuple[list[Array],
 
 def families() -> Iterator[Finding]:
     """Each within 0.1% of PyTorch, and whole on the device."""
+    if not FAMILIES.exists():
+        print(f"ignored, needs {FAMILIES}: the exported families")
+        return
     paths = sorted(FAMILIES.glob("onnx/*.onnx"))
     yield "families", f"{len(paths)} models", bool(paths)
     for path in paths:

@@ -1,4 +1,4 @@
-// The `aie` dialect: what a core can do that MLIR's own dialects cannot say. docs/kernels.md gives the meanings.
+// The `aie` dialect: what a core can do that MLIR's own dialects cannot say. docs/contributing/kernels.md gives the meanings.
 // IRDL checks counts, kinds and required attributes; instruction selection checks widths and optional attributes.
 irdl.dialect @aie {
   // Views the core's address space from a byte address.

@@ -7,7 +7,7 @@ pub enum Error {
     /// MLIR refused the text, or an option is out of range.
     #[error("invalid program: {0}")]
     Invalid(String),
-    /// The MLIR is valid, but outside the subset of `docs/kernels.md`.
+    /// The MLIR is valid, but outside the subset of `docs/contributing/kernels.md`.
     #[error("line {line}: cannot compile `{operation}`: {reason}")]
     Unsupported {
         /// Its line in the text, or 0 if MLIR made it.

@@ -1,7 +1,7 @@
 //! MLIR in, AIE2P core ELF out. It depends on `xdna-isa` and `xdna-mlir-check` alone, and is the only
 //! crate that links MLIR.
 //!
-//! `docs/kernels.md` lists the MLIR that it accepts, and `docs/back-end.md` describes its passes.
+//! `docs/contributing/kernels.md` lists the MLIR that it accepts, and `docs/contributing/back-end.md` describes its passes.
 //!
 //! ```
 //! use xdna_codegen::{Codegen, Options};

@@ -240,7 +240,7 @@ impl<'a> Importer<'a> {
 
     fn expression(&mut self, op: &Operation, args: &[Value]) -> Result<Value, Error> {
         let unknown = || {
-            op.refuse("kernels cannot use it on these types; docs/kernels.md lists what they can")
+            op.refuse("kernels cannot use it on these types; docs/contributing/kernels.md lists what they can")
         };
         let ([result], [_, ..]) = (&op.results[..], args) else { return Err(unknown()) };
         let expression = Expression { op, args, ty: result.ty };

@@ -1,4 +1,4 @@
-//! Everything that the compiler emits is listed in `docs/evidence.md`, with what vouches for it.
+//! Everything that the compiler emits is listed in `docs/contributing/evidence.md`, with what vouches for it.
 
 #[path = "../../../xdna-sim/tests/simulator/vendor/features.rs"]
 mod features;
@@ -11,12 +11,13 @@ use xdna_array::{elf, pdi, stream};
 use xdna_compiler::{Numerics, Options};
 use xdna_graph::Graph;
 use xdna_isa::Bundle;
+use xdna_models::{Encoder, ResNet, mobilenet_v2};
 
 const ROOT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../..");
 const INFERRED_SECTION: &str = "## Inferred";
 const PUBLISHED_SECTION: &str = "## Matched to a published encoding";
 
-/// The modes that no header names; `docs/core.md` has the table.
+/// The modes that no header names; `docs/contributing/core.md` has the table.
 const UNPUBLISHED_MODES: [&str; 6] = [
     "chosen at run time",
     "integer multiply, accumulator 0, precision 0, variant 0",
@@ -37,10 +38,12 @@ fn graphs_in(folder: &Path) -> Vec<PathBuf> {
         .collect()
 }
 
-fn add_graph(features: &mut Features, path: &Path, options: &Options) {
-    let graph = Graph::parse(std::fs::read(path).unwrap()).unwrap();
-    let compiled = xdna_compiler::compile(&graph, options);
-    let compiled = compiled.unwrap_or_else(|error| panic!("{}: {error}", path.display()));
+fn read(path: &Path) -> Graph {
+    Graph::parse(std::fs::read(path).unwrap()).unwrap()
+}
+
+fn add_graph(features: &mut Features, graph: &Graph, options: &Options) {
+    let compiled = xdna_compiler::compile(graph, options).unwrap();
     for program in &compiled.programs {
         add_code(
             features,
@@ -72,23 +75,22 @@ fn published_forms() -> Features {
     forms
 }
 
-/// What the examples and `exports` compile to that no vendor's program executes, by its section.
-fn sections(exports: &[PathBuf]) -> [(&'static str, Features); 2] {
+/// What the examples and `models` compile to that no vendor's program executes, by its section.
+fn sections(models: &[Graph]) -> [(&'static str, Features); 2] {
     let mut emitted = Features::new();
     let [mut conservative, mut block_float] = [Options::default(), Options::default()];
     conservative.conservative = true;
     block_float.numerics = Numerics::BlockFloat;
     for path in graphs_in(&Path::new(ROOT).join("examples")) {
         for options in [&Options::default(), &conservative, &block_float] {
-            add_graph(&mut emitted, &path, options);
+            add_graph(&mut emitted, &read(&path), options);
         }
     }
     let every_operator = Path::new(ROOT).join("crates/xdna-graph/tests/data/every_operator.mlir");
     let large = Path::new(ROOT).join("crates/xdna-compiler/tests/data/large_products.mlir");
-    exports
-        .iter()
-        .chain([&every_operator, &large])
-        .for_each(|path| add_graph(&mut emitted, path, &Options::default()));
+    for graph in models.iter().chain(&[read(&every_operator), read(&large)]) {
+        add_graph(&mut emitted, graph, &Options::default());
+    }
     let forms = published_forms();
     let is_published = |feature: &String| match feature.split_once(' ') {
         Some(("form", _)) => forms.contains(feature),
@@ -106,18 +108,22 @@ fn sections(exports: &[PathBuf]) -> [(&'static str, Features); 2] {
 }
 
 #[test]
-fn the_manual_lists_all_that_the_examples_compile_to() {
-    for (heading, features) in sections(&[]) {
-        assert_eq!(&features - &listed(heading), Features::new(), "{heading}");
+fn the_manual_lists_what_the_compiler_emits_and_who_vouches_for_it() {
+    let layer = Encoder { layers: 1, ..Encoder::BERT_BASE };
+    let models =
+        [Encoder::MINILM.graph(), layer.graph(), ResNet::RESNET_18.graph(), mobilenet_v2(224)];
+    for (heading, features) in sections(&models.map(Result::unwrap)) {
+        assert_listed(heading, &features);
     }
 }
 
 #[test]
 #[ignore = "needs ../shared/graphs"]
-fn the_manual_lists_what_the_compiler_emits_and_who_vouches_for_it() {
+fn the_manual_lists_all_that_real_exports_compile_to() {
     let graphs = Path::new(ROOT).join("../shared/graphs");
     let exports = ["executorch", "torch-mlir"].map(|exporter| graphs_in(&graphs.join(exporter)));
-    for (heading, features) in sections(&exports.concat()) {
-        assert_listed(heading, &features);
+    let exports = Vec::from_iter(exports.concat().iter().map(|path| read(path)));
+    for (heading, features) in sections(&exports) {
+        assert_eq!(&features - &listed(heading), Features::new(), "{heading}");
     }
 }

@@ -112,7 +112,10 @@ fn a_listing_goes_on_past_bad_bytes() {
 
 #[test]
 fn the_manuals_example_assembles_and_is_clean() {
-    let example = include_str!("../../../../docs/instruction-set.md").split("```").nth(1).unwrap();
+    let example = include_str!("../../../../docs/contributing/instruction-set.md")
+        .split("```")
+        .nth(1)
+        .unwrap();
     let program = assemble(example).unwrap();
     assert_eq!(program.labels["top"], 16);
     assert_eq!(xdna_isa::check(&program.bytes, xdna_isa::Rules::Sequential), []);

@@ -121,7 +121,7 @@ impl Modes {
     }
 }
 
-/// An operation of `docs/kernels.md`.
+/// An operation of `docs/contributing/kernels.md`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(super) struct Operation {
     pub name: &'static str,
