@@ -48,8 +48,9 @@ def recipes() -> dict[str, str]:
 
 def words_run_by(target: str) -> set[str]:
     text = recipes()[target]
-    # First the scripts that the rule names, and then the modules that those import.
-    for pattern, place in [(r"[\w./-]+\.(?:sh|py)\b", "{}"), (r"\nimport (\w+)", "ci/{}.py")]:
+    # First the scripts that the rule names, and then what those import, or run in a guest.
+    scripts, imports, in_guests = r"[\w./-]+\.(?:sh|py)\b", r"\nimport (\w+)", r"guest/\w+\.sh"
+    for pattern, place in [(scripts, "{}"), (imports, "ci/{}.py"), (in_guests, "ci/{}")]:
         paths = [Path(place.format(name)) for name in re.findall(pattern, text)]
         text += "".join(path.read_text() for path in paths if path.exists())
     return set(re.findall(r"[\w-]+", text))
