@@ -114,7 +114,7 @@ fn a_listing_goes_on_past_bad_bytes() {
 fn the_manuals_example_assembles_and_is_clean() {
     let example = include_str!("../../../../docs/contributing/instruction-set.md")
         .split("```")
-        .nth(1)
+        .find_map(|fenced| fenced.strip_prefix("asm"))
         .unwrap();
     let program = assemble(example).unwrap();
     assert_eq!(program.labels["top"], 16);
