@@ -206,11 +206,15 @@ impl Drop for Claim {
 impl View {
     /// Flushes the pages of a range that are in a state.
     fn flush(&mut self, range: &Range<usize>, state: Page) {
-        for page in pages_of(range) {
-            if self.states[page] == state {
-                self.states[page] = Page::Clean;
-                self.pages.flush(page * PAGE..(page + 1) * PAGE);
+        let pages = pages_of(range);
+        let mut start = pages.start * PAGE;
+        for run in self.states[pages].chunk_by_mut(|a, b| a == b) {
+            let end = start + run.len() * PAGE;
+            if run[0] == state {
+                run.fill(Page::Clean);
+                self.pages.flush(start..end);
             }
+            start = end;
         }
     }
 

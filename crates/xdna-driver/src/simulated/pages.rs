@@ -95,21 +95,50 @@ fn lines(range: &Range<usize>) -> Range<usize> {
     range.start / CACHE_LINE..range.end.div_ceil(CACHE_LINE)
 }
 
+impl Mapping {
+    /// The CPU's view, once it has left. Lines that were never flushed stay untouched, as most of a heap is.
+    fn fetch(&self) -> Box<[u8]> {
+        let memory = lock(&self.memory);
+        let mut cached = vec![0; memory.len()].into_boxed_slice();
+        let lines = cached.chunks_mut(CACHE_LINE).zip(memory.chunks(CACHE_LINE));
+        for ((to, from), _) in lines.zip(&self.states).filter(|(_, state)| **state != ZEROED) {
+            to.copy_from_slice(from);
+        }
+        cached
+    }
+
+    /// Whether this is a large buffer's first flush, and holds every written line.
+    fn leaves_whole(&self, lines: Range<usize>) -> bool {
+        let written = || self.states[lines].iter().filter(|&&state| state == WRITTEN).count();
+        self.may_leave
+            && self.written > 0
+            && written() == self.written
+            && !self.states.contains(&CLEAN)
+    }
+}
+
 impl Pages for Mapping {
     fn bytes(&self, range: Range<usize>) -> &[u8] {
-        &self.cached.get_or_init(|| lock(&self.memory).clone())[range]
+        &self.cached.get_or_init(|| self.fetch())[range]
     }
 
     fn bytes_mut(&mut self, range: Range<usize>) -> &mut [u8] {
+        self.bytes(0..0);
         let states = &mut self.states[lines(&range)];
         self.written += states.iter().filter(|&&state| state != WRITTEN).count();
         states.fill(WRITTEN);
-        self.bytes(0..0);
         &mut self.cached.get_mut().expect("it has just been read")[range]
     }
 
     fn flush(&mut self, range: Range<usize>) {
         let (mut memory, written) = (lock(&self.memory), self.written);
+        // Handing the view over saves copying a model's weights.
+        if self.leaves_whole(lines(&range))
+            && let Some(cached) = self.cached.take()
+        {
+            (*memory, self.written, self.may_leave) = (cached, 0, false);
+            return self.states[lines(&range)].fill(CLEAN);
+        }
         for line in lines(&range) {
             let bytes = line * CACHE_LINE..(line + 1) * CACHE_LINE;
             match (std::mem::replace(&mut self.states[line], CLEAN), self.cached.get_mut()) {
